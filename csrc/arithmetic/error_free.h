@@ -1,0 +1,36 @@
+// Sums and products of two doubles, with the rounding error kept.
+#pragma once
+
+#include "arithmetic/lanes.h"
+
+namespace samebits {
+
+// The unevaluated sum hi + lo.
+template <class V>
+struct DoubleDouble {
+  V hi, lo;
+};
+
+// hi + lo == a + b, unless something overflows, which leaves lo infinite or NaN (Knuth).
+template <class V>
+SB_INLINE DoubleDouble<V> two_sum(V a, V b) {
+  const V hi = a + b;
+  const V b_part = hi - a;
+  return {hi, (a - (hi - b_part)) + (b - b_part)};
+}
+
+// The same, given that a is zero or its exponent is at least b's (Dekker).
+template <class V>
+SB_INLINE DoubleDouble<V> fast_two_sum(V a, V b) {
+  const V hi = a + b;
+  return {hi, b - (hi - a)};
+}
+
+// hi + lo == a * b if hi is finite and |hi| >= 2^-968; below that, within 2^-1075.
+template <class V>
+SB_INLINE DoubleDouble<V> two_product(V a, V b) {
+  const V hi = a * b;
+  return {hi, fma(a, b, -hi)};
+}
+
+}  // namespace samebits

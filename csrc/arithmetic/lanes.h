@@ -1,0 +1,79 @@
+// The operations that arithmetic is written over, for one lane.
+//
+// Headers in this folder are templates over a lane type V: plain `double` (a CUDA thread, or a
+// scalar fallback) or a CPU vector from cpu/vector.h, which overloads the same names. They use no
+// heap, exception or standard header, so that NVRTC can compile them.
+#pragma once
+
+#ifdef __CUDACC__
+#define SB_INLINE __device__ __forceinline__
+#define SB_FUNCTION __device__ inline
+#define SB_TABLE __device__ const
+#define SB_BUILTIN(name) ::name
+using int32_t = int;
+using uint32_t = unsigned;
+using int64_t = long long;
+using uint64_t = unsigned long long;
+#else
+#include <stdint.h>
+#define SB_INLINE inline __attribute__((always_inline))
+#define SB_FUNCTION inline
+#define SB_TABLE inline constexpr
+#define SB_BUILTIN(name) __builtin_##name
+#endif
+
+namespace samebits {
+
+// u in every error bound: rounding to double changes a normal number by at most this factor.
+constexpr double kUnitRoundoff = 0x1p-53;
+
+template <class To, class From>
+SB_INLINE To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  SB_BUILTIN(memcpy)(static_cast<void*>(&to), &from, sizeof to);
+  return to;
+}
+
+SB_INLINE uint64_t to_bits(double x) { return bit_cast<uint64_t>(x); }
+SB_INLINE uint32_t to_bits(float x) { return bit_cast<uint32_t>(x); }
+SB_INLINE double from_bits(uint64_t bits) { return bit_cast<double>(bits); }
+SB_INLINE float from_bits(uint32_t bits) { return bit_cast<float>(bits); }
+SB_INLINE double infinity() { return from_bits(uint64_t{0x7ff} << 52); }
+SB_INLINE double not_a_number() { return from_bits(uint64_t{0xfff} << 51); }
+
+SB_INLINE double abs(double x) { return SB_BUILTIN(fabs)(x); }
+SB_INLINE float abs(float x) { return SB_BUILTIN(fabsf)(x); }
+SB_INLINE double sqrt(double x) { return SB_BUILTIN(sqrt)(x); }
+SB_INLINE float sqrt(float x) { return SB_BUILTIN(sqrtf)(x); }
+SB_INLINE double copysign(double x, double sign) { return SB_BUILTIN(copysign)(x, sign); }
+SB_INLINE float copysign(float x, float sign) { return SB_BUILTIN(copysignf)(x, sign); }
+
+// a * b + c rounded once on every processor, in software where there is no such instruction.
+SB_INLINE double fma(double a, double b, double c) { return SB_BUILTIN(fma)(a, b, c); }
+SB_INLINE float fma(float a, float b, float c) { return SB_BUILTIN(fmaf)(a, b, c); }
+
+// a * b + c rounded once or twice, whichever is faster: only for estimates whose bound allows both.
+SB_INLINE double mul_add(double a, double b, double c) {
+#if defined(__FMA__) || defined(__aarch64__) || defined(__CUDACC__)
+  return fma(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+template <class T>
+SB_INLINE T select(bool condition, T yes, T no) {
+  return condition ? yes : no;
+}
+SB_INLINE bool any(bool condition) { return condition; }
+SB_INLINE bool all(bool condition) { return condition; }
+
+// Both give b when either operand is NaN.
+SB_INLINE double min(double a, double b) { return a < b ? a : b; }
+SB_INLINE double max(double a, double b) { return a > b ? a : b; }
+
+SB_INLINE double round_to_float32(double x) { return static_cast<float>(x); }
+SB_INLINE double lookup(const double* table, uint64_t index) { return table[index]; }
+
+}  // namespace samebits

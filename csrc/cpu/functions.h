@@ -1,0 +1,18 @@
+// Correctly rounded functions of one or two arguments, over contiguous arrays.
+#pragma once
+
+#include <string_view>
+
+#include "arithmetic/rounding.h"
+
+namespace samebits {
+
+// The number by which `evaluate` knows a function. Throws for an unknown name.
+int function_code(std::string_view name);
+
+// out[i] = f(x[i], y[i]) rounded once to `dtype`, which is no wider than T. y is null for a unary
+// function. The arrays need no padding or alignment, and out may be x or y.
+template <class T>
+void evaluate(int function, const T* x, const T* y, T* out, int64_t count, Dtype dtype);
+
+}  // namespace samebits

@@ -1,0 +1,7 @@
+#include "python/tensor.h"
+
+namespace samebits {
+
+void bind_programs(nb::module_&) {}
+
+}  // namespace samebits

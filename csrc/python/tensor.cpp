@@ -1,0 +1,148 @@
+#include "python/tensor.h"
+
+#include <algorithm>
+#include <chrono>
+#include <string>
+
+namespace samebits {
+namespace {
+
+constexpr const char* kDtypeNames[] = {"float32", "float64", "bfloat16", "float16", "bool",
+                                       "uint8",   "int8",    "uint16",   "int16",   "uint32",
+                                       "int32",   "uint64",  "int64"};
+constexpr int kDtypeCount = sizeof kDtypeNames / sizeof *kDtypeNames;
+
+// These references are never given back: kernels may run until the interpreter ends.
+struct {
+  nb::handle dtypes[kDtypeCount];
+  nb::handle allocator, get_num_threads;
+  nb::handle dtype, shape, stride, data_ptr, is_cpu, is_neg;
+} torch;
+
+bool forked = false;
+
+nb::object checked(PyObject* result) {
+  if (!result) throw nb::python_error();
+  return nb::steal(result);
+}
+
+nb::object attribute(nb::handle object, nb::handle name) {
+  return checked(PyObject_GetAttr(object.ptr(), name.ptr()));
+}
+
+nb::object call_method(nb::handle object, nb::handle name) {
+  return checked(PyObject_CallMethodNoArgs(object.ptr(), name.ptr()));
+}
+
+int read_integers(nb::handle tuple, int64_t* to) {
+  require(PyTuple_Check(tuple.ptr()), "expected a tuple of sizes or strides");
+  const Py_ssize_t count = PyTuple_GET_SIZE(tuple.ptr());
+  require(count <= kMaxDims, "only tensors with up to 64 dimensions are supported");
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    to[i] = PyLong_AsLongLong(PyTuple_GET_ITEM(tuple.ptr(), i));
+    if (to[i] == -1 && PyErr_Occurred()) throw nb::python_error();
+  }
+  return static_cast<int>(count);
+}
+
+nb::object make_integers(const int64_t* from, int count) {
+  nb::object tuple = checked(PyTuple_New(count));
+  for (int i = 0; i < count; ++i) {
+    PyTuple_SET_ITEM(tuple.ptr(), i, checked(PyLong_FromLongLong(from[i])).release().ptr());
+  }
+  return tuple;
+}
+
+char* address_of(nb::handle tensor) {
+  return static_cast<char*>(PyLong_AsVoidPtr(call_method(tensor, torch.data_ptr).ptr()));
+}
+
+const char* end_of(const View& view) {
+  int64_t last = 0;
+  for (int d = 0; d < view.ndim; ++d) last += (view.sizes[d] - 1) * view.strides[d];
+  return view.data + (last + 1) * size_of(view.dtype);
+}
+
+}  // namespace
+
+Dtype dtype_of(nb::handle torch_dtype) {
+  for (int i = 0; i < kDtypeCount; ++i) {
+    if (torch_dtype.is(torch.dtypes[i])) return static_cast<Dtype>(i);
+  }
+  throw nb::type_error((std::string("no kernel takes ") + nb::str(torch_dtype).c_str()).c_str());
+}
+
+void read_view(nb::handle tensor, View& view) {
+  view.dtype = dtype_of(attribute(tensor, torch.dtype));
+  require(attribute(tensor, torch.is_cpu).is(Py_True), "expected all tensors to be on the CPU");
+  require(call_method(tensor, torch.is_neg).is(Py_False), "expected a tensor without a lazy sign");
+  view.ndim = read_integers(attribute(tensor, torch.shape), view.sizes);
+  const int strides = read_integers(call_method(tensor, torch.stride), view.strides);
+  require(strides == view.ndim, "expected one stride for each dimension");
+  view.data = address_of(tensor);
+  require(view.data || view.numel() == 0, "expected a tensor that has memory");
+}
+
+nb::object allocate(View& view) {
+  nb::object tensor =
+      torch.allocator(make_integers(view.sizes, view.ndim), make_integers(view.strides, view.ndim),
+                      torch.dtypes[static_cast<int>(view.dtype)]);
+  view.data = address_of(tensor);
+  require(view.data || view.numel() == 0, "expected a tensor that has memory");
+  return tensor;
+}
+
+void set_contiguous_strides(View& view) {
+  int64_t stride = 1;
+  for (int d = view.ndim - 1; d >= 0; --d) {
+    view.strides[d] = stride;
+    require(!__builtin_mul_overflow(stride, std::max<int64_t>(view.sizes[d], 1), &stride),
+            "the result has too many elements");
+  }
+}
+
+bool repeats_elements(const View& view) {
+  for (int d = 0; d < view.ndim; ++d) {
+    if (view.sizes[d] > 1 && view.strides[d] == 0) return view.numel() > 0;
+  }
+  return false;
+}
+
+bool may_share_memory(const View& a, const View& b) {
+  return a.numel() > 0 && b.numel() > 0 && a.data < end_of(b) && b.data < end_of(a);
+}
+
+// OpenMP's threads do not survive fork, and a child that waits for them hangs.
+int torch_thread_count() { return forked ? 1 : nb::cast<int>(torch.get_num_threads()); }
+
+void check_interrupt() {
+  using Clock = std::chrono::steady_clock;
+  thread_local Clock::time_point due;
+  const Clock::time_point now = Clock::now();
+  if (now < due) return;
+  due = now + std::chrono::milliseconds(100);
+  if (!PyGILState_GetThisThreadState()) return;  // a worker: only Python's threads see signals
+  const nb::gil_scoped_acquire acquire;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+void bind_tensors(nb::module_& module) {
+  const nb::module_ package = nb::module_::import_("torch");
+  const auto keep = [](nb::object object) { return object.release(); };
+  for (int i = 0; i < kDtypeCount; ++i) torch.dtypes[i] = keep(package.attr(kDtypeNames[i]));
+  torch.get_num_threads = keep(package.attr("get_num_threads"));
+  torch.dtype = PyUnicode_InternFromString("dtype");
+  torch.shape = PyUnicode_InternFromString("shape");
+  torch.stride = PyUnicode_InternFromString("stride");
+  torch.data_ptr = PyUnicode_InternFromString("data_ptr");
+  torch.is_cpu = PyUnicode_InternFromString("is_cpu");
+  torch.is_neg = PyUnicode_InternFromString("is_neg");
+  torch.allocator = Py_None;
+
+  module.def("set_allocator",
+             [](nb::callable allocator) { torch.allocator = allocator.release(); });
+  module.def("note_fork", [] { forked = true; });
+  module.def("dtype_code", [](nb::handle dtype) { return static_cast<int>(dtype_of(dtype)); });
+}
+
+}  // namespace samebits

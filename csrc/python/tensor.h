@@ -1,0 +1,53 @@
+// The border with Python: tensors come in as objects, and no PyTorch header or library is needed.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <stdexcept>
+
+#include "cpu/environment.h"
+#include "cpu/parallel.h"
+#include "cpu/view.h"
+
+namespace samebits {
+
+namespace nb = nanobind;
+
+// Raises RuntimeError, as PyTorch does for a bad shape.
+inline void require(bool condition, const char* message) {
+  if (!condition) throw std::runtime_error(message);
+}
+
+// Describes a dense CPU tensor, and raises for anything whose memory cannot be read as it is.
+void read_view(nb::handle tensor, View& view);
+Dtype dtype_of(nb::handle torch_dtype);
+
+// A new tensor with the dtype, sizes and strides in `view`, whose data pointer it fills in.
+nb::object allocate(View& view);
+void set_contiguous_strides(View& view);
+
+// Whether two elements of the view surely share an address, as those of an expanded tensor do.
+bool repeats_elements(const View& view);
+// Whether the address ranges of two views meet.
+bool may_share_memory(const View& a, const View& b);
+
+int torch_thread_count();
+
+// Runs a kernel in the default floating-point mode. One that takes about `work` simple element
+// operations gets threads, and gives up the GIL, only if that pays.
+template <class Kernel>
+void run_kernel(double work, const Kernel& kernel) {
+  constexpr double kWorthThreads = 1 << 15;
+  const DefaultArithmetic arithmetic;
+  if (work < kWorthThreads) {
+    set_thread_count(1);
+    return kernel();
+  }
+  set_thread_count(torch_thread_count());
+  const nb::gil_scoped_release release;
+  kernel();
+}
+
+void bind_tensors(nb::module_& module);
+
+}  // namespace samebits

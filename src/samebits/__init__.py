@@ -1,0 +1,1 @@
+"""Unmodified PyTorch gives the exact result, rounded once: the same bits everywhere."""

@@ -1,0 +1,1 @@
+"""The few exact kernels that every op is made of."""

@@ -1,0 +1,24 @@
+import pytest
+
+from samebits.primitives import cpu
+
+cpu.select()
+
+
+@pytest.fixture(params=cpu.runnable())
+def kernels(request):
+    """Runs a test once for each instruction set that this processor has."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SAMEBITS_KERNELS", request.param)
+        cpu.select()
+        assert cpu.instruction_set == request.param
+        yield request.param
+    cpu.select()
+
+
+@pytest.fixture(params=[1, 2, 3], ids="tier{}".format)
+def tier(request, kernels):
+    """Runs a test from each tier on, with each instruction set."""
+    cpu.native.set_first_tier(request.param)
+    yield request.param
+    cpu.native.set_first_tier(1)
