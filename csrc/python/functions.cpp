@@ -1,9 +1,69 @@
+#include "cpu/functions.h"
+
+#include <nanobind/stl/string_view.h>
+
 #include "python/tensor.h"
 
 namespace samebits {
+namespace {
+
+nb::handle callback;  // never given back: kernels may run until the interpreter ends
+
+void read_array(nb::handle tensor, View& view) {
+  read_view(tensor, view);
+  require(view.dtype == Dtype::float32 || view.dtype == Dtype::float64,
+          "expected a float32 or float64 tensor");
+  require(view.ndim == 1 && (view.strides[0] == 1 || view.sizes[0] <= 1),
+          "expected a contiguous tensor with one dimension");
+}
+
+template <class T>
+void evaluate_in_parallel(int function, const View& x, const View& y, const View& out,
+                          Dtype dtype) {
+  parallel_ranges(x.numel(), 1024, [&](int64_t begin, int64_t end) {
+    const auto at = [&](const View& view) {
+      return view.data ? reinterpret_cast<T*>(view.data) + begin : nullptr;
+    };
+    evaluate<T>(function, at(x), at(y), at(out), end - begin, dtype);
+  });
+}
+
+// `evaluate` on its own, for the checks of these functions. The result has the dtype of x.
+nb::object evaluate_function(std::string_view name, nb::handle target, nb::handle first,
+                             nb::handle second) {
+  const int function = function_code(name);
+  const Dtype dtype = dtype_of(target);
+  View x, y;
+  read_array(first, x);
+  require(is_float(dtype) && size_of(dtype) <= size_of(x.dtype),
+          "expected a floating-point target no wider than the arguments");
+  require(is_binary(function) != second.is_none(), "wrong number of arguments for this function");
+  if (!second.is_none()) {
+    read_array(second, y);
+    require(y.dtype == x.dtype && y.numel() == x.numel(), "expected arguments of one kind");
+  }
+  View out = x;
+  nb::object result = allocate(out);
+  run_kernel(8.0 * x.numel(), [&] {
+    if (x.dtype == Dtype::float32) return evaluate_in_parallel<float>(function, x, y, out, dtype);
+    evaluate_in_parallel<double>(function, x, y, out, dtype);
+  });
+  return result;
+}
+
+}  // namespace
+
+double last_resort(const char* name, double x, double y, Dtype dtype) {
+  const nb::gil_scoped_acquire acquire;
+  require(callback.is_valid(), "the last tier of the functions has not been set");
+  return nb::cast<double>(callback(name, x, y, static_cast<int>(dtype)));
+}
 
 void bind_functions(nb::module_& module) {
-  module.def("set_last_resort", [](nb::callable) {});
+  module.def("set_last_resort", [](nb::callable function) { callback = function.release(); });
+  module.def("function_code", function_code);
+  module.def("evaluate_function", evaluate_function, nb::arg("name"), nb::arg("dtype"),
+             nb::arg("x"), nb::arg("y") = nb::none());
 }
 
 }  // namespace samebits

@@ -1,0 +1,91 @@
+"""Correctly rounded functions, by MPFR and mpmath. Shares no code with samebits."""
+
+import math
+from fractions import Fraction
+
+import gmpy2
+import mpmath
+import torch
+
+from oracle import rounded
+
+BINARY = ("pow", "atan2", "hypot")
+ACTIVATIONS = ("sigmoid", "silu", "gelu", "gelu_tanh")
+UNARY = (
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan"),
+    *("asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    *("erf", "erfc", "rsqrt", "cbrt", *ACTIVATIONS),
+    *("erfinv", "lgamma", "digamma", "j0", "j1", "y0", "y1"),
+)
+_FAR = 2.0**-200
+
+
+def _fraction(value):
+    """An MPFR number as a fraction, with sizes that no dtype holds pulled in; else as a float."""
+    if not gmpy2.is_regular(value):
+        return float(value)
+    exponent = gmpy2.get_exp(value)
+    if abs(exponent) > 1200:
+        return gmpy2.sign(value) * Fraction(2) ** (1200 if exponent > 0 else -1200)
+    return Fraction(*map(int, value.as_integer_ratio()))
+
+
+def _elementary(name, arguments):
+    if name == "rsqrt" and arguments[0] == 0:
+        return math.copysign(math.inf, arguments[0])
+    with gmpy2.context(precision=200):
+        function = {"pow": pow, "rsqrt": gmpy2.rec_sqrt}.get(name) or getattr(gmpy2, name)
+        value = function(*map(gmpy2.mpfr, arguments))
+        value = value[0] if name == "lgamma" else value
+        result = _fraction(value)
+    if isinstance(result, float):
+        return result
+    return result - (value.rc > 0) * abs(result) / 2**210 + (value.rc < 0) * abs(result) / 2**210
+
+
+def _activation(name, x):
+    """Each is a gate in (0, 1), alone or times x."""
+    if name == "sigmoid" and (x == 0 or math.isinf(x)):
+        return 0.5 if x == 0 else float(x > 0)
+    if x == 0 or not math.isfinite(x):
+        return -0.0 if x == -math.inf else x
+    with gmpy2.context(precision=300):
+        # Far out the gate is within 2^-1200 of a limit, and near zero within 2^-199 of a half:
+        # closer than any other rounding boundary, so only its side matters.
+        t = gmpy2.mpfr(min(max(abs(x), _FAR), 2000.0))
+        if name == "gelu":
+            tail = gmpy2.erfc(t / gmpy2.sqrt(2)) / 2
+        else:
+            if name == "gelu_tanh":
+                t = gmpy2.sqrt(8 / gmpy2.const_pi()) * (t + gmpy2.mpfr("0.044715") * t**3)
+            tail = 1 / (1 + gmpy2.exp(min(t, 2000)))
+        if name != "sigmoid" and x < 0:
+            return _fraction(x * tail)
+        tail = _fraction(tail)
+    gate = tail if x < 0 else 1 - tail
+    return gate if name == "sigmoid" else Fraction(x) * gate
+
+
+def _erfinv(x):
+    if x == 0 or not abs(x) < 1:
+        return x if x == 0 else x * math.inf if abs(x) == 1 else math.nan
+    with mpmath.workprec(250):
+        tiny = abs(x) < _FAR
+        size = abs(x) * mpmath.sqrt(mpmath.pi) / 2 if tiny else mpmath.erfinv(abs(x))
+    return int(math.copysign(1, x)) * int(size.man) * Fraction(2) ** int(size.exp)
+
+
+def precise(name, *arguments):
+    """The value to about 200 bits as a fraction, or as a float if it is zero or not finite."""
+    if name in ACTIVATIONS:
+        return _activation(name, *arguments)
+    return _erfinv(*arguments) if name == "erfinv" else _elementary(name, arguments)
+
+
+def reference(name, *tensors, dtype=None):
+    """The function of broadcast tensors, rounded once to `dtype` (by default the first's)."""
+    dtype = dtype or tensors[0].dtype
+    tensors = torch.broadcast_tensors(*tensors)
+    rows = zip(*(t.flatten().tolist() for t in tensors), strict=True)
+    values = [rounded(precise(name, *row), dtype) for row in rows]
+    return torch.tensor(values, dtype=dtype).reshape(tensors[0].shape)
