@@ -1,7 +1,423 @@
+// The checks and shape work of primitives/sums.py, which documents these functions.
+#include <string>
+
+#include "cpu/sums/scan.h"
+#include "cpu/sums/scatter.h"
 #include "python/tensor.h"
 
 namespace samebits {
+namespace {
 
-void bind_sums(nb::module_&) {}
+using DimSet = uint64_t;
+
+std::string text_of(const Shape& shape) {
+  std::string text;
+  for (int d = 0; d < shape.ndim; ++d) text += (d ? ", " : "") + std::to_string(shape.sizes[d]);
+  return "[" + text + "]";
+}
+
+[[noreturn]] void refuse_shapes(const char* problem, const Shape& a, const Shape& b) {
+  throw std::runtime_error(std::string(problem) + ": " + text_of(a) + " and " + text_of(b));
+}
+
+void read_floats(nb::handle tensor, View& view) {
+  read_view(tensor, view);
+  require(is_float(view.dtype), "expected a floating-point tensor");
+}
+
+Dtype result_dtype(nb::handle dtype, const View& first) {
+  const Dtype result = dtype.is_none() ? first.dtype : dtype_of(dtype);
+  require(is_float(result), "expected a floating-point dtype for the result");
+  return result;
+}
+
+int64_t integer_of(PyObject* number) {
+  const int64_t value = PyLong_AsLongLong(number);
+  if (value == -1 && PyErr_Occurred()) throw nb::python_error();
+  return value;
+}
+
+int wrap_dim(int64_t dim, int ndim) {
+  const int64_t count = std::max(ndim, 1);
+  if (dim < -count || dim >= count) {
+    throw nb::index_error(("Dimension out of range (expected to be in range of [" +
+                           std::to_string(-count) + ", " + std::to_string(count - 1) +
+                           "], but got " + std::to_string(dim) + ")")
+                              .c_str());
+  }
+  return static_cast<int>(dim < 0 ? dim + count : dim);
+}
+
+DimSet read_dims(nb::handle dims, int ndim) {
+  const nb::object items = nb::steal(PySequence_Tuple(dims.ptr()));
+  if (!items.is_valid()) throw nb::python_error();
+  DimSet set = 0;
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(items.ptr()); ++i) {
+    const int dim = wrap_dim(integer_of(PyTuple_GET_ITEM(items.ptr(), i)), ndim);
+    if (set >> dim & 1) {
+      throw std::runtime_error("dim " + std::to_string(dim) +
+                               " appears multiple times in the list of dims");
+    }
+    set |= DimSet{1} << dim;
+  }
+  return set;
+}
+
+// The size and the stride of a view in dimension d of `ndim`, to which it is broadcast.
+int64_t size_in(const Shape& shape, int d, int ndim) {
+  return d < ndim - shape.ndim ? 1 : shape.sizes[d - (ndim - shape.ndim)];
+}
+int64_t stride_in(const View& view, int d, int ndim) {
+  return size_in(view, d, ndim) == 1 ? 0 : view.strides[d - (ndim - view.ndim)];
+}
+
+void require_broadcast(const Shape& from, const Shape& to, const char* problem) {
+  bool fits = from.ndim <= to.ndim;
+  for (int d = 0; fits && d < to.ndim; ++d) {
+    fits = size_in(from, d, to.ndim) == 1 || size_in(from, d, to.ndim) == to.sizes[d];
+  }
+  if (!fits) refuse_shapes(problem, from, to);
+}
+
+// Broadcasts the first `count` of joint.ndim dimensions.
+void join(const Shape& a, const Shape& b, int count, Shape& joint) {
+  for (int d = 0; d < count; ++d) {
+    const int64_t x = size_in(a, d, joint.ndim), y = size_in(b, d, joint.ndim);
+    if (x != y && x != 1 && y != 1) refuse_shapes("the shapes do not broadcast", a, b);
+    joint.sizes[d] = x == 1 ? y : x;
+  }
+}
+
+// Calls visit(value) for every element of an int64 tensor, but once only along expanded dimensions.
+template <class Visit>
+void for_each_integer(const View& view, Visit visit) {
+  if (view.numel() == 0) return;
+  Axes axes;
+  for (int d = view.ndim - 1; d >= 0; --d) {
+    if (view.strides[d] != 0) axes.add_outer({view.sizes[d], {{view.strides[d]}}});
+  }
+  const auto* data = reinterpret_cast<const int64_t*>(view.data);
+  const int64_t step = axes[0].step[kA];
+  for_each_run(axes, 0, axes.size(), axes.size(), [&](const Offsets& at, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) visit(data[at[kA] + i * step]);
+  });
+}
+
+// One call's tensors, by role, and the sums over them. A view that was never read is 0-dim.
+struct Call {
+  View views[kRoles];
+  Sums sums;
+  Axes outputs, reduced;
+
+  Call() {}
+
+  View& operator[](int role) { return views[role]; }
+
+  void read_bias(nb::handle bias, double alpha, double beta) {
+    sums.finish.alpha = alpha;
+    if (bias.is_none()) return;
+    read_floats(bias, views[kBias]);
+    require_broadcast(views[kBias], views[kOut], "the bias does not broadcast to the result");
+    sums.finish.beta = beta;
+  }
+
+  void read_present(nb::handle present, const Shape& shape) {
+    if (present.is_none()) return;
+    read_view(present, views[kPresent]);
+    require(views[kPresent].dtype == Dtype::boolean, "expected a bool tensor for `present`");
+    require_broadcast(views[kPresent], shape, "`present` does not broadcast to the terms");
+  }
+
+  void read_divisors(nb::handle divisor) {
+    read_view(divisor, views[kDivisor]);
+    require(views[kDivisor].dtype == Dtype::int64, "expected an int or int64 divisor");
+    for_each_integer(views[kDivisor],
+                     [](int64_t value) { require(value >= 0, "a divisor is negative"); });
+    sums.finish.divides = true;
+  }
+
+  void read_divisor(nb::handle divisor) {
+    if (!PyLong_Check(divisor.ptr())) {
+      read_divisors(divisor);
+      return require_broadcast(views[kDivisor], views[kOut],
+                               "the divisor does not broadcast to the result");
+    }
+    sums.divisor = integer_of(divisor.ptr());
+    require(sums.divisor >= 0, "a divisor is negative");
+    sums.finish.divides = sums.divisor != 1;
+  }
+
+  // Allocates the result, whose sizes and dtype are set.
+  nb::object allocate_result() {
+    set_contiguous_strides(views[kOut]);
+    nb::object result = allocate(views[kOut]);
+    take_operands();
+    return result;
+  }
+
+  // Allocates the result, whose sizes are set, or checks the one given.
+  nb::object make_result(nb::handle dtype, nb::handle given) {
+    View& out = views[kOut];
+    if (given.is_none()) {
+      out.dtype = result_dtype(dtype, views[kA]);
+      return allocate_result();
+    }
+    const Shape shape = out;
+    read_floats(given, out);
+    if (!std::equal(out.sizes, out.sizes + out.ndim, shape.sizes, shape.sizes + shape.ndim)) {
+      refuse_shapes("`out` does not have the result's shape", out, shape);
+    }
+    require(dtype.is_none() || dtype_of(dtype) == out.dtype, "`out` has another dtype");
+    require(!repeats_elements(out), "several elements of `out` share one memory location");
+    for (const View& input : views) {
+      require(&input == &out || !input.data || !may_share_memory(input, out),
+              "`out` may share memory with an input");
+    }
+    take_operands();
+    return nb::borrow(given);
+  }
+
+  void take_operands() {
+    sums.finish.dtype = views[kOut].dtype;
+    for (int role = 0; role < kRoles; ++role) {
+      sums.operands[role] = {views[role].data, views[role].dtype};
+    }
+    if (sums.finish.beta == 0) sums.operands[kBias] = {};
+  }
+
+  Axis output_axis(int d) const {
+    Axis axis = {views[kOut].sizes[d], {}};
+    for (int role : {kOut, kBias, kDivisor}) {
+      axis.step[role] = stride_in(views[role], d, views[kOut].ndim);
+    }
+    return axis;
+  }
+
+  void run() {
+    double terms = 1;
+    for (const Axis& axis : reduced) terms *= static_cast<double>(axis.size);
+    const double work = static_cast<double>(outputs.size()) * (terms + 4);
+    require(work < 0x1p62, "the sum has too many terms");
+    run_kernel(work, [&] { contract(sums, outputs, reduced); });
+  }
+};
+
+// Sums over some dimensions of the shape that a and b broadcast to.
+class Reduction : public Call {
+ public:
+  Reduction(nb::handle a, nb::handle b, nb::handle dims, bool keepdim) : keepdim_(keepdim) {
+    read_floats(a, views[kA]);
+    if (b.is_valid()) read_floats(b, views[kB]);
+    if (b.is_valid()) sums.term = Term::product;
+    joint_.ndim = std::max(views[kA].ndim, views[kB].ndim);
+    join(views[kA], views[kB], joint_.ndim, joint_);
+    dims_ = read_dims(dims, joint_.ndim);
+    View& out = views[kOut];
+    for (int d = 0; d < joint_.ndim; ++d) {
+      if (!reduces(d) || keepdim) out.sizes[out.ndim++] = reduces(d) ? 1 : joint_.sizes[d];
+    }
+  }
+
+  const Shape& joint() const { return joint_; }
+
+  nb::object finish(nb::handle dtype, nb::handle out = nb::none()) {
+    nb::object result = make_result(dtype, out);
+    for (int d = joint_.ndim - 1, kept = views[kOut].ndim; d >= 0; --d) {
+      if (!reduces(d) || keepdim_) --kept;
+      Axis axis = reduces(d) ? Axis{joint_.sizes[d], {}} : output_axis(kept);
+      for (int role : {kA, kB, kPresent}) axis.step[role] = stride_in(views[role], d, joint_.ndim);
+      (reduces(d) ? reduced : outputs).add_outer(axis);
+    }
+    run();
+    return result;
+  }
+
+ private:
+  bool reduces(int d) const { return dims_ >> d & 1; }
+
+  Shape joint_;
+  DimSet dims_;
+  const bool keepdim_;
+};
+
+nb::object total(nb::handle x, nb::handle dims, bool keepdim, nb::handle dtype,
+                 nb::handle divisor) {
+  Reduction call(x, {}, dims, keepdim);
+  call.read_divisor(divisor);
+  return call.finish(dtype);
+}
+
+nb::object dot(nb::handle a, nb::handle b, nb::handle dims, bool keepdim, nb::handle dtype,
+               nb::handle bias, double alpha, double beta, nb::handle divisor, nb::handle present,
+               nb::handle out) {
+  Reduction call(a, b, dims, keepdim);
+  call.read_bias(bias, alpha, beta);
+  call.read_divisor(divisor);
+  call.read_present(present, call.joint());
+  if (a.is(b) && present.is_none()) call.sums.term = Term::square;
+  return call.finish(dtype, out);
+}
+
+nb::object norm(nb::handle x, nb::handle dims, double order, bool keepdim, nb::handle dtype) {
+  require(order == 1 || order == 2, "only norms of order 1 and 2 are exact sums");
+  Reduction call(x, {}, dims, keepdim);
+  call.sums.term = order == 1 ? Term::magnitude : Term::square;
+  call.sums.finish.root = order == 2;
+  return call.finish(dtype);
+}
+
+nb::object variance(nb::handle x, nb::handle dims, double correction, bool root, bool keepdim,
+                    nb::handle dtype) {
+  require(correction > -infinity(), "the correction is NaN or minus infinity");
+  Reduction call(x, {}, dims, keepdim);
+  call.sums.is_variance = call.sums.finish.divides = true;
+  call.sums.correction = min(correction, 0x1p64);  // above any count
+  call.sums.finish.root = root;
+  return call.finish(dtype);
+}
+
+nb::object matmul(nb::handle left, nb::handle right, nb::handle dtype, nb::handle bias,
+                  double alpha, double beta, nb::handle present, nb::handle given) {
+  Call call;
+  View &a = call[kA], &b = call[kB], &out = call[kOut];
+  read_floats(left, a);
+  read_floats(right, b);
+  if (a.ndim < 2 || b.ndim < 2 || a.sizes[a.ndim - 1] != b.sizes[b.ndim - 2]) {
+    refuse_shapes("the shapes cannot be multiplied", a, b);
+  }
+  const int ndim = out.ndim = std::max(a.ndim, b.ndim), row = ndim - 2, column = ndim - 1;
+  join(a, b, row, out);
+  out.sizes[row] = a.sizes[a.ndim - 2];
+  out.sizes[column] = b.sizes[b.ndim - 1];
+  call.sums.term = Term::product;
+  call.read_bias(bias, alpha, beta);
+  call.read_present(present, a);
+  nb::object result = call.make_result(dtype, given);
+  for (int d = column; d >= 0; --d) {
+    Axis axis = call.output_axis(d);
+    for (int role : {kA, kB, kPresent}) {
+      if (d != (role == kB ? row : column)) axis.step[role] = stride_in(call[role], d, ndim);
+    }
+    call.outputs.add_outer(axis);
+  }
+  call.reduced.add_outer({a.sizes[a.ndim - 1],
+                          {{stride_in(a, column, ndim), stride_in(b, row, ndim),
+                            stride_in(call[kPresent], column, ndim)}}});
+  call.run();
+  return result;
+}
+
+void copy_shape(const Shape& from, Shape& to) {
+  to.ndim = from.ndim;
+  std::copy_n(from.sizes, from.ndim, to.sizes);
+}
+
+nb::object running_total(nb::handle input, int64_t dim, nb::handle dtype) {
+  Call call;
+  View& x = call[kA];
+  read_floats(input, x);
+  dim = wrap_dim(dim, x.ndim);
+  copy_shape(x, call[kOut]);
+  nb::object result = call.make_result(dtype, nb::none());
+  Axis along = {1, {}};
+  for (int d = x.ndim - 1; d >= 0; --d) {
+    Axis axis = call.output_axis(d);
+    axis.step[kA] = x.strides[d];
+    d == dim ? static_cast<void>(along = axis) : call.outputs.add_outer(axis);
+  }
+  run_kernel(4 * static_cast<double>(x.numel()), [&] {
+    running_totals(call.sums.operands[kA], call.sums.operands[kOut], call.outputs, along);
+  });
+  return result;
+}
+
+// Reads a 1-D int64 tensor of values below `limit`, and sets `count` to its length.
+Indices read_indices(nb::handle tensor, int64_t limit, int64_t& count) {
+  View view;
+  read_view(tensor, view);
+  require(view.dtype == Dtype::int64 && view.ndim == 1, "expected a 1-D int64 tensor of indices");
+  for_each_integer(view, [&](int64_t index) {
+    if (index >= 0 && index < limit) return;
+    throw nb::index_error(("index " + std::to_string(index) +
+                           " is out of bounds for a dimension with size " + std::to_string(limit))
+                              .c_str());
+  });
+  count = view.sizes[0];
+  return {reinterpret_cast<const int64_t*>(view.data), view.strides[0]};
+}
+
+nb::object scatter_total(nb::handle base_tensor, int64_t dim, nb::handle index,
+                         nb::handle source_tensor, nb::handle rows, nb::handle weights,
+                         double alpha, nb::handle divisor, nb::handle dtype) {
+  Call call;
+  Scatter scatter;
+  View &source = call[kA], &base = call[kBias];
+  read_floats(base_tensor, base);
+  read_floats(source_tensor, source);
+  dim = wrap_dim(dim, base.ndim);
+  bool fits = source.ndim == base.ndim;
+  for (int d = 0; fits && d < base.ndim; ++d) fits = d == dim || source.sizes[d] == base.sizes[d];
+  if (!fits) refuse_shapes("the source's slices do not match the base's", source, base);
+
+  const int64_t source_rows = source.ndim ? source.sizes[dim] : 1;
+  scatter.destinations = base.ndim ? base.sizes[dim] : 1;
+  scatter.index = read_indices(index, scatter.destinations, scatter.entries);
+  int64_t row_count = source_rows;
+  if (!rows.is_none()) scatter.rows = read_indices(rows, source_rows, row_count);
+  require(row_count == scatter.entries, "expected one index for each row of the source");
+  if (!weights.is_none()) {
+    read_floats(weights, call[kB]);
+    require(call[kB].ndim == 1 && call[kB].sizes[0] == scatter.entries,
+            "expected one weight for each index");
+    call.sums.term = Term::product;
+  }
+  if (!divisor.is_none()) {
+    call.read_divisors(divisor);
+    require(call[kDivisor].ndim == 1 && call[kDivisor].sizes[0] == scatter.destinations,
+            "expected one divisor for each slice of the base");
+  }
+  call.sums.finish.alpha = alpha;
+  call.sums.finish.beta = 1;
+  copy_shape(base, call[kOut]);
+  call[kOut].dtype = result_dtype(dtype, base);
+  nb::object result = call.allocate_result();
+
+  scatter.sums = call.sums;
+  scatter.step = {};
+  for (int d = base.ndim - 1; d >= 0; --d) {
+    Axis axis = call.output_axis(d);
+    axis.step[kA] = source.strides[d];
+    axis.step[kDivisor] = 0;
+    d == dim ? static_cast<void>(scatter.step = axis.step) : scatter.slice.add_outer(axis);
+  }
+  for (int role : {kB, kDivisor}) scatter.step[role] = stride_in(call[role], 0, 1);
+  const double slices = static_cast<double>(scatter.destinations + 4 * scatter.entries);
+  run_kernel(slices * static_cast<double>(scatter.slice.size()), [&] { scatter_totals(scatter); });
+  return result;
+}
+
+template <size_t... kArgument, class Function>
+void define(nb::module_& module, const char* name, Function function,
+            std::index_sequence<kArgument...>) {
+  module.def(name, function, (static_cast<void>(kArgument), nb::arg().none())...);
+}
+
+// Binds a function whose arguments are positional and may be None.
+template <class... Arguments>
+void define(nb::module_& module, const char* name, nb::object (*function)(Arguments...)) {
+  define(module, name, function, std::index_sequence_for<Arguments...>());
+}
+
+}  // namespace
+
+void bind_sums(nb::module_& module) {
+  define(module, "total", total);
+  define(module, "dot", dot);
+  define(module, "matmul", matmul);
+  define(module, "norm", norm);
+  define(module, "variance", variance);
+  define(module, "running_total", running_total);
+  define(module, "scatter_total", scatter_total);
+}
 
 }  // namespace samebits

@@ -1,0 +1,154 @@
+// Estimates with one output in each lane.
+#include "cpu/sums/terms.h"
+
+namespace samebits {
+namespace {
+
+// Each slot takes a block of terms in registers before the next slot has its turn. Terms far apart
+// in memory come in short blocks, which keeps their streams few enough for the cache.
+constexpr int kLongBlock = 64, kShortBlock = 8;
+constexpr int64_t kFarApart = 256;
+
+// Blocks that go into one plain sum before it joins the compensated sum.
+constexpr int kBlocksPerFlush = 64;
+
+// The offsets of consecutive terms from a and from b.
+class Blocks {
+ public:
+  Blocks(const Sums& sums, int64_t begin, int64_t end) : sums_(sums), position_(begin), end_(end) {
+    const bool far = !sums.reduced || std::max((*sums.reduced)[0].step[kA],
+                                               (*sums.reduced)[0].step[kB]) >= kFarApart;
+    longest_ = far && end - begin > 2 * kShortBlock ? kShortBlock : kLongBlock;
+  }
+
+  bool done() const { return position_ == end_; }
+  const int64_t* offsets(int role) const { return offsets_[role]; }
+
+  // Moves to the next block and returns its length.
+  int next() {
+    const int count = static_cast<int>(std::min<int64_t>(longest_, end_ - position_));
+    if (sums_.reduced) {
+      const Offsets& step = (*sums_.reduced)[0].step;
+      int k = 0;
+      for_each_run(*sums_.reduced, position_, position_ + count, count,
+                   [&](const Offsets& at, int64_t run) {
+                     for (int64_t i = 0; i < run; ++i, ++k) {
+                       table_[kA][k] = at[kA] + i * step[kA];
+                       table_[kB][k] = at[kB] + i * step[kB];
+                     }
+                   });
+    }
+    for (int role : {kA, kB}) {
+      offsets_[role] = sums_.reduced ? table_[role] : sums_.listed[role] + position_;
+    }
+    position_ += count;
+    return count;
+  }
+
+ private:
+  const Sums& sums_;
+  int64_t position_, end_;
+  int longest_;
+  const int64_t* offsets_[2];
+  int64_t table_[2][kLongBlock];
+};
+
+// Tier 1 on one block, for kWidth slots at once.
+template <int kWidth, class T>
+SB_INLINE void add_block(const T& terms, const Blocks& blocks, int length, const Slot* slots,
+                         bool is_first, Doubles* sums, Doubles* sizes) {
+  const int64_t *x = blocks.offsets(terms.x_role), *y = blocks.offsets(terms.y_role);
+  Doubles sum[kWidth], size[kWidth];
+  for (int j = 0; j < kWidth; ++j) sum[j] = size[j] = 0.0;
+  for (int k = 0; k < length; ++k) {
+#pragma GCC unroll 4
+    for (int j = 0; j < kWidth; ++j) {
+      const Offsets& at = slots[j].at;
+      T::add(terms.read(at[terms.x_role] + x[k], at[terms.y_role] + y[k]), sum[j], size[j]);
+    }
+  }
+  for (int j = 0; j < kWidth; ++j) {
+    sums[j] = is_first ? sum[j] : sums[j] + sum[j];
+    sizes[j] = is_first ? size[j] : sizes[j] + size[j];
+  }
+}
+
+template <class T>
+void estimate_roughly(const T terms, Blocks& blocks, const Slot* slots, int count,
+                      Estimate* estimates) {
+  Doubles sums[kMaxSlots], sizes[kMaxSlots];
+  for (bool is_first = true; !blocks.done(); is_first = false) {
+    int taken = 0, longest = 0;
+    for (; taken < kBlocksPerFlush && !blocks.done(); ++taken) {
+      const int length = blocks.next();
+      longest = std::max(longest, length);
+      int i = 0;
+      for (; i + 4 <= count; i += 4) {
+        add_block<4>(terms, blocks, length, slots + i, taken == 0, sums + i, sizes + i);
+      }
+      for (; i < count; ++i) {
+        add_block<1>(terms, blocks, length, slots + i, taken == 0, sums + i, sizes + i);
+      }
+    }
+    for (int i = 0; i < count; ++i) {
+      const Estimate part = terms.total(sums[i], sizes[i], longest + taken);
+      if (is_first) {
+        estimates[i] = part;
+      } else {
+        estimates[i].add(part);
+      }
+    }
+  }
+}
+
+template <class T>
+void estimate_carefully(const T terms, Blocks& blocks, const Slot* slots, int count,
+                        Estimate* estimates) {
+  for (bool is_first = true; !blocks.done(); is_first = false) {
+    const int length = blocks.next();
+    const int64_t *x = blocks.offsets(terms.x_role), *y = blocks.offsets(terms.y_role);
+    for (int i = 0; i < count; ++i) {
+      const int64_t x_at = slots[i].at[terms.x_role], y_at = slots[i].at[terms.y_role];
+      Estimate estimate = is_first ? Estimate::zero() : estimates[i];
+      for (int k = 0; k < length; ++k) terms.add(terms.read(x_at + x[k], y_at + y[k]), estimate);
+      estimates[i] = estimate;
+    }
+  }
+}
+
+// Whether the lanes past a slot's count can be read as well. They are ignored, and may hold
+// anything, as long as they lie inside the operands.
+bool reads_inside(const Sums& sums, const Slot& slot) {
+  if (slot.count == kLanes) return true;
+  for (int role : {kA, kB}) {
+    const int64_t last = slot.at[role] + (kLanes - 1) * sums.lane_step[role];
+    if (last > sums.last_start[role]) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+void estimate_across(const Sums& sums, const Slot* slots, int count, int tier, int64_t begin,
+                     int64_t end, Estimate* estimates) {
+  for (int first = 0, width; first < count; first += width) {
+    const auto run = [&](auto terms) {
+      Blocks blocks(sums, begin, end);
+      if constexpr (decltype(terms)::kHasTierOne) {
+        if (tier == 1) {
+          return estimate_roughly(terms, blocks, slots + first, width, estimates + first);
+        }
+      }
+      estimate_carefully(terms, blocks, slots + first, width, estimates + first);
+    };
+    for (width = 0; first + width < count && reads_inside(sums, slots[first + width]);) ++width;
+    if (width > 0) {
+      with_terms(sums, sums.lane_step, run);
+    } else {
+      width = 1;
+      with_any_terms(sums, sums.lane_step, slots[first].count, run);
+    }
+  }
+}
+
+}  // namespace samebits

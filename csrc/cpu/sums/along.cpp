@@ -1,0 +1,143 @@
+// Estimates with vectors laid along the terms of each sum.
+#include "cpu/sums/terms.h"
+#include "cpu/sums/transpose.h"
+
+namespace samebits {
+namespace {
+
+// Additions to one plain accumulator before it joins the compensated sum.
+constexpr int64_t kBlockSteps = 128;
+
+template <class T>
+struct Along {
+  using Factors = typename T::Factors;
+
+  const Sums& sums;
+  const T terms;
+  const int64_t begin, end;
+  const int64_t x_step = (*sums.reduced)[0].step[terms.x_role];
+  const int64_t y_step = (*sums.reduced)[0].step[terms.y_role];
+
+  SB_INLINE Factors read(int64_t x, int64_t y, int64_t i) const {
+    return terms.read(x + i * x_step, y + i * y_step);
+  }
+
+  // What is left of a run of `count` terms after its whole vectors, and zeros.
+  SB_INLINE Factors read_tail(int64_t x, int64_t y, int64_t count) const {
+    const int left = static_cast<int>(count % kLanes);
+    if (count < kLanes) {
+      const Doubles first = sums.operands[terms.x_role].load(x, x_step, left);
+      return {first, T::kReadsTwo ? sums.operands[terms.y_role].load(y, y_step, left) : first};
+    }
+    const Factors last = read(x, y, count - kLanes);
+    const auto unread = lane_numbers() >= Doubles(kLanes - left);
+    return {select(unread, last.x, Doubles(0.0)), select(unread, last.y, Doubles(0.0))};
+  }
+
+  // Tier 1 for a whole vector of outputs, with one accumulator each.
+  SB_INLINE Estimate rough_vector(const Offsets& first) const {
+    const int64_t x_lane = sums.lane_step[terms.x_role], y_lane = sums.lane_step[terms.y_role];
+    Estimate estimate = Estimate::zero();
+    Cursor cursor(*sums.reduced, begin);
+    for (int64_t position = begin; position < end;) {
+      const bool is_first = position == begin;
+      Doubles sum[kLanes], size[kLanes];
+      for (int j = 0; j < kLanes; ++j) sum[j] = size[j] = 0.0;
+      int64_t steps = 0;
+      while (position < end && steps < kBlockSteps) {
+        const int64_t count = std::min({cursor.left_in_run(), end - position, kBlockSteps * kLanes});
+        const int64_t x = first[terms.x_role] + cursor.at()[terms.x_role];
+        const int64_t y = first[terms.y_role] + cursor.at()[terms.y_role];
+        for (int64_t i = 0; i + kLanes <= count; i += kLanes) {
+#pragma GCC unroll 8
+          for (int j = 0; j < kLanes; ++j) {
+            T::add(read(x + j * x_lane, y + j * y_lane, i), sum[j], size[j]);
+          }
+        }
+        if (count % kLanes != 0) {
+#pragma GCC unroll 8
+          for (int j = 0; j < kLanes; ++j) {
+            T::add(read_tail(x + j * x_lane, y + j * y_lane, count), sum[j], size[j]);
+          }
+        }
+        steps += ceil_div(count, kLanes);
+        if ((position += count) < end) cursor.advance(count);
+      }
+      const Estimate block = terms.total(lane_sums(sum), lane_sums(size), steps + kLaneSumDepth);
+      if (is_first) {
+        estimate = block;
+      } else {
+        estimate.add(block);
+      }
+    }
+    return estimate;
+  }
+
+  // Tier 1 for one output, with four accumulators.
+  SB_INLINE Compensated<double> rough_one(const Offsets& first) const {
+    constexpr int kChains = 4;
+    auto estimate = Compensated<double>::zero();
+    Cursor cursor(*sums.reduced, begin);
+    for (int64_t position = begin; position < end;) {
+      Doubles sum[kChains], size[kChains];
+      for (int j = 0; j < kChains; ++j) sum[j] = size[j] = 0.0;
+      int64_t steps = 0;
+      while (position < end && steps < kBlockSteps) {
+        const int64_t count =
+            std::min({cursor.left_in_run(), end - position, kBlockSteps * kChains * kLanes});
+        const int64_t x = first[terms.x_role] + cursor.at()[terms.x_role];
+        const int64_t y = first[terms.y_role] + cursor.at()[terms.y_role];
+        int64_t i = 0;
+        for (; i + kChains * kLanes <= count; i += kChains * kLanes, ++steps) {
+#pragma GCC unroll 4
+          for (int j = 0; j < kChains; ++j) T::add(read(x, y, i + j * kLanes), sum[j], size[j]);
+        }
+        for (; i + kLanes <= count; i += kLanes, ++steps) T::add(read(x, y, i), sum[0], size[0]);
+        if (i < count) T::add(read_tail(x, y, count), sum[1], size[1]), ++steps;
+        if ((position += count) < end) cursor.advance(count);
+      }
+      estimate.add(terms.total(lane_sum((sum[0] + sum[1]) + (sum[2] + sum[3])),
+                               lane_sum((size[0] + size[1]) + (size[2] + size[3])),
+                               steps + 2 + kLaneSumDepth));
+    }
+    return estimate;
+  }
+
+  // Tier 2 for one output.
+  SB_INLINE Compensated<double> careful_one(const Offsets& first) const {
+    Estimate lanes = Estimate::zero();
+    for_each_run(*sums.reduced, begin, end, end, [&](const Offsets& at, int64_t count) SB_LAMBDA {
+      const int64_t x = first[terms.x_role] + at[terms.x_role];
+      const int64_t y = first[terms.y_role] + at[terms.y_role];
+      for (int64_t i = 0; i + kLanes <= count; i += kLanes) terms.add(read(x, y, i), lanes);
+      if (count % kLanes != 0) terms.add(read_tail(x, y, count), lanes);
+    });
+    return merged(lanes);
+  }
+
+  Estimate estimate(const Slot& slot, int tier) const {
+    const bool rough = T::kHasTierOne && tier == 1;
+    if (rough && slot.undecided == kAllLanes) return rough_vector(slot.at);
+    Estimate result = Estimate::zero();
+    for_each_lane(slot.undecided, [&](int lane) {
+      const Offsets at = slot.at.advanced(sums.lane_step, lane);
+      const Compensated<double> one = rough ? rough_one(at) : careful_one(at);
+      const auto here = lane_numbers() == Doubles(lane);
+      result = {select(here, Doubles(one.hi), result.hi), select(here, Doubles(one.lo), result.lo),
+                select(here, Doubles(one.slack), result.slack)};
+    });
+    return result;
+  }
+};
+
+}  // namespace
+
+void estimate_along(const Sums& sums, const Slot* slots, int count, int tier, int64_t begin,
+                    int64_t end, Estimate* estimates) {
+  with_terms(sums, (*sums.reduced)[0].step, [&](auto terms) {
+    const Along<decltype(terms)> along{sums, terms, begin, end};
+    for (int i = 0; i < count; ++i) estimates[i] = along.estimate(slots[i], tier);
+  });
+}
+
+}  // namespace samebits

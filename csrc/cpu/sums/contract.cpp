@@ -1,0 +1,102 @@
+// Chooses the kernel and the order of the loops for a contraction.
+#include "cpu/parallel.h"
+#include "cpu/row_sums.h"
+#include "cpu/sums/sums.h"
+
+namespace samebits {
+namespace {
+
+constexpr int64_t kTermsPerTask = 1 << 14;
+
+int64_t input_step(const Axis& axis) { return std::max(axis.step[kA], axis.step[kB]); }
+
+// Roughly the time per term of reading vectors along an axis, with `overhead` for each run of it.
+double cost_of_vectors(const Axis& axis, double overhead) {
+  const int64_t step = input_step(axis);
+  const double per_vector = step <= 1 ? 1 : step <= 16 ? kLanes / 2.0 + 0.5 : kLanes;
+  const auto vectors = static_cast<double>(ceil_div(axis.size, kLanes));
+  return (vectors * per_vector + overhead) / static_cast<double>(axis.size);
+}
+
+double cost_along(const Axis& axis) { return cost_of_vectors(axis, axis.size < kLanes ? 8 : 3); }
+double cost_across(const Axis& axis) { return cost_of_vectors(axis, 0); }
+
+template <class Cost>
+void put_cheapest_innermost(Axes& axes, Cost cost) {
+  int best = 0;
+  for (int i = 1; i < axes.count(); ++i) {
+    if (cost(axes[i]) < 0.8 * cost(axes[best])) best = i;
+  }
+  axes.make_innermost(best);
+}
+
+void choose_lanes(Sums& sums, const Axes& outputs) {
+  sums.lane_step = outputs[0].step;
+  sums.along = prefers_along(sums, outputs[0]);
+  for (int role : {kA, kB}) sums.last_start[role] = outputs.reach(role);
+}
+
+void stream(Sums sums, Axes& outputs) {
+  put_cheapest_innermost(outputs, cost_across);
+  choose_lanes(sums, outputs);
+  const int64_t count = outputs.size();
+  // Too few outputs to share: the threads then share the terms of each.
+  const int64_t fewest = sums.along ? kLanes : kMaxSlots * kLanes / 2;
+  if (count < fewest * thread_count() && sums.length >= 1024) {
+    Tally tally;
+    return settle_range(sums, outputs, {}, 0, count, tally);
+  }
+  const int64_t grain = std::max(kTermsPerTask / (sums.length + 4), sums.length < 1024 ? 1 : fewest);
+  parallel_ranges(ceil_div(count, kLanes), grain / kLanes, [&](int64_t begin, int64_t end) {
+    Tally tally;
+    settle_range(sums, outputs, {}, begin * kLanes, std::min(count, end * kLanes), tally);
+  });
+}
+
+}  // namespace
+
+bool prefers_along(const Sums& sums, const Axis& outputs) {
+  return sums.length > 12 && cost_along((*sums.reduced)[0]) < cost_across(outputs);
+}
+
+void contract(Sums sums, Axes& outputs, Axes& reduced) {
+  if (outputs.size() == 0) return;
+  sums.length = reduced.size();
+  sums.reduced = &reduced;
+  reduced.arrange(input_step);
+  outputs.arrange([](const Axis& axis) { return axis.step[kOut]; });
+  if (sums.length > 0) put_cheapest_innermost(reduced, cost_along);
+  stream(sums, outputs);
+}
+
+template <class T>
+void sum_rows(const T* a, const T* b, int64_t rows, int64_t length, int64_t divisor, T* out) {
+  const auto operand = [](const T* data) {
+    return Operand{reinterpret_cast<char*>(const_cast<T*>(data)), kDtypeOf<T>};
+  };
+  Axes outputs, reduced;
+  outputs.add_outer({rows, {{length, length, 0, 1}}});
+  reduced.add_outer({length, {{1, 1}}});
+  Sums sums;
+  sums.operands[kA] = operand(a);
+  sums.operands[kB] = operand(b);
+  sums.operands[kOut] = operand(out);
+  sums.term = !b ? Term::value : a == b ? Term::square : Term::product;
+  sums.finish.dtype = kDtypeOf<T>;
+  sums.finish.divides = divisor != 1;
+  sums.divisor = divisor;
+  sums.length = length;
+  sums.reduced = &reduced;
+  if (rows == 0) return;
+  choose_lanes(sums, outputs);
+  const int threads = thread_count();
+  set_thread_count(1);
+  Tally tally;
+  settle_range(sums, outputs, {}, 0, rows, tally);
+  set_thread_count(threads);
+}
+
+template void sum_rows(const float*, const float*, int64_t, int64_t, int64_t, float*);
+template void sum_rows(const double*, const double*, int64_t, int64_t, int64_t, double*);
+
+}  // namespace samebits

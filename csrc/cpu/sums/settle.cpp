@@ -1,0 +1,159 @@
+// Takes vectors of outputs through the tiers.
+#include "cpu/parallel.h"
+#include "cpu/scratch.h"
+#include "cpu/sums/sums.h"
+#include "cpu/tiers.h"
+
+namespace samebits {
+namespace {
+
+// Sums this short so often end in a tie that tier 1 would be wasted on them.
+constexpr int64_t kShortSum = 12;
+// The fewest terms worth a thread, or a look for an interrupt.
+constexpr int64_t kGrain = 1 << 15;
+
+// Shares long sums among the threads, if there are any to spare.
+void estimate(const Sums& sums, const Slot* slots, int count, int tier, Estimate* estimates) {
+  if (sums.length == 0) return static_cast<void>(std::fill_n(estimates, count, Estimate::zero()));
+  const auto kernel = sums.along ? estimate_along : estimate_across;
+  const int64_t terms = sums.length * count * slots[0].count;
+  const int64_t parts = std::min<int64_t>({2 * thread_count(), terms / kGrain, sums.length / 64});
+  if (thread_count() == 1 || parts <= 1) {
+    return kernel(sums, slots, count, tier, 0, sums.length, estimates);
+  }
+  const int64_t share = ceil_div(sums.length, parts), tasks = ceil_div(sums.length, share);
+  const Scratch<Estimate> partial(tasks * count);
+  parallel_for(tasks, [&](int64_t task) {
+    kernel(sums, slots, count, tier, task * share, std::min(sums.length, (task + 1) * share),
+           &partial[task * count]);
+  });
+  for (int i = 0; i < count; ++i) {
+    estimates[i] = partial[i];
+    for (int64_t task = 1; task < tasks; ++task) estimates[i].add(partial[task * count + i]);
+  }
+}
+
+SB_INLINE void write(const Sums& sums, Slot& slot, unsigned decided, Doubles result) {
+  sums.operands[kOut].store(slot.at[kOut], sums.lane_step[kOut], decided & slot.undecided, result);
+  slot.undecided &= ~decided;
+}
+
+template <int kTier>
+SB_INLINE void decide_in(const Sums& sums, Slot& slot, const Estimate& estimate) {
+  const Finish& finish = sums.finish;
+  Doubles bias = 0.0, divisor = exact_or_zero(sums.divisor), result;
+  if (finish.beta != 0) {
+    bias = sums.operands[kBias].load(slot.at[kBias], sums.lane_step[kBias], slot.count);
+  }
+  if (sums.operands[kDivisor]) {
+    divisor = make_doubles([&](int lane) {
+      const int64_t at = slot.at[kDivisor] + lane * sums.lane_step[kDivisor];
+      return lane < slot.count ? exact_or_zero(sums.divisor_at(at)) : 1.0;
+    });
+  }
+  auto decided = kTier == 1 ? round_roughly(finish, estimate.hi, estimate.slack + abs(estimate.lo),
+                                            bias, divisor, result)
+                            : round_carefully(finish, estimate, bias, divisor, result);
+  if ((slot.undecided & ~lanes_of(decided)) != 0 && (kTier == 1 || sums.stays_in_range())) {
+    // An absent term is zero or NaN, so only a NaN can be its doing.
+    const Doubles plain = plain_numerator(finish, estimate.hi, bias);
+    const auto unbounded =
+        sums.operands[kPresent] ? abs(plain) == Doubles(infinity()) : !is_finite(plain);
+    result = select(unbounded, plain, result);
+    decided |= unbounded;
+  }
+  write(sums, slot, lanes_of(decided), result);
+}
+
+void decide_variances(const Sums& sums, Slot* slots, int count, int tier, const Estimate* totals) {
+  Sums of_squares = sums;
+  of_squares.term = Term::square;
+  Estimate squares[kMaxSlots];
+  estimate(of_squares, slots, count, tier, squares);
+  const double n = exact_or_zero(sums.length);
+  const DoubleDouble<double> freedom = two_sum(n, -sums.correction);
+  for (int i = 0; i < count; ++i) {
+    Estimate x = over(spread(totals[i], squares[i], Doubles(n)), Doubles(n));
+    // Rounding n - correction changes the quotient by a factor within 1 + 2u.
+    if (freedom.lo != 0) x.slack += scaled_slack(abs(x.hi) + abs(x.lo), Doubles(2 * kUnitRoundoff));
+    Doubles result;
+    auto decided =
+        round_carefully(sums.finish, x, Doubles(0.0), Doubles(max(freedom.hi, 0.0)), result);
+    if (sums.has_narrow_terms()) {
+      const auto unbounded = !is_finite(squares[i].hi);
+      result = select(unbounded, Doubles(not_a_number()), result);
+      decided |= unbounded;
+    }
+    write(sums, slots[i], lanes_of(decided), result);
+  }
+}
+
+// Tries one tier, and moves the slots that it leaves undecided to the front. Returns their number.
+template <int kTier>
+int attempt(const Sums& sums, Slot* slots, int count) {
+  Estimate estimates[kMaxSlots];
+  estimate(sums, slots, count, kTier, estimates);
+  if (sums.is_variance) decide_variances(sums, slots, count, kTier, estimates);
+  int left = 0;
+  for (int i = 0; i < count; ++i) {
+    if (!sums.is_variance) decide_in<kTier>(sums, slots[i], estimates[i]);
+    if (slots[i].undecided != 0) slots[left++] = slots[i];
+  }
+  return left;
+}
+
+int64_t undecided_in(const Slot* slots, int count) {
+  int64_t lanes = 0;
+  for (int i = 0; i < count; ++i) lanes += __builtin_popcount(slots[i].undecided);
+  return lanes;
+}
+
+}  // namespace
+
+Tally::~Tally() {
+  if (outputs != 0) tiers.outputs += outputs;
+  if (to_second != 0) tiers.to_second += to_second;
+  if (to_third != 0) tiers.to_third += to_third;
+}
+
+void decide(const Sums& sums, Slot& slot, const Estimate& estimate, int tier) {
+  tier == 1 ? decide_in<1>(sums, slot, estimate) : decide_in<2>(sums, slot, estimate);
+}
+
+void settle(const Sums& sums, Slot* slots, int count, int tier, Tally& tally) {
+  tier = std::max<int>(tier, tiers.first);
+  const bool ties_often = sums.term <= Term::magnitude && sums.length <= kShortSum;
+  if (count > 0 && tier == 1 && sums.suits_tier_one() && !ties_often) {
+    count = attempt<1>(sums, slots, count);
+  }
+  if (count == 0) return;
+  tally.to_second += undecided_in(slots, count);
+  if (sums.length * count >= kGrain) check_interrupt();
+  if (tier <= 2) count = attempt<2>(sums, slots, count);
+  if (count == 0) return;
+  tally.to_third += undecided_in(slots, count);
+  for (int i = 0; i < count; ++i) {
+    check_interrupt();
+    for_each_lane(slots[i].undecided, [&](int lane) {
+      const Offsets at = slots[i].at.advanced(sums.lane_step, lane);
+      sums.operands[kOut].set(at[kOut], settle_alone(sums, at));
+    });
+  }
+}
+
+void settle_range(const Sums& sums, const Axes& outputs, const Offsets& origin, int64_t begin, int64_t end, Tally& tally) {
+  // Few slots at a time keep long rows in the cache for a second look.
+  const int batch = sums.along && sums.length > 1024 ? 4 : kMaxSlots;
+  Slot slots[kMaxSlots];
+  int count = 0;
+  for_each_run(outputs, begin, end, end, [&](Offsets at, int64_t run) SB_LAMBDA {
+    for (at.advance(origin, 1); run > 0; run -= kLanes, at.advance(sums.lane_step, kLanes)) {
+      slots[count++] = Slot::of(at, std::min<int64_t>(run, kLanes));
+      if (count == batch) settle(sums, slots, std::exchange(count, 0), 1, tally);
+    }
+  });
+  settle(sums, slots, count, 1, tally);
+  tally.outputs += end - begin;
+}
+
+}  // namespace samebits

@@ -1,0 +1,96 @@
+// Many sums of one shape, and the tiers that settle them a vector of outputs at a time.
+#pragma once
+
+#include "arithmetic/finish.h"
+#include "cpu/sums/access.h"
+#include "cpu/sums/axes.h"
+
+namespace samebits {
+
+enum class Term { value, magnitude, square, product };  // a, |a|, a * a, a * b
+
+// What to add up for each output, and what to do with the sum.
+struct Sums {
+  Operand operands[kRoles];
+  Term term = Term::value;
+  Finish finish;
+  int64_t divisor = 1;  // unless there is a tensor of them
+
+  // The terms lie either along axes, or at listed offsets from a and b.
+  int64_t length = 0;
+  const Axes* reduced = nullptr;
+  const int64_t* listed[2] = {};
+
+  bool is_variance = false;
+  double correction = 0;
+
+  Offsets lane_step = {};  // from one output in a vector to the next
+  bool along = false;      // whether vectors run along the terms of a sum, or across outputs
+  int64_t last_start[2] = {};  // in a and b, the largest offset of any output
+
+  // Narrow terms are exact in double, and their sums cannot overflow.
+  bool has_narrow_terms() const {
+    return operands[kA].dtype != Dtype::float64 && operands[kB].dtype != Dtype::float64;
+  }
+  // Whether nothing overflows or underflows in double on the way to the result.
+  bool stays_in_range() const {
+    return has_narrow_terms() && operands[kBias].dtype != Dtype::float64 && finish.is_moderate();
+  }
+  bool suits_tier_one() const { return stays_in_range() && finish.dtype != Dtype::float64; }
+
+  int64_t divisor_at(int64_t at) const {
+    return operands[kDivisor] ? operands[kDivisor].as<int64_t>()[at] : divisor;
+  }
+};
+
+// A divisor for the first two tiers, which decide nothing that is divided by zero.
+inline double exact_or_zero(int64_t divisor) {
+  return divisor <= int64_t{1} << 53 ? static_cast<double>(divisor) : 0;
+}
+
+// Up to a vector of outputs, `lane_step` apart.
+struct Slot {
+  Offsets at;
+  int count;
+  unsigned undecided;  // lanes
+
+  static Slot of(const Offsets& at, int64_t count) {
+    return {at, static_cast<int>(count), first_lanes(count)};
+  }
+};
+
+constexpr int kMaxSlots = 512 / kLanes;
+
+using Estimate = Compensated<Doubles>;
+
+// Adds to the counters in cpu/tiers.h once, at the end of a task.
+struct Tally {
+  int64_t outputs = 0, to_second = 0, to_third = 0;
+  ~Tally();
+};
+
+// Estimate, in tier 1 or 2, the sum of the terms [begin, end) for at least the undecided lanes.
+void estimate_along(const Sums& sums, const Slot* slots, int count, int tier, int64_t begin,
+                    int64_t end, Estimate* estimates);
+void estimate_across(const Sums& sums, const Slot* slots, int count, int tier, int64_t begin,
+                     int64_t end, Estimate* estimates);
+
+// Writes the undecided lanes that the test of this tier decides, and takes them off the slot.
+void decide(const Sums& sums, Slot& slot, const Estimate& estimate, int tier);
+
+// The result for one output, whatever it takes.
+double settle_alone(const Sums& sums, const Offsets& at);
+
+// Writes the undecided lanes of up to kMaxSlots slots, from `tier` on. Overwrites the slots.
+void settle(const Sums& sums, Slot* slots, int count, int tier, Tally& tally);
+
+// Writes the outputs [begin, end), whose innermost step is `lane_step`.
+void settle_range(const Sums& sums, const Axes& outputs, const Offsets& origin, int64_t begin, int64_t end, Tally& tally);
+
+// Whether vectors are better laid along the terms than across these outputs.
+bool prefers_along(const Sums& sums, const Axis& outputs);
+
+// Writes every output. It chooses the kernel, and rearranges the axes to suit it.
+void contract(Sums sums, Axes& outputs, Axes& reduced);
+
+}  // namespace samebits
