@@ -1,5 +1,6 @@
 import pytest
 
+import samebits
 from samebits.primitives import cpu
 
 cpu.select()
@@ -22,3 +23,10 @@ def tier(request, kernels):
     cpu.native.set_first_tier(request.param)
     yield request.param
     cpu.native.set_first_tier(1)
+
+
+@pytest.fixture
+def on():
+    """samebits is on during the test. List it after `kernels`, if that is used too."""
+    with samebits.enabled():
+        yield

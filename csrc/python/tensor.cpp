@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <string>
 
 namespace samebits {
 namespace {
@@ -65,11 +64,16 @@ const char* end_of(const View& view) {
 
 }  // namespace
 
+void unsupported(const char* what) {
+  PyErr_SetString(PyExc_NotImplementedError, what);
+  throw nb::python_error();
+}
+
 Dtype dtype_of(nb::handle torch_dtype) {
   for (int i = 0; i < kDtypeCount; ++i) {
     if (torch_dtype.is(torch.dtypes[i])) return static_cast<Dtype>(i);
   }
-  throw nb::type_error((std::string("no kernel takes ") + nb::str(torch_dtype).c_str()).c_str());
+  unsupported(nb::str(torch_dtype).c_str());
 }
 
 void read_view(nb::handle tensor, View& view) {

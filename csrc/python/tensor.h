@@ -18,6 +18,9 @@ inline void require(bool condition, const char* message) {
   if (!condition) throw std::runtime_error(message);
 }
 
+// Raises NotImplementedError, which the dispatcher turns into a refusal.
+[[noreturn]] void unsupported(const char* what);
+
 // Describes a dense CPU tensor, and raises for anything whose memory cannot be read as it is.
 void read_view(nb::handle tensor, View& view);
 Dtype dtype_of(nb::handle torch_dtype);

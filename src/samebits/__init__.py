@@ -1,1 +1,31 @@
-"""Unmodified PyTorch gives the exact result, rounded once: the same bits everywhere."""
+"""Unmodified PyTorch gives the exact result, rounded once: the same bits everywhere.
+
+import samebits
+samebits.enable()
+"""
+
+from samebits.api import (
+    CONTRACT_VERSION,
+    allow,
+    disable,
+    enable,
+    enabled,
+    fingerprint,
+    info,
+    is_enabled,
+    stock,
+)
+from samebits.errors import UnsupportedOpError
+
+__all__ = [
+    "CONTRACT_VERSION",
+    "UnsupportedOpError",
+    "allow",
+    "disable",
+    "enable",
+    "enabled",
+    "fingerprint",
+    "info",
+    "is_enabled",
+    "stock",
+]

@@ -1,0 +1,124 @@
+#include "cpu/programs/steps.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "arithmetic/steps.h"
+#include "cpu/functions.h"
+#include "cpu/row_sums.h"
+#include "cpu/vector.h"
+
+namespace samebits {
+namespace {
+
+template <class T, class Function, class... Source>
+SB_INLINE void map(T* out, int64_t count, Function function, const Source*... sources) {
+  using V = Vec<T>;
+  int64_t i = 0;
+#pragma GCC unroll 4
+  for (; i <= count - V::size; i += V::size) function(V::load(sources + i)...).store(out + i);
+  for (; i < count; ++i) out[i] = function(sources[i]...);
+}
+
+template <class T, class Function, class... Source>
+SB_INLINE void map_as_doubles(T* out, int64_t count, Function function, const Source*... sources) {
+  int64_t i = 0;
+  for (; i <= count - Doubles::size; i += Doubles::size) {
+    store_doubles(out + i, function(load_doubles(sources + i)...));
+  }
+  for (; i < count; ++i) out[i] = static_cast<T>(function(double{sources[i]}...));
+}
+
+// NaN wins, and a zero maximum is +0.
+template <class T>
+T largest(const T* values, int64_t length) {
+  using V = Vec<T>;
+  T result = -static_cast<T>(infinity());
+  int64_t i = 0;
+  if (length >= 2 * V::size) {
+    V even = result, odd = result;
+    typename V::Mask not_numbers = 0;
+    for (; i <= length - 2 * V::size; i += 2 * V::size) {
+      const V x = V::load(values + i), y = V::load(values + i + V::size);
+      even = max(x, even), odd = max(y, odd);
+      not_numbers |= (x != x) | (y != y);
+    }
+    if (any(not_numbers)) return static_cast<T>(not_a_number());
+    even = max(even, odd);
+    for (int lane = 0; lane < V::size; ++lane) result = std::max(result, even[lane]);
+  }
+  for (; i < length; ++i) {
+    if (values[i] != values[i]) return values[i];
+    result = std::max(result, values[i]);
+  }
+  return result + T(0);
+}
+
+}  // namespace
+
+template <class T>
+void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, int64_t rows,
+              int64_t length, Dtype dtype) {
+  const int64_t n = step.per_row ? rows : rows * length;
+#define SB_UNARY(value) \
+  return map(           \
+      out, n, [](auto x) { return value; }, a)
+#define SB_BINARY(value) \
+  return map(            \
+      out, n, [](auto x, auto y) { return value; }, a, b)
+#define SB_TERNARY(value) \
+  return map(             \
+      out, n, [](auto x, auto y, auto z) { return value; }, a, b, c)
+  switch (step.opcode) {
+    case Opcode::copy: SB_UNARY(x);
+    case Opcode::add: SB_BINARY(x + y);
+    case Opcode::subtract: SB_BINARY(x - y);
+    case Opcode::multiply: SB_BINARY(x * y);
+    case Opcode::divide: SB_BINARY(x / y);
+    case Opcode::sqrt: SB_UNARY(sqrt(x));
+    case Opcode::negate: SB_UNARY(-x);
+    case Opcode::abs: SB_UNARY(abs(x));
+    case Opcode::copysign: SB_BINARY(with_sign_of(x, y));
+    case Opcode::minimum: SB_BINARY(minimum(x, y));
+    case Opcode::maximum: SB_BINARY(maximum(x, y));
+    case Opcode::less: SB_BINARY(truth<decltype(x)>(x < y));
+    case Opcode::less_equal: SB_BINARY(truth<decltype(x)>(x <= y));
+    case Opcode::equal: SB_BINARY(truth<decltype(x)>(x == y));
+    case Opcode::not_equal: SB_BINARY(truth<decltype(x)>(x != y));
+    case Opcode::where: SB_TERNARY(select(x != T(0), y, z));
+    case Opcode::floor: SB_UNARY(floor_of<T>(x));
+    case Opcode::round: SB_UNARY(nearest_integer<T>(x));
+    case Opcode::fma:
+      if (sizeof(T) == 8 || dtype == Dtype::float32) SB_TERNARY(fma(x, y, z));
+      return map_as_doubles(
+          out, n, [dtype](auto x, auto y, auto z) { return fma_rounded_to(x, y, z, dtype); }, a, b,
+          c);
+    case Opcode::narrow:
+      return map_as_doubles(
+          out, n, [dtype](auto x) { return round_to(x, dtype); }, a);
+    case Opcode::fmod:  // the remainder is representable, so every C library gives the same
+      for (int64_t i = 0; i < n; ++i) out[i] = std::fmod(a[i], b[i]);
+      return;
+    case Opcode::function: return evaluate(step.function, a, b, out, n, dtype);
+    case Opcode::row_sum: return sum_rows(a, b, rows, length, 1, out);
+    case Opcode::row_mean: return sum_rows(a, b, rows, length, length, out);
+    case Opcode::row_max:
+      for (int64_t row = 0; row < rows; ++row) out[row] = largest(a + row * length, length);
+      return;
+    case Opcode::expand:
+      for (int64_t row = 0; row < rows; ++row) std::fill_n(out + row * length, length, T(a[row]));
+      return;
+    case Opcode::constant:
+    case Opcode::count: return;
+  }
+#undef SB_UNARY
+#undef SB_BINARY
+#undef SB_TERNARY
+}
+
+template void run_step(const Step&, const float*, const float*, const float*, float*, int64_t,
+                       int64_t, Dtype);
+template void run_step(const Step&, const double*, const double*, const double*, double*, int64_t,
+                       int64_t, Dtype);
+
+}  // namespace samebits

@@ -1,0 +1,14 @@
+// Runs one step of a program on one block.
+#pragma once
+
+#include "cpu/programs/program.h"
+
+namespace samebits {
+
+// The block has `rows` rows of `length` values. Functions and fma round straight to `dtype`, and
+// so does Opcode::narrow. `out` may be one of the sources, but not in a row step or an expansion.
+template <class T>
+void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, int64_t rows,
+              int64_t length, Dtype dtype);
+
+}  // namespace samebits

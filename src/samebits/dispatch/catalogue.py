@@ -1,0 +1,55 @@
+"""Matches the declarations with the ops of the PyTorch that is running."""
+
+import collections
+import dataclasses
+import functools
+
+from samebits import ops
+from samebits.dispatch import schemas
+from samebits.ops.declare import Declaration, Inputs
+
+
+@dataclasses.dataclass
+class Entry:
+    """What we do with one overload. One without declarations is refused."""
+
+    declarations: dict[Inputs, Declaration] = dataclasses.field(default_factory=dict)
+    origin: str = ""  # the overload that was declared, if this one is another spelling of it
+
+
+@functools.cache
+def aten() -> dict[str, Entry]:
+    """The entry of each ATen overload, but for the composites that we leave to PyTorch."""
+    families = collections.defaultdict(list)
+    for name in schemas.all_names():
+        if name.startswith("aten::"):
+            families[schemas.family(name)].append(name)
+
+    declared = {(f"aten::{name}", on): d for (name, on), d in ops.declarations().items()}
+    entries: dict[str, Entry] = collections.defaultdict(Entry)
+    for (name, on), declaration in declared.items():
+        relatives = families.get(schemas.family(name), [])
+        if name not in relatives:
+            continue
+        entries[name].declarations[on] = declaration
+        for variant in relatives:
+            if (variant, on) not in declared and _derives(variant, name, on):
+                entries[variant].declarations[on] = declaration
+                entries[variant].origin = name
+
+    for family, names in families.items():
+        shared = declared.get((f"aten::{family}.*", "dense"))
+        for name in names:
+            if schemas.is_composite(name):
+                continue
+            entry = entries[name]
+            if shared and not (shared.composed and schemas.has_kernel(name, "CPU")):
+                entry.declarations.setdefault("dense", shared)
+    return dict(entries)
+
+
+def _derives(variant: str, name: str, on: Inputs) -> bool:
+    # Above autograd there is no spelling to derive unless it is a composite too.
+    return schemas.is_composite(variant) == (on == "graph") and schemas.is_spelling_of(
+        variant, name
+    )

@@ -1,0 +1,235 @@
+"""The Python kernels that PyTorch's dispatcher calls."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.dispatch import foreign, refusal, schemas, stock
+from samebits.dispatch.catalogue import Entry
+from samebits.dispatch.spellings import OtherDtype, spell
+from samebits.errors import UnsupportedOpError
+from samebits.ops.declare import Defer, Inputs, bypass, thread
+
+Kernel = Callable[..., Any]
+Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
+
+_autocast_is_on = torch._C._is_any_autocast_enabled
+_ROUTES = {
+    "CPU": "dense",
+    "Undefined": "factory",
+    "SparseCPU": "sparse",
+    "SparseCsrCPU": "sparse",
+    "Meta": "meta",
+    "SparseMeta": "meta",
+    "SparseCsrMeta": "meta",
+}
+_routes: dict[int, str] = {}
+_BAD_INPUT = (RuntimeError, LookupError, ValueError, TypeError, ArithmeticError, AttributeError)
+
+
+def _route(keys: Any, kwargs: dict[str, Any]) -> str:
+    """Which kind of tensors a call is about: dense, sparse, meta, or other."""
+    raw = keys.raw_repr()
+    route = _routes.get(raw)
+    if route is None:
+        backend = (keys & stock.BELOW).highestPriorityTypeId()
+        route = _routes[raw] = _ROUTES.get(backend.name, "other")
+    device = kwargs.get("device")
+    if device is not None and device.type != "cpu":
+        return "meta" if device.type == "meta" else "other"
+    if route == "factory":
+        return "dense" if kwargs.get("layout") in (None, torch.strided) else "other"
+    return route
+
+
+def _is_complex(values: Any) -> bool:
+    return any(
+        isinstance(x, complex) or getattr(getattr(x, "dtype", x), "is_complex", None) is True
+        for x in refusal.leaves(values)
+    )
+
+
+def _is_random(name: str) -> bool:
+    op, _, overload = name.partition(".")
+    tags = torch._C._get_operation_overload(op, overload)[2]
+    types = [kind for _, kind in schemas.signature(name).inputs]
+    return torch.Tag.nondeterministic_seeded in tags or "Optional[Generator]" in types
+
+
+def _copied(x: Any) -> Any:
+    if isinstance(x, (list, tuple)):
+        return [_copied(item) for item in x]
+    return x.clone() if isinstance(x, Tensor) else x
+
+
+class Operator:
+    """One overload below autograd: runs our implementation, or else refuses."""
+
+    def __init__(self, name: str, entry: Entry) -> None:
+        self.name, self.entry = name, entry
+        self.stock = stock.below(name)
+
+    def implementation(self, on: Inputs) -> Kernel | None:
+        declaration = self.entry.declarations.get(on)
+        if declaration is None:
+            return None
+        if declaration.implementation is None:
+            return lambda *args, **kwargs: Defer()
+        return spell(declaration.implementation, self.name, self.entry.origin)
+
+    @functools.cached_property
+    def implementations(self) -> dict[str, Kernel | None]:
+        return {on: self.implementation(on) for on in ("dense", "complex", "sparse")}
+
+    @functools.cached_property
+    def integers_pass(self) -> bool:
+        return not _is_random(self.name)
+
+    @functools.cached_property
+    def written(self) -> list[int | str]:
+        """The places, or keywords, of the arguments that the op writes."""
+        return [
+            argument.name if argument.kwarg_only else i
+            for i, argument in enumerate(schemas.handle(self.name).schema().arguments)
+            if argument.alias_info and argument.alias_info.is_write
+        ]
+
+    def kernel(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if thread.bypass or (stock.open_blocks and stock.is_chosen()):
+            return self.stock(keys, args, kwargs)
+        if _autocast_is_on():  # the casts were made above; those of nested ops would be wrong
+            with torch._C._DisableAutocast():
+                return self.kernel(keys, *args, **kwargs)
+        route = _routes.get(keys.raw_repr())
+        if route != "dense" or "device" in kwargs:
+            route = _route(keys, kwargs)
+        function = self.implementations.get(route)
+        if function is None:
+            return self.unvouched((keys, args, kwargs), route)
+        try:
+            result = function(*args, **kwargs)
+        except Exception as error:
+            return self.recover((keys, args, kwargs), route, error)
+        if type(result) is Tensor:
+            return result
+        return self.finish((keys, args, kwargs), route, result)
+
+    def finish(self, call: Call, route: str, result: Any) -> Any:
+        if result is NotImplemented:
+            return self.unvouched(call, route)
+        if type(result) is Defer:
+            keys, args, kwargs = call
+            if result.args:
+                args, kwargs = result.args, result.kwargs
+            return self.stock(keys, self.read_first(args, kwargs), kwargs)
+        return result
+
+    def read_first(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """Copies the inputs that share memory with an output in a way that PyTorch cannot judge.
+
+        It raises for dense tensors that overlap in part; others it would read while it writes.
+        """
+        for place in self.written:
+            out = kwargs[place] if isinstance(place, str) else args[place]
+            if isinstance(out, Tensor):
+                args = tuple(x.clone() if _overlaps_unseen(x, out) else x for x in args)
+        return args
+
+    def recover(self, call: Call, route: str, error: Exception) -> Any:
+        if isinstance(error, OtherDtype):
+            self.raise_as_stock(call)
+            return error.store()
+        if type(error) is NotImplementedError:
+            return self.unvouched(call, route, str(error))
+        if isinstance(error, UnsupportedOpError):
+            raise UnsupportedOpError(f"{self.name} cannot run, because {error}") from None
+        if isinstance(error, _BAD_INPUT):
+            self.raise_as_stock(call)
+        raise error
+
+    def raise_as_stock(self, call: Call) -> None:
+        """Lets PyTorch's kernel judge the call, on copies of what it writes, in its own words."""
+        keys, args, kwargs = call
+        with bypass():
+            args = tuple(_copied(x) if i in self.written else x for i, x in enumerate(args))
+            kwargs = {k: _copied(x) if k in self.written else x for k, x in kwargs.items()}
+            try:
+                self.stock(keys, args, kwargs)
+            except Exception as error:
+                raise error from None
+
+    def unvouched(self, call: Call, route: str, reason: str = "") -> Any:
+        keys, args, kwargs = call
+        if route == "meta" or self.is_allowed():
+            return self.stock(*call)
+        function = self.implementations["complex"]
+        if route == "dense" and function and _is_complex((*args, *kwargs.values())):
+            try:
+                result = function(*args, **kwargs)
+            except Exception as error:
+                return self.recover(call, "complex", error)
+            return self.finish(call, "complex", result)
+        if route in ("dense", "complex") and self.entry.declarations:
+            if refusal.touches_floats((*args, *kwargs.values())):
+                self.raise_as_stock(call)  # bad input is not a matter of reproducibility
+            elif self.written:
+                call = (keys, self.read_first(args, kwargs), kwargs)
+        integers_pass = not reason and self.integers_pass
+        return refusal.run_unvouched(
+            self.name, self.stock, call, integers_pass=integers_pass, reason=reason
+        )
+
+    def is_allowed(self) -> bool:
+        if self.name.startswith("aten::"):
+            return False
+        return foreign.is_allowed(self.name) or schemas.is_composite(self.name)
+
+
+def _overlaps_unseen(x: Any, out: Tensor) -> bool:
+    if x is out or not isinstance(x, Tensor) or not torch._C._is_alias_of(x, out):
+        return False
+    dense = torch.ops.aten.is_non_overlapping_and_dense.default
+    return not (dense(x) and dense(out))
+
+
+def graph_kernel(name: str, entry: Entry, displaced: stock.StockKernel) -> Kernel:
+    """The kernel of an op that we take apart above autograd."""
+    implementation = entry.declarations["graph"].implementation
+    assert implementation
+    function = spell(implementation, name, entry.origin)
+
+    def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if thread.bypass or (stock.open_blocks and stock.is_chosen()):
+            return displaced(keys, args, kwargs)
+        try:
+            result = function(*args, **kwargs)
+        except UnsupportedOpError:
+            raise
+        except (*_BAD_INPUT, OtherDtype) as error:
+            with bypass(), torch.no_grad(), torch.random.fork_rng(devices=[]):
+                try:
+                    displaced(
+                        keys,
+                        _detached(args),
+                        dict(zip(kwargs, _detached(kwargs.values()), strict=True)),
+                    )
+                except _BAD_INPUT as stock_error:
+                    raise stock_error from None
+            if isinstance(error, OtherDtype):
+                return error.store()
+            if type(error) is not NotImplementedError:
+                raise
+            call = (keys, args, kwargs)
+            return refusal.run_unvouched(
+                name, displaced, call, integers_pass=False, reason=str(error)
+            )
+        return displaced(keys, args, kwargs) if result is NotImplemented else result
+
+    return kernel
+
+
+def _detached(values: Any) -> tuple[Any, ...]:
+    return tuple(_copied(x) for x in values)

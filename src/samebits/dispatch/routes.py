@@ -1,0 +1,85 @@
+"""Closes the routes by which PyTorch computes around the dispatcher, or rounds twice before it."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.dispatch.patching import Patch, is_active, once_imported, replaced, wrapped
+from samebits.ops.declare import bypass
+
+
+@contextlib.contextmanager
+def _setting(read: Callable[[], bool], write: Callable[[bool], Any]) -> Iterator[None]:
+    before = read()
+    write(False)
+    try:
+        yield
+    finally:
+        write(before)
+
+
+@contextlib.contextmanager
+def _eager_only(dynamo: ModuleType) -> Iterator[None]:
+    """torch.compile emits its own kernels. A stance asked for meanwhile takes effect afterwards."""
+    frames = dynamo.eval_frame
+    wanted = frames._stance
+
+    def postpone(stance: Any) -> Any:
+        nonlocal wanted
+        before, wanted = wanted, stance
+        return before
+
+    postpone._dynamo_forbidden = True  # type: ignore[attr-defined]
+    frames._stance = frames.DynamoStance("force_eager")
+    try:
+        with replaced(dynamo.decorators, "_set_stance", postpone):
+            yield
+    finally:
+        frames._stance = wanted
+
+
+@contextlib.contextmanager
+def _subnormals_kept() -> Iterator[None]:
+    """PyTorch's comparisons would read a subnormal as zero. A request is met afterwards."""
+    tiny = float.fromhex("0x1p-1022")
+    wanted = tiny / 2 == 0
+
+    def postpone(_: Any, mode: bool) -> bool:
+        nonlocal wanted
+        wanted = mode
+        return False
+
+    torch.set_flush_denormal(False)
+    try:
+        with wrapped(torch, "set_flush_denormal", postpone):
+            yield
+    finally:
+        torch.set_flush_denormal(wanted)
+
+
+def _divide_number(reciprocal_times: Any, x: Tensor, number: Any) -> Any:
+    if is_active() and isinstance(number, (int, float, complex, Tensor)):
+        return torch.div(number, x)
+    return reciprocal_times(x, number)
+
+
+def _as_stock(function: Any, *args: Any, **kwargs: Any) -> Any:
+    with bypass():
+        return function(*args, **kwargs)
+
+
+def patches() -> list[Patch]:
+    return [
+        once_imported("torch._dynamo", _eager_only),
+        _setting(torch._C._jit_texpr_fuser_enabled, torch._C._jit_set_texpr_fuser_enabled),
+        _setting(torch._C._jit_can_fuse_on_cpu, torch._C._jit_override_can_fuse_on_cpu),
+        _setting(torch.backends.mha.get_fastpath_enabled, torch.backends.mha.set_fastpath_enabled),
+        _subnormals_kept(),
+        wrapped(Tensor, "__rtruediv__", _divide_number),
+        wrapped(Tensor, "__rdiv__", _divide_number),
+        wrapped(torch._tensor_str, "_str", _as_stock),  # printing must never be refused
+    ]

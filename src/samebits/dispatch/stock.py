@@ -1,0 +1,109 @@
+"""Reaches the kernels that would run without samebits."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.dispatch import schemas
+
+# full_after() includes PythonDispatcher, with which torch.export would recurse for ever.
+BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect).remove(
+    torch._C.DispatchKey.PythonDispatcher
+)
+_NUMBERS = (bool, int, float, complex)
+
+StockKernel = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+
+# The choice is kept in PyTorch's thread-local state, which autograd hands to its own threads.
+_KEY = "samebits.stock"
+_lock = threading.Lock()
+open_blocks = 0
+"""How many `choice` blocks are open in any thread: at zero, a kernel need not ask `is_chosen`."""
+
+
+def is_chosen() -> bool:
+    return torch._C._is_key_in_tls(_KEY) and torch._C._get_obj_in_tls(_KEY)
+
+
+@contextlib.contextmanager
+def choice(use_stock: bool) -> Iterator[None]:
+    global open_blocks
+    before = is_chosen()
+    with _lock:
+        open_blocks += use_stock
+    torch._C._stash_obj_in_tls(_KEY, use_stock)
+    try:
+        yield
+    finally:
+        torch._C._stash_obj_in_tls(_KEY, before)
+        with _lock:
+            open_blocks -= use_stock
+
+
+def displaced(name: str, key: str) -> StockKernel:
+    """The kernel that is now registered for a dispatch key, for use after we have replaced it."""
+    call = torch._C._dispatch_get_computed_kernel_for_dispatch_key(name, key).call_boxed
+    return lambda keys, args, kwargs: call(keys, *args, **kwargs)
+
+
+def below(name: str) -> StockKernel:
+    """What comes after a kernel of ours at BackendSelect."""
+    if schemas.has_kernel(name, "BackendSelect"):  # a factory, which picks its backend there
+        return displaced(name, "BackendSelect")
+    return lambda keys, args, kwargs: _redispatcher(name)(keys & BELOW, args, kwargs)
+
+
+@functools.cache
+def _redispatcher(name: str) -> StockKernel:
+    """A scalar in a tensor's place reaches Python as a number, which few entry points take back."""
+    operator = schemas.handle(name)
+    redispatch = operator.redispatch_boxed
+    slots = [
+        i
+        for i, argument in enumerate(operator.schema().arguments)
+        if str(argument.type) == "Tensor" and not argument.kwarg_only
+    ]
+    op, _, overload = name.partition(".")
+    takes_numbers = op.startswith("aten::") and torch._C._should_allow_numbers_as_tensors(op[6:])
+    call_at_key = torch._C._get_operation_overload(op, overload)[1] if takes_numbers else None
+
+    def call(keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        for i in slots:
+            if type(args[i]) in _NUMBERS:
+                if call_at_key:
+                    key = _registered_key(name, keys.highestPriorityTypeId())
+                    with torch._C.DisableTorchFunction():
+                        return call_at_key(key, *args, **kwargs)
+                partner = next((x for x in args if isinstance(x, Tensor)), 0)
+                args = (*args[:i], _as_tensor(args[i], partner), *args[i + 1 :])
+        return redispatch(keys, *args, **kwargs)
+
+    return call
+
+
+@functools.cache
+def _registered_key(name: str, backend: Any) -> Any:
+    """A call at a key finds only what is registered under that very key, and else crashes."""
+    for key in (
+        backend.name,
+        "CompositeExplicitAutogradNonFunctional",
+        "CompositeExplicitAutograd",
+    ):
+        if schemas.has_kernel(name, key):
+            return torch._C._dispatch_key_parse(key)
+    raise NotImplementedError(
+        f"Could not run '{name}' with arguments from the {backend.name} backend"
+    )
+
+
+def _as_tensor(number: complex, partner: Any) -> Tensor:
+    """A 0-dim tensor that promotes as the number does, and keeps its precision if it can."""
+    dtype = torch.result_type(partner, number)
+    widest = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
+    wide = torch.tensor(number, dtype=widest[type(number)], device="cpu")
+    return wide if torch.result_type(partner, wide) == dtype else wide.to(dtype)

@@ -1,0 +1,112 @@
+"""The process-wide switch."""
+
+import contextlib
+import multiprocessing
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from samebits.dispatch import foreign, refusal, registration, routes
+from samebits.dispatch.patching import Patch
+from samebits.primitives import cpu
+
+_MODES = ("raise", "warn")
+
+_lock = threading.RLock()
+_holders: dict[object, str] = {}  # who keeps samebits on, and in which mode; the last one counts
+_installed: contextlib.ExitStack | None = None
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+class _HandOn:
+    """Travels with a spawned process, whose configuration is unpickled before it starts work."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _take_over, (mode(), set(foreign.allowed))
+
+
+def _take_over(on_unsupported: str | None, allowed: set[str]) -> _HandOn:
+    foreign.allowed |= allowed
+    if on_unsupported:
+        hold(None, on_unsupported)
+    return _HandOn()
+
+
+@contextlib.contextmanager
+def _handed_on() -> Iterator[None]:
+    multiprocessing.current_process()._config["samebits"] = _HandOn()  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        multiprocessing.current_process()._config.pop("samebits", None)  # type: ignore[attr-defined]
+
+
+def _patches() -> list[Patch]:
+    return [registration.installed(), *routes.patches(), _handed_on()]
+
+
+def _install() -> contextlib.ExitStack:
+    cpu.requested()  # a bad SAMEBITS_KERNELS has its own message
+    with contextlib.ExitStack() as stack:
+        try:
+            cpu.select(torch._C._dynamo.guards._empty_strided_cpu)
+            for patch in _patches():
+                stack.enter_context(patch)
+        except (AttributeError, TypeError, RuntimeError) as error:
+            raise RuntimeError(
+                f"samebits cannot hook into PyTorch {torch.__version__}, which is left as it was: "
+                f"{error}"
+            ) from error
+        return stack.pop_all()
+
+
+def _settle() -> None:
+    global _installed
+    if _holders and _installed is None:
+        refusal.warned.clear()
+        _installed = _install()
+    elif not _holders and _installed is not None:
+        _installed, stack = None, _installed
+        stack.close()
+    refusal.warn_only = mode() == "warn"
+
+
+def mode() -> str | None:
+    """What happens to unsupported ops, or None if samebits is off."""
+    return next(reversed(_holders.values()), None)
+
+
+def hold(holder: object, on_unsupported: str) -> None:
+    if on_unsupported not in _MODES:
+        raise ValueError(f'on_unsupported must be "raise" or "warn", not {on_unsupported!r}')
+    with _lock:
+        _holders.pop(holder, None)
+        _holders[holder] = on_unsupported
+        try:
+            _settle()
+        except BaseException:
+            del _holders[holder]
+            raise
+
+
+def release(holder: object) -> None:
+    with _lock:
+        _holders.pop(holder, None)
+        _settle()
+
+
+def release_all() -> None:
+    with _lock:
+        _holders.clear()
+        _settle()

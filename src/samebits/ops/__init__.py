@@ -1,0 +1,15 @@
+"""What each ATen op means, written once for all devices, one module per family."""
+
+import functools
+import importlib
+import pkgutil
+
+from samebits.ops import declare
+
+
+@functools.cache
+def declarations() -> dict[tuple[str, declare.Inputs], declare.Declaration]:
+    """Every declaration, by the op's name and the inputs that it is for."""
+    for module in pkgutil.walk_packages(__path__, f"{__name__}."):
+        importlib.import_module(module.name)
+    return declare.DECLARED

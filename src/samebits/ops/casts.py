@@ -1,0 +1,96 @@
+"""Copies between dtypes, and scalars written into tensors."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.ops.declare import Defer, exact, require
+from samebits.primitives.dtypes import FLOATS, HALVES, is_integral, round_number
+from samebits.primitives.elementwise import cast
+
+exact.composed("_to_copy copy", "A cast, as by `copy_`.")
+
+
+@exact("copy_")
+def copy_(x: Tensor, source: Tensor | float, non_blocking: bool = False) -> Any:
+    """Rounded once, to nearest even. Float to integer truncates and saturates, and NaN gives 0."""
+    if not isinstance(source, Tensor):
+        return _copy_number(x, source)
+    to, given = x.dtype, source.dtype
+    if to is given or to is torch.bool or given is torch.bool:
+        return Defer()
+    if is_integral(to) and is_integral(given):
+        return Defer()
+    if to.is_complex or given.is_complex:
+        return _copy_complex(x, source)
+    if source.is_neg() or x.is_neg():
+        return Defer(x, cast(source.resolve_neg(), to))
+    if not source.numel() or source._is_zerotensor():
+        return Defer()
+    require(cast(source.expand(x.shape), to, out=x) is x, "the source does not fit")
+    return x
+
+
+def _copy_number(x: Tensor, number: complex) -> Any:
+    """PyTorch's own kernels convert a scalar operand by copying it."""
+    if type(number) is not complex and x.dtype in FLOATS:
+        return Defer(x, round_number(number, x.dtype)) if x.dtype in HALVES else Defer()
+    if isinstance(number, int) and is_integral(x.dtype):
+        return Defer()
+    widest = torch.int64 if isinstance(number, int) else torch.float64
+    dtype = torch.complex128 if isinstance(number, complex) else widest
+    if isinstance(number, int) and number >= 2**63:
+        dtype = torch.uint64
+    return x.copy_(torch.tensor(number, dtype=dtype, device="cpu"))
+
+
+def _copy_complex(x: Tensor, source: Tensor) -> Defer:
+    if not x.is_complex():
+        return Defer(x, cast(source.real.resolve_neg(), x.dtype))
+    part = x.real.dtype
+    if source.is_complex():
+        parts = cast(torch.view_as_real(source.resolve_conj().resolve_neg()), part)
+        return Defer(x, torch.view_as_complex(parts.contiguous()))
+    return Defer(x, cast(source.resolve_neg(), part))
+
+
+def fill_value(value: Any, dtype: torch.dtype) -> Any:
+    """A value that PyTorch writes alike everywhere: on x86 it reaches 16 bits through float32."""
+    if dtype in HALVES and not isinstance(value, complex):
+        number = value.item() if isinstance(value, Tensor) else value
+        if abs(number) <= torch.finfo(dtype).max:  # beyond that, PyTorch may raise
+            return _like(value, round_number(number, dtype), dtype)
+    return value
+
+
+def _like(value: Any, number: float, dtype: torch.dtype) -> Any:
+    return value.new_full((), number, dtype=dtype) if isinstance(value, Tensor) else number
+
+
+def _is_known(dtype: torch.dtype) -> bool:
+    return dtype in FLOATS or dtype.is_complex or is_integral(dtype)
+
+
+@exact("fill_.Scalar", "fill_.Tensor")
+def fill_(x: Tensor, value: Any) -> Any:
+    """The value rounded once to the tensor's dtype."""
+    if isinstance(value, Tensor):
+        return Defer()  # a copy
+    return Defer(x, fill_value(value, x.dtype)) if _is_known(x.dtype) else NotImplemented
+
+
+@exact("scalar_tensor")
+def scalar_tensor(value: Any, **options: Any) -> Any:
+    """The value rounded once to the tensor's dtype."""
+    dtype = options.get("dtype") or torch.get_default_dtype()
+    return Defer(fill_value(value, dtype), **options) if _is_known(dtype) else NotImplemented
+
+
+@exact("masked_fill_.Scalar", "masked_fill_.Tensor")
+def masked_fill_(x: Tensor, mask: Tensor, value: Any) -> Any:
+    """The value rounded once to the tensor's dtype."""
+    return Defer(x, mask, fill_value(value, x.dtype)) if _is_known(x.dtype) else NotImplemented
+
+
+exact.composed("masked_fill", "The value rounded once to the tensor's dtype.")

@@ -1,0 +1,119 @@
+"""How an op is declared. docs/architecture.md explains the choices."""
+
+import dataclasses
+import enum
+import threading
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+Inputs = Literal["dense", "complex", "sparse", "graph"]
+"""What an implementation is for.
+
+dense    Strided tensors, below autograd. It gives NotImplemented for what is not its business:
+         such a call runs in PyTorch if it is all integers, and is refused otherwise.
+complex  Calls with a complex argument that the dense implementation passed up.
+sparse   Calls with a sparse argument, below autograd.
+graph    Any tensors, above autograd, which differentiates the ops that it calls. It takes the
+         place of a composite of PyTorch's, which runs if it gives NotImplemented.
+"""
+
+
+class Kind(enum.Enum):
+    EXACT = "exact"
+    FORMULA = "formula"
+    RANDOM = "random"
+    UNTOUCHED = "untouched"
+
+
+@dataclasses.dataclass(frozen=True)
+class Declaration:
+    kind: Kind
+    definition: str
+    implementation: Callable[..., Any] | None = None
+    composed: bool = False
+
+
+DECLARED: dict[tuple[str, Inputs], Declaration] = {}
+
+
+def _add(name: str, on: Inputs, declaration: Declaration) -> None:
+    if DECLARED.setdefault((name, on), declaration) is not declaration:
+        raise AssertionError(f"{name} is declared twice for {on} inputs")
+
+
+class _Declarer:
+    def __init__(self, kind: Kind) -> None:
+        self._kind = kind
+
+    def __call__(self, *overloads: str, on: Inputs = "dense") -> Callable[[F], F]:
+        """Declares a function as the overloads named, such as "add.Tensor" or "mm".
+
+        It gets the schema's arguments, less those left at their defaults, and its docstring is
+        the op's definition. In-place and out= overloads derive from it; if it has a keyword `out`,
+        it is offered their destination, and may write and return that.
+        """
+
+        def declare(function: F) -> F:
+            definition = " ".join((function.__doc__ or "").split("\n\n")[0].split())
+            for name in overloads:
+                _add(name, on, Declaration(self._kind, definition, function))
+            return function
+
+        return declare
+
+    def composed(self, names: str, definition: str) -> None:
+        """Declares ops whose PyTorch kernel computes nothing itself, but only calls other ops.
+
+        Each name covers the overloads, in-place ones too, that have no CPU kernel of their own.
+        """
+        for name in names.split():
+            _add(f"{name}.*", "dense", Declaration(self._kind, definition, composed=True))
+
+
+exact, formula, random = _Declarer(Kind.EXACT), _Declarer(Kind.FORMULA), _Declarer(Kind.RANDOM)
+untouched = _Declarer(Kind.UNTOUCHED)
+
+
+def leave_alone(names: str, reason: str) -> None:
+    """Declares ops whose PyTorch kernels give the same bits everywhere, in all their overloads."""
+    for name in names.split():
+        _add(f"{name}.*", "dense", Declaration(Kind.UNTOUCHED, reason))
+
+
+class Defer:
+    """Returned by an implementation that vouches for PyTorch's kernel on these arguments.
+
+    Without any, the call's own are used. In-place and out= spellings run their own kernel.
+    """
+
+    __slots__ = ("args", "kwargs")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.args, self.kwargs = args, kwargs
+
+
+class _Thread(threading.local):
+    bypass = False
+
+
+thread = _Thread()
+
+
+class bypass:
+    """Inside it, this thread's ops go straight to PyTorch's kernels."""
+
+    __slots__ = ("_before",)
+
+    def __enter__(self) -> None:
+        self._before, thread.bypass = thread.bypass, True
+
+    def __exit__(self, *exception: object) -> None:
+        thread.bypass = self._before
+
+
+def require(condition: object, message: str) -> None:
+    """Rejects bad input. The caller sees the error that PyTorch raises for it, if there is one."""
+    if not condition:
+        raise RuntimeError(message)
