@@ -138,8 +138,8 @@ SB_FUNCTION BigFloat operator*(const BigFloat& a, const BigFloat& b) {
 SB_FUNCTION double round_unpacked(Unpacked x, Dtype dtype) {
   const Format format = format_of(dtype);
   const int binade = x.exponent + bit_length(x.significand) - 1;
-  const int ulp = (binade > format.min_exponent ? binade : format.min_exponent) + 1 -
-                  format.precision;
+  const int ulp =
+      (binade > format.min_exponent ? binade : format.min_exponent) + 1 - format.precision;
   const int dropped = ulp - x.exponent;
   double size = 0;
   if (binade > format.max_exponent) {

@@ -121,9 +121,9 @@ double settle_alone(const Sums& sums, const Offsets& at) {
   const int64_t divisor = sums.divisor_at(at[kDivisor]);
   if (unbounded != 0) return round_exactly(sums.finish, BigFloat(), unbounded, bias, divisor);
   // Tier 2 has not yet seen this sum without its absent terms.
-  if (double result; sums.operands[kPresent] && tiers.first <= 2 &&
-                     round_carefully(sums.finish, careful_sum(sums, at), bias,
-                                     exact_or_zero(divisor), result)) {
+  if (double result;
+      sums.operands[kPresent] && tiers.first <= 2 &&
+      round_carefully(sums.finish, careful_sum(sums, at), bias, exact_or_zero(divisor), result)) {
     return result;
   }
   return round_exactly(sums.finish, exact_sum(sums, at), 0, bias, divisor);

@@ -45,7 +45,8 @@ struct Along {
       for (int j = 0; j < kLanes; ++j) sum[j] = size[j] = 0.0;
       int64_t steps = 0;
       while (position < end && steps < kBlockSteps) {
-        const int64_t count = std::min({cursor.left_in_run(), end - position, kBlockSteps * kLanes});
+        const int64_t count =
+            std::min({cursor.left_in_run(), end - position, kBlockSteps * kLanes});
         const int64_t x = first[terms.x_role] + cursor.at()[terms.x_role];
         const int64_t y = first[terms.y_role] + cursor.at()[terms.y_role];
         for (int64_t i = 0; i + kLanes <= count; i += kLanes) {

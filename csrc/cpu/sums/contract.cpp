@@ -46,7 +46,8 @@ void stream(Sums sums, Axes& outputs) {
     Tally tally;
     return settle_range(sums, outputs, {}, 0, count, tally);
   }
-  const int64_t grain = std::max(kTermsPerTask / (sums.length + 4), sums.length < 1024 ? 1 : fewest);
+  const int64_t grain =
+      std::max(kTermsPerTask / (sums.length + 4), sums.length < 1024 ? 1 : fewest);
   parallel_ranges(ceil_div(count, kLanes), grain / kLanes, [&](int64_t begin, int64_t end) {
     Tally tally;
     settle_range(sums, outputs, {}, begin * kLanes, std::min(count, end * kLanes), tally);

@@ -69,7 +69,8 @@ class Scan {
       });
       for (int64_t i = 0; i < count; i += kLanes) {
         const unsigned lanes = first_lanes(std::min<int64_t>(kLanes, count - i));
-        const Estimate totals{Doubles::load(hi + i), Doubles::load(lo + i), Doubles::load(slack + i)};
+        const Estimate totals{Doubles::load(hi + i), Doubles::load(lo + i),
+                              Doubles::load(slack + i)};
         Doubles result;
         for_each_lane(lanes & ~decide(totals, result), [&](int lane) {
           result.raw[lane] = exactly(exact, at[kA], begin + i + lane);

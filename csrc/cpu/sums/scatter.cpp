@@ -29,7 +29,8 @@ void copy_run(const Operand& to, int64_t to_at, int64_t to_step, const Operand& 
   with_stored(to.dtype, [&](auto value) {
     auto* out = reinterpret_cast<decltype(value)*>(target);
     const auto* in = reinterpret_cast<const decltype(value)*>(source);
-    if (to_step == 1 && from_step == 0) return static_cast<void>(std::fill_n(out, count, value = *in));
+    if (to_step == 1 && from_step == 0)
+      return static_cast<void>(std::fill_n(out, count, value = *in));
     if (to_step == 1 && from_step == 1) return static_cast<void>(std::copy_n(in, count, out));
     for (int64_t i = 0; i < count; ++i) out[i * to_step] = in[i * from_step];
   });

@@ -14,8 +14,8 @@ struct Indices {
 
 // Entry i adds weights[i] * source[rows[i]] to the slice index[i]. All indices are in range.
 struct Scatter {
-  Sums sums;    // a is the source, b the weights if there are any, and the bias the base
-  Axes slice;   // within one slice
+  Sums sums;     // a is the source, b the weights if there are any, and the bias the base
+  Axes slice;    // within one slice
   Offsets step;  // from one slice, weight or divisor to the next
   int64_t entries = 0, destinations = 0;
   Indices index, rows;

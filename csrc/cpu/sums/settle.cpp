@@ -141,7 +141,8 @@ void settle(const Sums& sums, Slot* slots, int count, int tier, Tally& tally) {
   }
 }
 
-void settle_range(const Sums& sums, const Axes& outputs, const Offsets& origin, int64_t begin, int64_t end, Tally& tally) {
+void settle_range(const Sums& sums, const Axes& outputs, const Offsets& origin, int64_t begin,
+                  int64_t end, Tally& tally) {
   // Few slots at a time keep long rows in the cache for a second look.
   const int batch = sums.along && sums.length > 1024 ? 4 : kMaxSlots;
   Slot slots[kMaxSlots];

@@ -24,8 +24,8 @@ struct Sums {
   bool is_variance = false;
   double correction = 0;
 
-  Offsets lane_step = {};  // from one output in a vector to the next
-  bool along = false;      // whether vectors run along the terms of a sum, or across outputs
+  Offsets lane_step = {};      // from one output in a vector to the next
+  bool along = false;          // whether vectors run along the terms of a sum, or across outputs
   int64_t last_start[2] = {};  // in a and b, the largest offset of any output
 
   // Narrow terms are exact in double, and their sums cannot overflow.
@@ -85,7 +85,8 @@ double settle_alone(const Sums& sums, const Offsets& at);
 void settle(const Sums& sums, Slot* slots, int count, int tier, Tally& tally);
 
 // Writes the outputs [begin, end), whose innermost step is `lane_step`.
-void settle_range(const Sums& sums, const Axes& outputs, const Offsets& origin, int64_t begin, int64_t end, Tally& tally);
+void settle_range(const Sums& sums, const Axes& outputs, const Offsets& origin, int64_t begin,
+                  int64_t end, Tally& tally);
 
 // Whether vectors are better laid along the terms than across these outputs.
 bool prefers_along(const Sums& sums, const Axis& outputs);

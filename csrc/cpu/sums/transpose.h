@@ -9,7 +9,7 @@ namespace samebits {
 // Cuts x and y into blocks of kBlock lanes, and alternates their even blocks, or their odd ones.
 template <int kBlock, int kOdd, size_t... kLane>
 SB_INLINE Doubles interleave(Doubles x, Doubles y, std::index_sequence<kLane...>) {
-#define SB_SOURCE_LANES (kLane & kBlock ? kLanes + kLane - kBlock : kLane) + kOdd * kBlock...
+#define SB_SOURCE_LANES (kLane & kBlock ? kLanes + kLane - kBlock : kLane) + kOdd* kBlock...
 #ifdef __clang__
   return Doubles::of(__builtin_shufflevector(x.raw, y.raw, SB_SOURCE_LANES));
 #else

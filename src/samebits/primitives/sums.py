@@ -114,6 +114,6 @@ def scatter_total(
     """Slice d is (base[d] + alpha * sum(weights[i] * source[rows[i]])) / divisor[d], along `dim`.
 
     The sum is over the i with index[i] == d, and `rows` defaults to 0, 1, 2 and so on. `index`,
-    `rows` and `divisor` are 1-D int64 tensors. A slice that no index names is the base's, undivided.
+    `rows` and `divisor` are 1-D int64 tensors. A slice that no index names is left as it is.
     """
     return cpu.native.scatter_total(base, dim, index, source, rows, weights, alpha, divisor, dtype)

@@ -1,0 +1,109 @@
+import functools
+import math
+
+import exact_sums
+import oracle
+import pytest
+import torch
+from exact_sums import KINDS, threads, values
+from oracle import BF16, FLOATS, assert_same_bits
+
+from samebits.primitives import sums
+
+
+def integers(seed, limit, count):
+    return torch.randint(limit, (count,), generator=torch.Generator().manual_seed(seed))
+
+
+def scatter_total(base, dim, index, source, *, rows=None, weights=None, divisor=None, **options):
+    dtype = options.pop("dtype", base.dtype)
+    result = oracle.tensor(base.flatten().tolist(), dtype, base.shape)
+    rows = torch.arange(len(index)) if rows is None else rows
+    weights = torch.ones(len(index)) if weights is None else weights
+    for d in set(index.tolist()):
+        terms = source.movedim(dim, -1)[..., rows[index == d]]
+        options |= {"bias": base.select(dim, d), "divisor": 1 if divisor is None else divisor[d]}
+        slice_ = exact_sums.dot(terms, weights[index == d], [-1], dtype=dtype, **options)
+        result.select(dim, d).copy_(slice_)
+    return result
+
+
+@functools.cache
+def cases(kind, dtype):
+    found = []
+    for seed, (shape, dim) in enumerate([((23,), 0), ((9, 3), 0), ((7, 21), 0), ((2, 5, 8), -1)]):
+        base = values(kind, seed, *shape, dtype=dtype)
+        sizes = list(shape)
+        sizes[dim] = 40
+        source = values(kind, seed + 10, *sizes, dtype=dtype)
+        index = integers(seed, shape[dim] - 1, 40) ** 2 % (shape[dim] - 1)
+        everything = {
+            "rows": integers(seed, 40, 40),
+            "weights": values(kind, seed + 20, 40, dtype=dtype),
+            "alpha": -0.7,
+            "divisor": integers(seed, 5, shape[dim]),
+            "dtype": FLOATS[seed],
+        }
+        for options in ({}, {"weights": values("plain", seed, 40, dtype=BF16)}, everything):
+            want = scatter_total(base, dim, index, source, **options)
+            found.append((base, dim, index, source, options, want))
+    return found
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("kind", KINDS)
+def test_scatter_is_exact_in_any_layout(tier, kind, dtype):
+    for base, dim, index, source, options, want in cases(kind, dtype):
+        assert_same_bits(sums.scatter_total(base, dim, index, source, **options), want)
+        base, index, source = map(oracle.scattered, (base, index, source))
+        options = {k: oracle.scattered(v) if torch.is_tensor(v) else v for k, v in options.items()}
+        assert_same_bits(sums.scatter_total(base, dim, index, source, **options), want)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize(("slices", "width", "entries"), [(10_000, 1, 40_000), (50, 600, 300)])
+def test_many_entries(tier, slices, width, entries, count):
+    source = oracle.data(0, entries, width, exp=24).long()
+    index = integers(0, slices, entries)
+    want = torch.zeros(slices, width).long().index_add(0, index, source).double().float()
+    with threads(count):
+        got = sums.scatter_total(torch.zeros(()).expand(slices, width), 0, index, source.float())
+    assert_same_bits(got, want)
+
+
+@pytest.mark.parametrize("width", [1, 9])
+def test_slices_that_no_index_names_keep_their_bits(kernels, width):
+    base = torch.full((3, width), -0.0)
+    got = sums.scatter_total(base, 0, torch.tensor([1]), base[:1], divisor=torch.tensor([0, 1, 0]))
+    assert_same_bits(got, torch.tensor([[-0.0], [0.0], [-0.0]]).expand(3, width))
+    nothing = torch.tensor([], dtype=torch.int64)
+    assert_same_bits(sums.scatter_total(base, 0, nothing, base[:0], alpha=math.nan), base)
+
+
+def test_a_tensor_without_dimensions():
+    got = sums.scatter_total(torch.tensor(1.0), -1, torch.tensor([0]), torch.tensor(2.0))
+    assert_same_bits(got, torch.tensor(3.0))
+
+
+@pytest.mark.parametrize(
+    ("error", "change"),
+    [
+        (IndexError, {"dim": 2}),
+        (IndexError, {"index": torch.tensor([0, 3])}),
+        (IndexError, {"index": torch.tensor([-1, 0])}),
+        (IndexError, {"rows": torch.tensor([0, 2])}),
+        (RuntimeError, {"index": torch.tensor([0])}),
+        (RuntimeError, {"index": torch.tensor([[0, 1]])}),
+        (RuntimeError, {"index": torch.tensor([0, 1], dtype=torch.int32)}),
+        (RuntimeError, {"rows": torch.tensor([0])}),
+        (RuntimeError, {"source": torch.ones(2, 5)}),
+        (RuntimeError, {"source": torch.ones(2)}),
+        (RuntimeError, {"weights": torch.ones(3)}),
+        (RuntimeError, {"divisor": torch.tensor([1, 1])}),
+        (RuntimeError, {"divisor": torch.tensor([1, -1, 1])}),
+    ],
+)
+def test_bad_input(error, change):
+    good = {"dim": 0, "index": torch.tensor([0, 1]), "source": torch.ones(2, 4)}
+    with pytest.raises(error):
+        sums.scatter_total(torch.zeros(3, 4), **(good | change))
