@@ -49,7 +49,7 @@ def exact_sum(terms):
         if all(not isinstance(f, float) or math.isfinite(f) for f in factors):
             total += math.prod(map(Fraction, factors))
         else:
-            special += math.prod(f if not math.isfinite(f) else (f > 0) - (f < 0) for f in factors)
+            special += math.prod((f > 0) - (f < 0) if abs(f) < math.inf else f for f in factors)
     return total if special == 0 else special
 
 
