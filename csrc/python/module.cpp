@@ -6,6 +6,10 @@
 #include "cpu/tiers.h"
 #include "python/tensor.h"
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 namespace samebits {
 
 void bind_functions(nb::module_& module);
@@ -20,6 +24,7 @@ std::vector<std::string> runnable_instruction_sets() {
   std::vector<std::string> names = {"baseline"};
 #if defined(__x86_64__)
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return names;
+  if (unsigned a, b, c, d; !__get_cpuid(1, &a, &b, &c, &d) || !(c & bit_F16C)) return names;
   names.push_back("avx2");
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
