@@ -5,8 +5,9 @@ import math
 import random
 from fractions import Fraction
 
-import oracle
 import torch
+
+import oracle
 from oracle import FORMATS
 
 

@@ -2,13 +2,13 @@ import functools
 import itertools
 import math
 
-import exact_sums
-import oracle
 import pytest
 import torch
+
+import exact_sums
+import oracle
 from exact_sums import KINDS, threads, values
 from oracle import BF16, F16, F32, F64, FLOATS, assert_same_bits
-
 from samebits.primitives import sums
 
 # The last few reach the kernels for few rows and for packed tiles.

@@ -1,12 +1,12 @@
 import functools
 import math
 
-import oracle
 import pytest
 import torch
+
+import oracle
 from exact_sums import KINDS, groups, threads, values
 from oracle import F32, FLOATS, assert_same_bits
-
 from samebits.primitives import cpu, sums
 
 

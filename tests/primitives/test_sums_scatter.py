@@ -1,13 +1,13 @@
 import functools
 import math
 
-import exact_sums
-import oracle
 import pytest
 import torch
+
+import exact_sums
+import oracle
 from exact_sums import KINDS, threads, values
 from oracle import BF16, FLOATS, assert_same_bits
-
 from samebits.primitives import sums
 
 
