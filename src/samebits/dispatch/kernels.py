@@ -1,11 +1,13 @@
 """The Python kernels that PyTorch's dispatcher calls."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from samebits.dispatch import foreign, refusal, schemas, stock
 from samebits.dispatch.catalogue import Entry
@@ -26,6 +28,13 @@ _ROUTES = {
     "SparseMeta": "meta",
     "SparseCsrMeta": "meta",
 }
+_PLAIN = functools.reduce(
+    operator.or_,
+    (
+        torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
+        for key in ("CPU", "BackendSelect", "ADInplaceOrView", "AutogradCPU")
+    ),
+).raw_repr()
 _routes: dict[int, str] = {}
 _BAD_INPUT = (RuntimeError, LookupError, ValueError, TypeError, ArithmeticError, AttributeError)
 
@@ -195,17 +204,30 @@ def _overlaps_unseen(x: Any, out: Tensor) -> bool:
     return not (dense(x) and dense(out))
 
 
+def _needs_no_graph(keys: Any, args: tuple[Any, ...]) -> bool:
+    """Whether no gradient, transform, subclass or mode stands between here and the CPU."""
+    if keys.raw_repr() | _PLAIN != _PLAIN or forward_ad._current_level >= 0 or _autocast_is_on():
+        return False
+    return not (torch.is_grad_enabled() and torch._C._any_requires_grad(*args))
+
+
 def graph_kernel(name: str, entry: Entry, displaced: stock.StockKernel) -> Kernel:
     """The kernel of an op that we take apart above autograd."""
     implementation = entry.declarations["graph"].implementation
     assert implementation
     function = spell(implementation, name, entry.origin)
+    dense = entry.declarations.get("dense") if schemas.is_composite(name) else None
+    shortcut = dense.implementation if dense and not entry.origin else None
 
     def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         if thread.bypass or (stock.open_blocks and stock.is_chosen()):
             return displaced(keys, args, kwargs)
         try:
-            result = function(*args, **kwargs)
+            result = NotImplemented
+            if shortcut and _needs_no_graph(keys, args):
+                result = shortcut(*args, **kwargs)
+            if result is NotImplemented:
+                result = function(*args, **kwargs)
         except UnsupportedOpError:
             raise
         except (*_BAD_INPUT, OtherDtype) as error:

@@ -16,7 +16,8 @@ dense    Strided tensors, below autograd. It gives NotImplemented for what is no
 complex  Calls with a complex argument that the dense implementation passed up.
 sparse   Calls with a sparse argument, below autograd.
 graph    Any tensors, above autograd, which differentiates the ops that it calls. It takes the
-         place of a composite of PyTorch's, which runs if it gives NotImplemented.
+         place of a composite of PyTorch's, which runs if it gives NotImplemented. A dense
+         implementation of the same composite is a shortcut, tried first if no graph is needed.
 """
 
 

@@ -1,0 +1,1 @@
+"""What shows that two runs agree."""

@@ -1,0 +1,192 @@
+"""Matrix products. Each result is one exact sum, its bias included."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.ops.declare import exact, formula, require
+from samebits.primitives import sums
+from samebits.primitives.dtypes import is_integral, result_type, scalar
+
+formula.composed("_trilinear", "Products of pairs, each exact, from left to right.")
+exact.composed("_grouped_mm", "One matrix product for each group.")
+
+
+def _check(a: Tensor, b: Tensor, dims: tuple[int, int]) -> None:
+    require((a.ndim, b.ndim) == dims, "the factors have the wrong number of dimensions")
+    require(a.dtype is b.dtype, "the factors have different dtypes")
+    require(a.ndim < 3 or len(a) == len(b), "the factors have different batch sizes")
+
+
+def _scaled(bias: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
+    dtype = a.dtype
+    require(bias.dtype is dtype, "the bias has another dtype than the factors")
+    if alpha == 1 == beta:
+        return sums.matmul(a, b, bias=bias)
+    bias.expand(*a.shape[:-1], b.shape[-1])  # its shape counts even if its values do not
+    return sums.matmul(a, b, bias=bias, alpha=scalar(alpha, dtype), beta=scalar(beta, dtype))
+
+
+@exact("mm")
+def mm(a: Tensor, b: Tensor) -> Any:
+    """a @ b."""
+    _check(a, b, (2, 2))
+    return sums.matmul(a, b) if a.is_floating_point() else NotImplemented
+
+
+@exact("bmm")
+def bmm(a: Tensor, b: Tensor) -> Any:
+    """a @ b, for each matrix of a batch."""
+    _check(a, b, (3, 3))
+    return sums.matmul(a, b) if a.is_floating_point() else NotImplemented
+
+
+@exact("mv")
+def mv(a: Tensor, x: Tensor) -> Any:
+    """a @ x."""
+    _check(a, x, (2, 1))
+    require(a.shape[1] == len(x), "size mismatch")
+    return sums.dot(a, x, (1,)) if a.is_floating_point() else NotImplemented
+
+
+@exact("dot", "vdot")
+def dot(x: Tensor, y: Tensor) -> Any:
+    """sum(x * y)."""
+    _check(x, y, (1, 1))
+    require(len(x) == len(y), "inconsistent tensor size")
+    return sums.dot(x, y, (0,)) if x.is_floating_point() else NotImplemented
+
+
+@exact("addmm")
+def addmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Any:
+    """beta * bias + alpha * a @ b."""
+    _check(a, b, (2, 2))
+    return _scaled(bias, a, b, beta, alpha) if a.is_floating_point() else NotImplemented
+
+
+@exact("baddbmm")
+def baddbmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Any:
+    """beta * bias + alpha * a @ b, for each matrix of a batch."""
+    _check(a, b, (3, 3))
+    return _scaled(bias, a, b, beta, alpha) if a.is_floating_point() else NotImplemented
+
+
+@exact("addbmm")
+def addbmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Any:
+    """beta * bias + alpha * sum(a[i] @ b[i])."""
+    _check(a, b, (3, 3))
+    if not a.is_floating_point():
+        return NotImplemented
+    require(a.shape[2] == b.shape[1], "incompatible matrix sizes")
+    return _scaled(bias, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta, alpha)
+
+
+@exact("addmv")
+def addmv(bias: Tensor, a: Tensor, x: Tensor, *, beta: float = 1, alpha: float = 1) -> Any:
+    """beta * bias + alpha * a @ x."""
+    _check(a, x, (2, 1))
+    if not a.is_floating_point():
+        return NotImplemented
+    return _scaled(bias.expand(len(a))[:, None], a, x[:, None], beta, alpha).squeeze(1)
+
+
+@exact("addr")
+def addr(bias: Tensor, x: Tensor, y: Tensor, *, beta: float = 1, alpha: float = 1) -> Any:
+    """beta * bias + alpha * outer(x, y)."""
+    dtype = result_type((bias, x, y))
+    if is_integral(dtype):
+        return NotImplemented
+    require(x.ndim == 1 == y.ndim, "expected vectors")
+    require(bool not in (type(alpha), type(beta)), "a bool scalar needs a bool result")
+    return torch.addmm(
+        bias.to(dtype), x.to(dtype)[:, None], y.to(dtype)[None], beta=beta, alpha=alpha
+    )
+
+
+def _is_ordinary(*tensors: Tensor) -> bool:
+    """Whether these are strided, not nested, and at least vectors. PyTorch deals with the rest."""
+    return all(x.layout is torch.strided and not x.is_nested and x.ndim for x in tensors)
+
+
+def _reshaped(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """A fresh result in its final shape. Autograd would restrict what may be done to a view."""
+    return torch.ops.aten._unsafe_view.default(x, shape)
+
+
+def _rows(x: Tensor) -> Tensor:
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+@exact("matmul", on="graph")
+def matmul(a: Tensor, b: Tensor) -> Any:
+    """a @ b. The gradient of a single matrix or vector is one exact sum over the whole batch."""
+    if not _is_ordinary(a, b) or (a.ndim <= 2 and b.ndim <= 2):
+        return NotImplemented
+    if b.ndim <= 2:
+        return _reshaped(_rows(a).matmul(b), a.shape[:-1] + b.shape[1:])
+    if a.ndim <= 2:
+        transposed = matmul(b.mT, a.t())
+        return transposed.mT.contiguous() if a.ndim == 2 else transposed
+    batch = a.shape[:-2]
+    if batch != b.shape[:-2]:
+        batch = torch.broadcast_shapes(batch, b.shape[:-2])
+        a, b = a.expand(*batch, -1, -1), b.expand(*batch, -1, -1)
+    product = torch.bmm(a.flatten(0, -3), b.flatten(0, -3))
+    return _reshaped(product, batch + product.shape[1:])
+
+
+@exact("linear", on="graph")
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+    """x @ weight.T + bias, in any layout. Each gradient is one exact sum too."""
+    if not _is_ordinary(x, weight) or weight.ndim > 2:
+        return NotImplemented
+    if bias is None:
+        return x.matmul(weight.t())
+    if x.ndim == 2 == weight.ndim:
+        return torch.addmm(bias, x, weight.t())
+    shape = x.shape[:-1] + weight.shape[:-1]
+    weight = weight if weight.ndim == 2 else weight[None]
+    if bias.ndim >= 2 or len(shape) < x.ndim:
+        bias = bias.expand(shape).reshape(math.prod(x.shape[:-1]), len(weight))
+    return _reshaped(torch.addmm(bias, _rows(x), weight.t()), shape)
+
+
+@exact("linear")
+def linear_without_graph(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+    """x @ weight.T + bias, in any layout. Each gradient is one exact sum too."""
+    dtype = x.dtype
+    if x.ndim < 2 or weight.ndim != 2 or weight.dtype is not dtype or not dtype.is_floating_point:
+        return NotImplemented
+    if bias is not None and (bias.dtype is not dtype or bias.ndim != 1):
+        return NotImplemented
+    return sums.matmul(x, weight.t(), bias=bias)
+
+
+@exact("linalg_vecdot", on="graph")
+def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Any:
+    """sum(conj(x) * y) along a dimension, for a batch as for a single pair."""
+    if is_integral(x.dtype) or x.dtype is not y.dtype or max(x.ndim, y.ndim) == 0:
+        return NotImplemented
+    x, y = (t.movedim(dim, -1) for t in torch.broadcast_tensors(x.conj(), y))
+    return _reshaped(torch.bmm(_rows(x)[:, None], _rows(y)[..., None]), x.shape[:-1])
+
+
+@exact("tensordot", on="graph")
+def tensordot(a: Tensor, b: Tensor, a_dims: list[int], b_dims: list[int]) -> Any:
+    """The sum of products over the paired dimensions, in any layout."""
+    if not (a_dims and _is_ordinary(a, b)):
+        return NotImplemented
+    sizes = [max(m, n) if min(m, n) else 0 for m, n in _paired_sizes(a, b, a_dims, b_dims)]
+    last = list(range(-len(sizes), 0))
+    a, b = a.movedim(a_dims, last), b.movedim(b_dims, last)
+    kept_a, kept_b = a.shape[: -len(sizes)], b.shape[: -len(sizes)]
+    a = a.expand(*kept_a, *sizes).reshape(math.prod(kept_a), math.prod(sizes))
+    b = b.expand(*kept_b, *sizes).reshape(math.prod(kept_b), math.prod(sizes))
+    return _reshaped(torch.mm(a, b.t()), kept_a + kept_b)
+
+
+def _paired_sizes(a: Tensor, b: Tensor, a_dims: list[int], b_dims: list[int]) -> Any:
+    return zip((a.shape[d] for d in a_dims), (b.shape[d] for d in b_dims), strict=True)

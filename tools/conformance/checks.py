@@ -1,0 +1,205 @@
+"""What is checked for one operator and dtype."""
+
+import dataclasses
+import functools
+import itertools
+import math
+import random
+import statistics
+import traceback
+
+import numpy as np
+import torch
+from freedom import RANDOM, UNINITIALISED, canonical
+from tensors import Mismatch, dense, error, mapped, require_close, require_same, strided, tensors_in
+
+import samebits
+
+
+@dataclasses.dataclass
+class Outcome:
+    status: str  # ok, refused, wrong or unstable
+    detail: str = ""
+    fingerprint: str = ""
+    error: float | None = None  # typical, against float64, in epsilons of the dtype
+    stock_error: float | None = None
+
+    def __str__(self):
+        errors = (
+            "" if self.error is None else f"error {self.error:.2f}, stock {self.stock_error:.2f}"
+        )
+        return f"{self.status} {self.detail}{errors}"
+
+
+def seed():
+    torch.manual_seed(0)
+    random.seed(0)
+    np.random.seed(0)
+
+
+def samples_of(op, dtype, most):
+    """Evenly spread samples. samebits makes them, so that they are the same on every machine."""
+    with samebits.enabled(on_unsupported="warn"):
+        seed()
+        samples = list(op.sample_inputs("cpu", dtype, requires_grad=differentiable(op, dtype)))
+    samples = samples[:: math.ceil(len(samples) / most) or 1]
+    return [(sample.input, sample.args, sample.kwargs) for sample in samples]
+
+
+def differentiable(op, dtype):
+    return op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
+
+
+def call(function, inputs, **extra):
+    first, args, kwargs = inputs
+    seed()
+    return function(first, *args, **kwargs, **extra)
+
+
+def copied(inputs, convert=lambda x: x.clone()):
+    return mapped(lambda x: convert(x.detach()).requires_grad_(x.requires_grad), inputs)
+
+
+def gradients(results, inputs):
+    """The gradient of a fixed weighted sum of the results, for each input that has one."""
+    results = [r for r in tensors_in(results) if r.requires_grad and r.layout == torch.strided]
+    leaves = [x for x in tensors_in(inputs) if x.requires_grad]
+    if not (results and leaves):
+        return []
+    with samebits.stock():
+        weights = [
+            ((torch.arange(r.numel()) * 5 % 8 - 3) / 4).to(r.dtype).view(r.shape) for r in results
+        ]
+    found = torch.autograd.grad(results, leaves, weights, allow_unused=True)
+    return [torch.zeros_like(x) if g is None else g for g, x in zip(found, leaves, strict=True)]
+
+
+def evaluate(op, inputs):
+    """The results, what is left of them once arbitrary choices are removed, and its gradients."""
+    results = call(op.op, inputs)
+    comparable = canonical(op.full_name, results, inputs)
+    return results, comparable, gradients(comparable, inputs)
+
+
+def widened(x):
+    if x.is_complex():
+        return x.to(torch.complex128)
+    return x.double() if x.is_floating_point() else x
+
+
+def attempt(function, *args):
+    """The result, or None if it raises: stock does not support everything that OpInfo claims."""
+    try:
+        return function(*args)
+    except Exception:
+        return None
+
+
+def check_against_stock(op, inputs, ours, errors):
+    stock = attempt(evaluate, op, copied(inputs))
+    if stock is None:
+        return
+    require_close(ours[0], stock[0], None, "result", values=False)
+    if op.full_name in RANDOM:
+        return
+    exact = attempt(evaluate, op, copied(inputs, widened)) or (None, None, None)
+    for part, label in ((1, "result"), (2, "gradient")):
+        require_close(ours[part], stock[part], exact[part], label)
+    pair = error(ours[1], exact[1]), error(stock[1], exact[1])
+    if None not in pair:
+        errors.append(pair)
+
+
+def check_spellings(op, inputs, ours):
+    if "as_strided" not in op.name and "resize" not in op.name:
+        with samebits.stock():
+            spread = copied(inputs, strided)
+            works = attempt(evaluate, op, copied(inputs, strided)) is not None
+        if works:
+            again = evaluate(op, spread)
+            require_same((again[0], again[2]), (ours[0], ours[2]), "strided inputs")
+
+    results = mapped(torch.Tensor.detach, ours[0])
+    plain = functools.partial(mapped, lambda x: x.detach().clone())
+    require_same(call(op.op, plain(inputs)), results, "no gradients wanted")
+
+    def into_out():
+        out = mapped(lambda r: torch.zeros_like(r), results)
+        call(op.op, plain(inputs), out=out)
+        return out
+
+    def in_place():
+        own = plain(inputs)
+        call(op.inplace_variant, own)
+        return own[0]
+
+    first = inputs[0]
+    fits = all(isinstance(x, torch.Tensor) for x in (first, results))
+    fits = fits and (first.shape, first.dtype) == (results.shape, results.dtype)
+    for form, wanted in ((into_out, op.supports_out), (in_place, op.inplace_variant and fits)):
+        with samebits.stock():
+            works = wanted and attempt(form) is not None
+        if works:
+            require_same(form(), results, form.__name__)
+
+
+def check_bad_inputs(op):
+    for case in attempt(lambda: list(op.error_inputs("cpu"))) or []:
+        sample = case.sample_input
+        inputs = sample.input, sample.args, sample.kwargs
+        try:
+            call(op.op, inputs)
+            continue
+        except Exception as raised:
+            expected = raised
+        try:
+            with samebits.enabled():
+                call(op.op, inputs)
+        except Exception as raised:
+            if type(raised) is not type(expected):
+                raise Mismatch(f"bad input raised {raised!r}, not {expected!r}") from raised
+        else:
+            raise Mismatch(f"bad input raised nothing, not {expected!r}")
+
+
+def evaluate_or_skip(op, inputs):
+    try:
+        return evaluate(op, copied(inputs))
+    except Exception:
+        with samebits.stock():
+            if attempt(evaluate, op, copied(inputs)) is None:
+                return None
+        raise
+
+
+def check_operator(op, dtype, most, bits_only, verbose):
+    errors, inputs = [], None
+    try:
+        samples = samples_of(op, dtype, most)
+        evaluated = []
+        with samebits.enabled():
+            for inputs in samples:
+                ours = evaluate_or_skip(op, inputs)
+                if ours is not None:
+                    evaluated.append((inputs, ours))
+                    if not bits_only and op.full_name not in UNINITIALISED:
+                        check_spellings(op, inputs, ours)
+        kept = [] if op.full_name in UNINITIALISED else [(o[0], o[2]) for _, o in evaluated]
+        fingerprint = samebits.fingerprint([dense(x) for x in tensors_in(kept)])
+        if not bits_only:
+            for inputs, ours in evaluated:
+                check_against_stock(op, inputs, ours, errors)
+            inputs = None
+            if dtype == torch.float32 and op.error_inputs_func:
+                check_bad_inputs(op)
+    except samebits.UnsupportedOpError as refusal:
+        return Outcome("refused", str(refusal).partition(" Run it")[0])
+    except Exception as failure:
+        if verbose:
+            traceback.print_exc()
+        shown = mapped(lambda x: f"{x.dtype}{list(x.shape)}".removeprefix("torch."), inputs)
+        return Outcome(
+            "wrong", f"{type(failure).__name__}: {failure}"[:400] + f" for {shown}"[:300]
+        )
+    typical = [statistics.fmean(column) for column in zip(*errors, strict=True)]
+    return Outcome("ok", "", fingerprint, *itertools.islice(typical, 2))
