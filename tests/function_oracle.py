@@ -5,9 +5,10 @@ from fractions import Fraction
 
 import gmpy2
 import mpmath
+import numpy as np
 import torch
 
-from oracle import rounded
+from oracle import FORMATS, rounded, special_values
 
 BINARY = ("pow", "atan2", "hypot")
 ACTIVATIONS = ("sigmoid", "silu", "gelu", "gelu_tanh")
@@ -89,3 +90,60 @@ def reference(name, *tensors, dtype=None):
     rows = zip(*(t.flatten().tolist() for t in tensors), strict=True)
     values = [rounded(precise(name, *row), dtype) for row in rows]
     return torch.tensor(values, dtype=dtype).reshape(tensors[0].shape)
+
+
+# Where some method changes its formula, or some dtype underflows or overflows.
+_LANDMARKS = (
+    *(
+        2.0**k
+        for k in (-1022, -900, -400, -200, -126, -54, -53, -45, -27, -24, -14, 30, 52, 60, 85)
+    ),
+    *(
+        0.4142,
+        0.5,
+        0.7071067811865476,
+        0.9908,
+        1,
+        1.4142135623730951,
+        1.4616321449683623,
+        2,
+        7,
+        8,
+        9,
+    ),
+    *(10.05, 10.5, 11.09, 14.3, 14.75, 17.33, 21.5, 22, 24, 25, 27.2, 27.5, 30, 38.5, 39, 40, 50),
+    *(87.3, 88.72, 89.4, 103.97, 108.6, 128, 134, 150, 200, 708.4, 709.78, 710.4, 745.13, 750, 760),
+    *(1024, 1075, 2.0**200, math.pi / 4, math.pi / 2, math.pi, 1000 * math.pi),
+)
+
+
+def arguments(name, dtype, count, seed=0):
+    """Seeded arguments: special values, landmarks, and `count` of each of several random kinds."""
+    rng = np.random.default_rng(seed)
+    precision, tiniest, overflow = FORMATS[dtype]
+
+    def sizes(lower, upper, size=count):
+        return np.ldexp(rng.uniform(1, 2, size), rng.integers(lower, upper, size))
+
+    def signed(values):
+        return values * rng.choice([-1, 1], len(values))
+
+    def cast(*parts):
+        return torch.from_numpy(np.concatenate(parts)).to(dtype)
+
+    special = special_values(dtype)
+    nudges = 1 + signed(sizes(-precision - 1, -3))
+    landmarks = signed(rng.choice(_LANDMARKS, count)) * nudges
+    kinds = [sizes(tiniest, overflow), sizes(-60, 0), sizes(-3, 4), sizes(3, 11), nudges]
+    x = cast(*map(signed, kinds), landmarks, rng.integers(-80, 80, count) / 2)
+    if name not in BINARY:
+        return (torch.cat([special, cast(_LANDMARKS, np.negative(_LANDMARKS)), x]),)
+    partner = x[rng.permutation(len(x))]
+    if name == "pow":  # exponents that spread the results over the whole range
+        reach = torch.from_numpy(rng.uniform(tiniest - 3, overflow + 3, len(x)))
+        related = (reach / x.double().abs().log2()).to(dtype)
+        related = torch.where(x < 0, related.round(), related)
+    else:
+        related = x * cast(signed(sizes(-precision, 2, len(x))))
+    grid = torch.cartesian_prod(special, special)
+    return torch.cat([grid[:, 0], x, x]), torch.cat([grid[:, 1], partner, related])

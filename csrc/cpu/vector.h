@@ -176,6 +176,18 @@ SB_INLINE Doubles widen(HalfOfFloats x) {
 #endif
 }
 
+// The lanes of `first`, then those of `second`, rounded to float.
+SB_INLINE Floats narrow(Doubles first, Doubles second) {
+  const auto a = convert<float>(first).raw, b = convert<float>(second).raw;
+#if defined(__AVX512F__)
+  return Floats::of(_mm512_insertf32x8(_mm512_castps256_ps512(a), b, 1));
+#elif defined(__AVX2__)
+  return Floats::of(_mm256_set_m128(b, a));
+#else
+  return Floats::of(Floats::Raw{a[0], a[1], b[0], b[1]});
+#endif
+}
+
 SB_INLINE Doubles load_doubles(const float* from) { return widen(HalfOfFloats::load(from)); }
 SB_INLINE Doubles load_doubles(const double* from) { return Doubles::load(from); }
 SB_INLINE void store_doubles(float* to, Doubles x) { convert<float>(x).store(to); }

@@ -2,6 +2,9 @@
 
 #include <nanobind/stl/string_view.h>
 
+#include <algorithm>
+
+#include "cpu/function_table.h"
 #include "python/tensor.h"
 
 namespace samebits {
@@ -51,6 +54,28 @@ nb::object evaluate_function(std::string_view name, nb::handle target, nb::handl
   return result;
 }
 
+const Function& native_function(std::string_view name) {
+  const Function& function = function_numbered(function_code(name));
+  require(function.enclose, "this function has no native tier");
+  return function;
+}
+
+// What tier 1 claims: a value and its relative error.
+nb::tuple estimate_function(std::string_view name, float x, float y) {
+  float xs[kEstimateStep], ys[kEstimateStep];
+  double estimates[kEstimateStep];
+  std::fill_n(xs, kEstimateStep, x);
+  std::fill_n(ys, kEstimateStep, y);
+  const double error = native_function(name).estimate(xs, ys, estimates, kEstimateStep);
+  return nb::make_tuple(estimates[0], error);
+}
+
+// What tier 2 claims: hi, lo, radius and exponent.
+nb::tuple enclose_function(std::string_view name, double x, double y) {
+  const auto [ball, exponent] = native_function(name).enclose(x, y);
+  return nb::make_tuple(ball.hi[0], ball.lo[0], ball.radius[0], exponent[0]);
+}
+
 }  // namespace
 
 double last_resort(const char* name, double x, double y, Dtype dtype) {
@@ -64,6 +89,8 @@ void bind_functions(nb::module_& module) {
   module.def("function_code", function_code);
   module.def("evaluate_function", evaluate_function, nb::arg("name"), nb::arg("dtype"),
              nb::arg("x"), nb::arg("y") = nb::none());
+  module.def("estimate_function", estimate_function);
+  module.def("enclose_function", enclose_function);
 }
 
 }  // namespace samebits

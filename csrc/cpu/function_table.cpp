@@ -1,0 +1,58 @@
+#include "cpu/function_table.h"
+
+#include <iterator>
+#include <stdexcept>
+#include <string>
+
+#include "arithmetic/functions/catalog.h"
+#include "cpu/functions.h"
+#include "cpu/twin.h"
+
+namespace samebits {
+namespace {
+
+#ifndef SB_W
+#define SB_W Twin<Twin<Doubles>>
+#endif
+using Wide = SB_W;
+static_assert(kEstimateStep % Wide::size == 0);
+
+#define SB_ESTIMATES(name, ...)                                                       \
+  [](const float* x, [[maybe_unused]] const float* y, double* estimates, int count) { \
+    double error = 0;                                                                 \
+    for (int i = 0; i < count; i += Wide::size) {                                     \
+      const Estimate<Wide> result = estimate::name(__VA_ARGS__);                      \
+      result.value.store(estimates + i);                                              \
+      error = result.error;                                                           \
+    }                                                                                 \
+    return error;                                                                     \
+  }
+#define SB_UNARY(name)                                          \
+  {#name, false, SB_ESTIMATES(name, load_widened<Wide>(x + i)), \
+   [](Doubles x, Doubles) { return enclose::undefined(x != x, enclose::name(x)); }},
+#define SB_BINARY(name)                                                                   \
+  {#name, true, SB_ESTIMATES(name, load_widened<Wide>(x + i), load_widened<Wide>(y + i)), \
+   enclose::name<Doubles>},
+#define SB_MPFR(name) {#name, false, nullptr, nullptr},
+
+const Function kFunctions[] = {SB_UNARY_FUNCTIONS(SB_UNARY) SB_BINARY_FUNCTIONS(SB_BINARY)
+                                   SB_MPFR_FUNCTIONS(SB_MPFR)};
+constexpr int kCount = std::size(kFunctions);
+
+}  // namespace
+
+const Function& function_numbered(int code) {
+  if (code < 0 || code >= kCount) throw std::invalid_argument("unknown function number");
+  return kFunctions[code];
+}
+
+int function_code(std::string_view name) {
+  for (int code = 0; code < kCount; ++code) {
+    if (name == kFunctions[code].name) return code;
+  }
+  throw std::invalid_argument("no function is named " + std::string(name));
+}
+
+bool is_binary(int function) { return function_numbered(function).binary; }
+
+}  // namespace samebits
