@@ -11,11 +11,8 @@
 namespace samebits {
 namespace {
 
-#ifndef SB_W
-#define SB_W Twin<Twin<Doubles>>
-#endif
-using Wide = SB_W;
-static_assert(kEstimateStep % Wide::size == 0);
+using Wide = Twin<Twin<Doubles>>;
+static_assert(kEstimateStep == Wide::size);
 
 #define SB_ESTIMATES(name, ...)                                                       \
   [](const float* x, [[maybe_unused]] const float* y, double* estimates, int count) { \

@@ -2,6 +2,7 @@
 #include "cpu/functions.h"
 
 #include <algorithm>
+#include <numeric>
 #include <type_traits>
 
 #include "cpu/function_table.h"
@@ -13,7 +14,7 @@ namespace {
 constexpr int kBlock = 512, kLanes = Doubles::size;
 static_assert(kBlock % kEstimateStep == 0);
 
-// The arguments of a block's undecided results. They are copies, since the results may overwrite
+// The arguments of a block's undecided results, in rising position. They are copies, since the results may overwrite
 // the originals.
 struct Undecided {
   int count = 0;
@@ -25,55 +26,79 @@ struct Undecided {
     x[count] = first;
     y[count++] = second;
   }
+
+  template <class T>
+  void take_all(const T* first, const T* second, int size) {
+    count = size;
+    std::iota(positions, positions + size, 0);
+    std::copy_n(first, size, x);
+    std::copy_n(second, size, y);
+  }
 };
 
-// Rounding is monotonic, so the two ends of an estimate speak for all between them. They have one
-// sign, so equal values are equal bits. `count` is a multiple of kEstimateStep, of which the first
-// `wanted` are not padding.
+// Rounds a vector of estimates into `result`, and gives the lanes where that may be wrong. The
+// result is NaN where the estimate is.
+//
+// For float32, the two ends of an estimate speak for all between them; they have one sign, so equal
+// values are equal bits. For 16 bits, an error below 2^-25 puts the true value strictly between the
+// neighbours of the nearest float. Every tie is a float, so only that one can be in the way.
 template <Dtype kDtype>
-void round_estimates(const double* estimates, double error, const float* x, const float* y,
-                     float* out, int count, int wanted, int offset, bool binary,
-                     Undecided& undecided) {
-  const auto end = [&](int i, double factor) {
-    const Doubles first = Doubles::load(estimates + i) * factor;
-    const Doubles second = Doubles::load(estimates + i + kLanes) * factor;
-    if (kDtype == Dtype::float32) return narrow(first, second);
-    return narrow(round_to(first, kDtype), round_to(second, kDtype));
-  };
+SB_INLINE Floats::Mask round_estimates(const double* estimates, double error, Floats& result) {
+  const Doubles first = Doubles::load(estimates), second = Doubles::load(estimates + kLanes);
+  if constexpr (kDtype == Dtype::float32) {
+    result = narrow(first * (1 - error), second * (1 - error));
+    return result != narrow(first * (1 + error), second * (1 + error));
+  }
+  const Floats x = narrow(first, second);
+  if constexpr (kDtype == Dtype::bfloat16) {
+    result = select(x == x, from_bits((to_bits(x) + 0x8000u) & 0xffff0000u), x);
+    return ((to_bits(x) & 0xffffu) == 0x8000u) | (x != x);
+  }
+  // As in round_to: floats next to `shift` are spaced by float16's ulp at x.
+  const Floats size = min(Floats(0x1p16f), abs(x));
+  const Floats shift = max(Floats(0x1p-14f), from_bits(to_bits(size) & 0x7f800000u)) * 0x1p13f;
+  const Floats rounded = (size + shift) - shift;
+  result = copysign(select(rounded >= 0x1p16f, Floats(__builtin_inff()), rounded), x);
+  return !(abs(rounded - size) < shift * 0x1p-24f);
+}
+
+// Tier 1 for `count` values, a multiple of kEstimateStep. They start at `position` in a block of
+// `size`, and those past its end are padding.
+template <Dtype kDtype>
+void estimate_steps(const Function& function, const float* x, const float* y, float* out, int count,
+                    int position, int size, Undecided& undecided) {
+  alignas(64) double estimates[kBlock];
+  const double error = function.estimate(x, y, estimates, count);
   for (int i = 0; i < count; i += Floats::size) {
-    const Floats result = end(i, 1 - error);
-    const auto differ = result != end(i, 1 + error);
-    if (__builtin_expect(any(differ), false)) {
-      // A unary function of NaN is NaN, as its estimate is.
-      const Floats argument = Floats::load(x + i);
-      unsigned lanes = lanes_of(binary ? differ : differ & (argument == argument));
+    Floats result;
+    const Floats::Mask doubtful = round_estimates<kDtype>(estimates + i, error, result);
+    if (__builtin_expect(any(doubtful), false)) {
+      const Floats argument = Floats::load(x + i);  // a unary function of NaN is NaN
+      unsigned lanes = lanes_of(function.binary ? doubtful : doubtful & (argument == argument));
       for (; lanes; lanes &= lanes - 1) {
         const int j = i + __builtin_ctz(lanes);
-        if (j < wanted) undecided.add(offset + j, x[j], y[j]);
+        if (position + j < size) undecided.add(position + j, x[j], y[j]);
       }
     }
     result.store(out + i);
   }
 }
 
-void first_tier(const Function& function, const float* x, const float* y, float* out, int count,
+void first_tier(const Function& function, const float* x, const float* y, float* out, int size,
                 Dtype dtype, Undecided& undecided) {
-  const auto round = dtype == Dtype::float32    ? round_estimates<Dtype::float32>
-                     : dtype == Dtype::bfloat16 ? round_estimates<Dtype::bfloat16>
-                                                : round_estimates<Dtype::float16>;
-  alignas(64) double estimates[kBlock];
-  const int rest = count % kEstimateStep, whole = count - rest;
-  const double error = function.estimate(x, y, estimates, whole);
-  round(estimates, error, x, y, out, whole, whole, 0, function.binary, undecided);
+  const auto steps = dtype == Dtype::float32    ? estimate_steps<Dtype::float32>
+                     : dtype == Dtype::bfloat16 ? estimate_steps<Dtype::bfloat16>
+                                                : estimate_steps<Dtype::float16>;
+  const int rest = size % kEstimateStep, whole = size - rest;
+  steps(function, x, y, out, whole, 0, size, undecided);
   if (rest == 0) return;
-  float last_x[kEstimateStep], last_y[kEstimateStep], last_out[kEstimateStep];
+  float last_x[kEstimateStep], last_y[kEstimateStep];
   for (int i = 0; i < kEstimateStep; ++i) {
-    last_x[i] = x[std::min(whole + i, count - 1)];
-    last_y[i] = y[std::min(whole + i, count - 1)];
+    last_x[i] = x[std::min(whole + i, size - 1)];
+    last_y[i] = y[std::min(whole + i, size - 1)];
   }
-  round(estimates, function.estimate(last_x, last_y, estimates, kEstimateStep), last_x, last_y,
-        last_out, kEstimateStep, rest, whole, function.binary, undecided);
-  std::copy_n(last_out, rest, out + whole);
+  steps(function, last_x, last_y, last_x, kEstimateStep, whole, size, undecided);
+  std::copy_n(last_x, rest, out + whole);
 }
 
 template <class T>
@@ -85,11 +110,16 @@ void second_tier(const Function& function, T* out, Dtype dtype, Undecided& undec
   for (int i = 0; i < count; i += kLanes) {
     const Doubles x = Doubles::load(undecided.x + i), y = Doubles::load(undecided.y + i);
     Doubles result;
-    const unsigned decided = lanes_of(rounds_alike(function.enclose(x, y), dtype, result));
-    for (int lane = 0; lane < kLanes && i + lane < count; ++lane) {
-      const int position = undecided.positions[i + lane];
-      out[position] = static_cast<T>(result[lane]);
-      if (!(decided >> lane & 1)) undecided.add(position, x[lane], y[lane]);
+    const auto decided = rounds_alike(function.enclose(x, y), dtype, result);
+    const int* positions = undecided.positions + i;
+    const int lanes = std::min(kLanes, count - i);
+    if (lanes == kLanes && positions[kLanes - 1] - positions[0] == kLanes - 1 && all(decided)) {
+      store_doubles(out + positions[0], result);
+      continue;
+    }
+    for (int lane = 0; lane < lanes; ++lane) {
+      out[positions[lane]] = static_cast<T>(result[lane]);
+      if (!decided[lane]) undecided.add(positions[lane], x[lane], y[lane]);
     }
   }
 }
@@ -118,13 +148,10 @@ void evaluate(int code, const T* x, const T* y, T* out, int64_t count, Dtype dty
   for (int64_t start = 0; start < count; start += kBlock) {
     const int size = static_cast<int>(std::min<int64_t>(kBlock, count - start));
     Undecided undecided;
-    const bool estimated = std::is_same_v<T, float> && first <= 1;
-    if constexpr (std::is_same_v<T, float>) {
-      if (estimated)
-        first_tier(function, x + start, y + start, out + start, size, dtype, undecided);
-    }
-    if (!estimated) {
-      for (int i = 0; i < size; ++i) undecided.add(i, x[start + i], y[start + i]);
+    if (std::is_same_v<T, double> || first > 1) {
+      undecided.take_all(x + start, y + start, size);
+    } else if constexpr (std::is_same_v<T, float>) {
+      first_tier(function, x + start, y + start, out + start, size, dtype, undecided);
     }
     to_second += undecided.count;
     if (undecided.count > 0 && first <= 2) second_tier(function, out + start, dtype, undecided);

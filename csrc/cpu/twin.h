@@ -28,6 +28,10 @@ struct Twin {
     return {first, second};
   }
 
+  SB_INLINE friend Twin operator-(Twin a) { return {-a.first, -a.second}; }
+  SB_INLINE friend Twin operator<<(Twin a, int count) { return {a.first << count, a.second << count}; }
+  SB_INLINE friend Twin operator>>(Twin a, int count) { return {a.first >> count, a.second >> count}; }
+
   // clang-format off
 #define SB_OPERATOR(op)                                     \
   SB_INLINE friend auto operator op(Twin a, Twin b) {       \
@@ -36,9 +40,6 @@ struct Twin {
   SB_OPERATOR(+) SB_OPERATOR(-) SB_OPERATOR(*) SB_OPERATOR(/) SB_OPERATOR(&) SB_OPERATOR(|)
   SB_OPERATOR(^) SB_OPERATOR(==) SB_OPERATOR(<) SB_OPERATOR(>) SB_OPERATOR(>=)
 #undef SB_OPERATOR
-  SB_INLINE friend Twin operator-(Twin a) { return {-a.first, -a.second}; }
-  SB_INLINE friend Twin operator<<(Twin a, int count) { return {a.first << count, a.second << count}; }
-  SB_INLINE friend Twin operator>>(Twin a, int count) { return {a.first >> count, a.second >> count}; }
   // clang-format on
 };
 
