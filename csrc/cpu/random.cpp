@@ -1,0 +1,276 @@
+#include "cpu/random.h"
+
+#include <algorithm>
+#include <limits>
+#include <vector>
+
+#include "arithmetic/philox.h"
+#include "arithmetic/variates.h"
+#include "cpu/elements.h"
+#include "cpu/parallel.h"
+#include "cpu/vector.h"
+
+namespace samebits {
+
+SB_INLINE Words64 multiply_low_halves(Words64 a, Words64 b) {
+#if defined(SB_X86)
+  using Register = Vec<long long>::Raw;
+  return Words64::of(SB_X86(mul_epu32)(bit_cast<Register>(a), bit_cast<Register>(b)));
+#elif defined(SAMEBITS_NEON)
+  return Words64::of(
+      vmull_u32(vmovn_u64(bit_cast<uint64x2_t>(a)), vmovn_u64(bit_cast<uint64x2_t>(b))));
+#else
+  return lane_by_lane([](uint64_t x, uint64_t y) { return multiply_low_halves(x, y); }, a, b);
+#endif
+}
+
+SB_INLINE Floats signed_value(Words32 words) { return convert<float>(Vec<int32_t>::of(words)); }
+
+// Few vector units convert 64-bit integers. Each half goes into the significand of a power of two,
+// the high one biased by 2^31; taking the offsets away is exact, and only the last sum rounds.
+SB_INLINE Doubles signed_value(Words64 words) {
+  const Doubles high = from_bits((words >> 32) ^ (to_bits(0x1p84) | 0x80000000u));
+  const Doubles low = from_bits((words & 0xffffffffu) | to_bits(0x1p52));
+  return (high - (0x1p84 + 0x1p63 + 0x1p52)) + low;
+}
+
+namespace {
+
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a block is split into words in memory");
+
+constexpr int kInterleaved = 4;
+constexpr int kBatchBlocks = kInterleaved * Words64::size;
+constexpr int kChunkBlocks = 256;  // a chunk's buffers fit the first-level cache
+constexpr int64_t kGrain = 1 << 14;
+
+template <class Word>
+constexpr int kPerBlock = 16 / sizeof(Word);
+template <class Word>
+constexpr int kChunk = kChunkBlocks* kPerBlock<Word>;
+template <class T>
+using WordOf = typename Variates<T>::Word;
+
+// Writes `count` blocks from the block `first` on. It is a multiple of kBatchBlocks.
+void encrypt(Stream stream, uint64_t first, int count, void* to) {
+  alignas(64) uint64_t lows[kChunkBlocks], highs[kChunkBlocks];
+  Words64 counter = first;
+  for (int lane = 0; lane < Words64::size; ++lane) counter.raw[lane] += lane;
+  for (int block = 0; block < count; block += kBatchBlocks) {
+    Words64 low[kInterleaved], high[kInterleaved];
+    for (int i = 0; i < kInterleaved; ++i, counter += Words64::size) {
+      low[i] = counter, high[i] = stream.number;
+    }
+    philox<kInterleaved>(stream.key, low, high);
+    for (int i = 0; i < kInterleaved; ++i) {
+      low[i].store(lows + block + i * Words64::size);
+      high[i].store(highs + block + i * Words64::size);
+    }
+  }
+  using Half [[gnu::may_alias]] = uint64_t;
+  Half* halves = static_cast<Half*>(to);
+  for (int64_t i = 0; i < count; ++i) halves[2 * i] = lows[i], halves[2 * i + 1] = highs[i];
+}
+
+// Elements that take consecutive words of a chunk.
+template <class Word>
+struct Run {
+  const Word* words;
+  int ready;         // how many words there are: a multiple of two vectors
+  int skip, count;   // the elements take words[skip] to words[skip + count - 1]
+  int64_t position;  // of words[skip] in the stream
+  char* to;
+};
+
+template <class Word, class Visit>
+void for_each_run(const Rows& rows, Stream stream, const Visit& visit) {
+  parallel_ranges(rows.count * rows.length, kGrain, [&](int64_t begin, int64_t end) {
+    alignas(64) Word words[kChunk<Word>];
+    while (begin < end) {
+      const int64_t column = begin % rows.length;
+      const int64_t position = rows.starts[begin / rows.length] + column;
+      const int skip = position % kPerBlock<Word>;
+      const int count = std::min({end - begin, rows.length - column, int64_t{kChunk<Word> - skip}});
+      const int blocks = round_up(ceil_div(skip + count, kPerBlock<Word>), kBatchBlocks);
+      encrypt(stream, position / kPerBlock<Word>, blocks, words);
+      const int ready = round_up(skip + count, 2 * Vec<Word>::size);
+      visit(
+          Run<Word>{words, ready, skip, count, position, rows.data + begin * size_of(rows.dtype)});
+      begin += count;
+    }
+  });
+}
+
+// Each element is a function of its own word.
+template <class T, class Function>
+void draw_each(const Rows& rows, Stream stream, Function function) {
+  using Words = Vec<WordOf<T>>;
+  for_each_run<WordOf<T>>(rows, stream, [&](const auto run) {
+    alignas(64) T values[kChunk<T>];
+    for (int i = 0; i < run.ready; i += Words::size) {
+      function(Words::load(run.words + i)).store(values + i);
+    }
+    write_elements(run.to, rows.dtype, 1, values + run.skip, run.count);
+  });
+}
+
+double smallest_positive(Dtype dtype) {
+  const Format format = format_of(dtype);
+  return power_of_two(format.min_exponent) * power_of_two(1 - format.precision);
+}
+
+// The greatest number of the dtype below x. The first step is between half a gap and a whole one.
+double predecessor(double x, Dtype dtype) {
+  const double step =
+      max(abs(x) * power_of_two(-format_of(dtype).precision), smallest_positive(dtype));
+  const double below = round_to(x - step, dtype);
+  return below < x ? below : round_to(x - 2 * step, dtype);
+}
+
+template <class T>
+void draw_uniform(const Rows& rows, Stream stream, double low, double high) {
+  const T start = low,
+          width = std::min(static_cast<T>(high) - start, std::numeric_limits<T>::max());
+  const T least = round_to(low, rows.dtype);
+  const T greatest = max(predecessor(round_to(high, rows.dtype), rows.dtype), least);
+  draw_each<T>(rows, stream, [=](auto words) {
+    return min(max(Variates<T>::uniform(words) * width + start, Vec<T>(least)), Vec<T>(greatest));
+  });
+}
+
+template <class T>
+void draw_normal(const Rows& rows, Stream stream, T mean, T deviation) {
+  using Words = Vec<WordOf<T>>;
+  for_each_run<WordOf<T>>(rows, stream, [&](const auto run) {
+    alignas(64) WordOf<T> firsts[kChunk<T> / 2], seconds[kChunk<T> / 2];
+    alignas(64) T xs[kChunk<T> / 2], ys[kChunk<T> / 2], values[kChunk<T>];
+    const int64_t pairs = run.ready / 2;
+    for (int64_t i = 0; i < pairs; ++i) {
+      firsts[i] = run.words[2 * i], seconds[i] = run.words[2 * i + 1];
+    }
+    for (int64_t i = 0; i < pairs; i += Words::size) {
+      Vec<T> x, y;
+      Variates<T>::normals(Words::load(firsts + i), Words::load(seconds + i), x, y);
+      (x * deviation + mean).store(xs + i);
+      (y * deviation + mean).store(ys + i);
+    }
+    for (int64_t i = 0; i < pairs; ++i) values[2 * i] = xs[i], values[2 * i + 1] = ys[i];
+    write_elements(run.to, rows.dtype, 1, values + run.skip, run.count);
+  });
+}
+
+void draw_exponential(const Rows& rows, Stream stream, double rate) {
+  const Doubles least = rate == infinity() ? 0 : smallest_positive(rows.dtype);
+  draw_each<double>(rows, stream, [=](Words64 words) {
+    return max(Variates<double>::exponential(words) / rate, least);
+  });
+}
+
+void draw_bernoulli(const Rows& rows, Stream stream, double probability) {
+  // (word + 1/2) / 2^32 < p for the words below this count. The difference is exact if positive.
+  const auto ones = static_cast<int64_t>(__builtin_ceil(probability * 0x1p32 - 0.5));
+  const uint32_t last = static_cast<uint32_t>(ones - 1);
+  const uint8_t one = ones > 0;
+  for_each_run<uint32_t>(rows, stream, [&rows, last, one](const auto run) {
+    const auto decide = [=](auto* __restrict to) {
+      for (int i = 0; i < run.count; ++i) to[i] = one & (run.words[run.skip + i] <= last);
+    };
+    if (size_of(rows.dtype) == 1) return decide(run.to);
+    alignas(64) float values[kChunk<float>];
+    decide(values);
+    write_elements(run.to, rows.dtype, 1, values, run.count);
+  });
+}
+
+void draw_threshold(const Rows& rows, Stream stream) {
+  for_each_run<uint32_t>(rows, stream, [&](const auto run) {
+    alignas(64) double values[kChunk<float>];
+    for (int i = 0; i < run.count; ++i) values[i] = (run.words[run.skip + i] + 0.5) * 0x1p-32;
+    write_elements(run.to, rows.dtype, 1, values, run.count);
+  });
+}
+
+uint64_t word_at(Stream stream, int64_t position) {
+  uint64_t low = position / 2, high = stream.number;
+  philox<1>(stream.key, &low, &high);
+  return position % 2 ? high : low;
+}
+
+__extension__ using Product = unsigned __int128;
+
+// Lemire's method: once the 2^64 mod span products with the least low halves are rejected, each
+// high half comes from equally many words. A try fails with probability below 1/2.
+template <class Stored>
+void draw_integers_as(const Rows& rows, uint64_t key, uint64_t low, uint64_t span) {
+  constexpr uint64_t kTries = 128;
+  const uint64_t rejected = span ? -span % span : 0;
+  for_each_run<uint64_t>(rows, {key, 0}, [=](const auto run) {
+    for (int i = 0; i < run.count; ++i) {
+      const uint64_t word = run.words[run.skip + i];
+      Product product = Product{word} * span;
+      for (uint64_t next = 1; static_cast<uint64_t>(product) < rejected && next < kTries; ++next) {
+        product = Product{word_at({key, next}, run.position + i)} * span;
+      }
+      const uint64_t offset = span ? static_cast<uint64_t>(product >> 64) : word;
+      reinterpret_cast<Stored*>(run.to)[i] = static_cast<Stored>(low + offset);
+    }
+  });
+}
+
+}  // namespace
+
+void draw(const Rows& rows, Stream stream, Law law, double a, double b) {
+  const bool wide = rows.dtype == Dtype::float64;
+  switch (law) {
+    case Law::uniform:
+      return wide ? draw_uniform<double>(rows, stream, a, b)
+                  : draw_uniform<float>(rows, stream, a, b);
+    case Law::normal:
+      return wide ? draw_normal<double>(rows, stream, a, b)
+                  : draw_normal<float>(rows, stream, a, b);
+    case Law::exponential: return draw_exponential(rows, stream, a);
+    case Law::cauchy:
+      return draw_each<double>(
+          rows, stream, [=](Words64 words) { return Variates<double>::cauchy(words) * b + a; });
+    case Law::bernoulli: return draw_bernoulli(rows, stream, a);
+    case Law::threshold: return draw_threshold(rows, stream);
+  }
+}
+
+void draw_integers(const Rows& rows, uint64_t key, uint64_t low, uint64_t span) {
+  switch (size_of(rows.dtype)) {
+    case 1: return draw_integers_as<uint8_t>(rows, key, low, span);
+    case 2: return draw_integers_as<uint16_t>(rows, key, low, span);
+    case 4: return draw_integers_as<uint32_t>(rows, key, low, span);
+    default: return draw_integers_as<uint64_t>(rows, key, low, span);
+  }
+}
+
+// The words are uniform, so a counting sort by their leading bits leaves a few in each bucket, and
+// an insertion sort finishes in linear expected time. Both are stable.
+void draw_permutation(int64_t* to, int64_t count, uint64_t key) {
+  std::vector<uint64_t> words(count);
+  const int64_t start = 0;
+  draw_integers({reinterpret_cast<char*>(words.data()), Dtype::uint64, 1, count, &start}, key, 0,
+                0);
+
+  const uint64_t buckets = count / 2 + 1;
+  const auto bucket = [=](uint64_t word) {
+    return static_cast<uint64_t>(Product{word} * buckets >> 64);
+  };
+  std::vector<int64_t> next(buckets + 1);
+  for (const uint64_t word : words) ++next[bucket(word) + 1];
+  for (uint64_t i = 1; i < buckets; ++i) next[i] += next[i - 1];
+  std::vector<uint64_t> sorted(count);
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t place = next[bucket(words[i])]++;
+    sorted[place] = words[i], to[place] = i;
+  }
+  for (int64_t i = 1; i < count; ++i) {
+    for (int64_t j = i; j > 0 && sorted[j] < sorted[j - 1]; --j) {
+      std::swap(sorted[j], sorted[j - 1]);
+      std::swap(to[j], to[j - 1]);
+    }
+  }
+}
+
+}  // namespace samebits

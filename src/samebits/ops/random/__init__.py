@@ -1,0 +1,1 @@
+"""Samplers and dropout. docs/random.md defines their streams."""
