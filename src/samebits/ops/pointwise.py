@@ -64,3 +64,7 @@ def wide_pointwise(formula: Callable[..., Any]) -> Callable[..., Tensor]:
 
 def real_function(formula: Callable[..., Any]) -> Callable[..., Tensor]:
     return pointwise(formula, integers=True)
+
+
+def wide_real_function(formula: Callable[..., Any]) -> Callable[..., Tensor]:
+    return pointwise(formula, wide=True, integers=True)

@@ -108,6 +108,10 @@ def maximum(a: Real, b: Real) -> Value:
     return _step("maximum", a, b)
 
 
+def clamp(x: Real, low: Real, high: Real) -> Value:
+    return minimum(maximum(x, low), high)
+
+
 def where(condition: Value, yes: Real, no: Real) -> Value:
     return _step("where", condition, yes, no)
 

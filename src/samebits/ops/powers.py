@@ -1,0 +1,119 @@
+"""Powers, and scaling by powers of two."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.ops.declare import bypass, exact, formula
+from samebits.ops.pointwise import pointwise
+from samebits.primitives.dtypes import is_integral, result_type, scalar
+from samebits.primitives.elementwise import Kernel, Operand, promoted, wide_kernel
+from samebits.primitives.expression import Value, clamp, exp2, power, rsqrt, sqrt, where
+from samebits.primitives.multiprecision import integer_power
+
+
+def _radicand(x: Value) -> Value:
+    """Unlike a root, a power of 1/2 or -1/2 reads -0 as +0 and -inf as +inf."""
+    return where(x == -math.inf, math.inf, x + 0)
+
+
+_SHORTCUTS = {
+    0: Kernel(lambda x: where(x, 1, 1)),
+    1: Kernel(lambda x: x),
+    2: Kernel(lambda x: x * x),
+    -1: Kernel(lambda x: 1 / x),
+    0.5: Kernel(lambda x: sqrt(_radicand(x))),
+    -0.5: Kernel(lambda x: rsqrt(_radicand(x))),
+}
+
+# The square of a float32 is exact in float64, so these round once there, and once more to the
+# result. The first rounding could mislead the second only by landing on a number of 25 bits, and
+# the tests show, on all 2^23 significands, that it does so only where it is exact.
+_NARROW_SHORTCUTS = {
+    3: wide_kernel(lambda x: (x * x) * x),
+    4: wide_kernel(lambda x: (x * x) * (x * x)),
+    -2: wide_kernel(lambda x: 1 / (x * x)),
+}
+
+_wide_power = wide_kernel(power)
+
+
+@pointwise
+def _power(x: Value, y: Value) -> Value:
+    return power(x, y)
+
+
+@exact("pow.Tensor_Scalar")
+def pow_number(x: Tensor, y: complex, *, out: Tensor | None = None) -> Any:
+    """x^y. An integer exponent is used exactly."""
+    if isinstance(y, complex) or x.is_complex():
+        return NotImplemented
+    if not x.is_floating_point():
+        if isinstance(y, int):
+            return NotImplemented
+        (x,) = promoted((x,), torch.get_default_dtype())
+    dtype = torch.get_default_dtype() if is_integral(x.dtype) else x.dtype
+    if isinstance(y, int) and abs(y) > 2**24:
+        exponent = torch.tensor(y, dtype=torch.int64 if y < 2**63 else torch.uint64, device="cpu")
+        return _pow_integers(x, exponent.to(x.device), dtype, out)
+    if y not in _SHORTCUTS:
+        y = scalar(y, dtype)
+    shortcut = _SHORTCUTS.get(y) or (dtype is not torch.float64 and _NARROW_SHORTCUTS.get(y))
+    return shortcut(x, dtype=dtype, out=out) if shortcut else _power(x, y, out=out)
+
+
+@exact("pow.Tensor_Tensor", "pow.Scalar")
+def pow_tensor(x: Operand, y: Operand, *, out: Tensor | None = None) -> Any:
+    """x^y. An integer exponent is used exactly."""
+    if not isinstance(y, Tensor):
+        return pow_number(x, y, out=out) if isinstance(x, Tensor) else NotImplemented
+    if not is_integral(y.dtype):
+        return _power(x, y, out=out)
+    dtype = result_type((x, y))
+    if not dtype.is_floating_point:
+        return NotImplemented
+    (x,) = promoted((x,), dtype)
+    return _pow_integers(x, y, dtype, out)
+
+
+_is_long = wide_kernel(lambda n: abs(n) >= 2**53)
+
+
+def _pow_integers(x: Operand, n: Tensor, dtype: torch.dtype, out: Tensor | None) -> Tensor:
+    if n.element_size() < 8 or not _is_long(n, dtype=torch.bool).any():
+        return _wide_power(x, n, dtype=dtype, out=out)
+    return integer_power(x if isinstance(x, Tensor) else scalar(x, dtype), n, dtype)
+
+
+@wide_kernel
+def _scale(x: Value, n: Value) -> Value:
+    # The factor farthest from 1 comes last, so that only that product can be subnormal.
+    last = clamp(n, -1022, 1023)
+    middle = clamp(n - last, -1022, 1023)
+    return x * exp2(clamp(n - last - middle, -1022, 1023)) * exp2(middle) * exp2(last)
+
+
+# Beyond 2^400 either way, every float32 but zero leaves the range.
+_scale_narrow = wide_kernel(lambda x, n: x * exp2(clamp(n, -400, 400)))
+
+
+@formula("ldexp.Tensor")
+def ldexp(x: Tensor, n: Tensor, *, out: Tensor | None = None) -> Any:
+    """x * exp2(n) in float64, the factor split so as not to overflow: exact for a whole n."""
+    if x.is_complex() or n.is_complex():
+        return NotImplemented
+    dtype = result_type((x, n))
+    if is_integral(dtype):
+        dtype = torch.get_default_dtype()
+    kernel = _scale if dtype is torch.float64 else _scale_narrow
+    return kernel(*promoted((x,), dtype), n, dtype=dtype, out=out)
+
+
+@exact("frexp.Tensor")
+def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The m and e of x = m * 2^e, with |m| in [1/2, 1); e is 0 if x is 0 or not finite."""
+    with bypass():  # C leaves nothing open but the exponent of an infinity or a NaN
+        mantissa, exponent = torch.frexp(x)
+        return mantissa, exponent.masked_fill_(~x.isfinite(), 0)
