@@ -1,0 +1,65 @@
+"""Largest and smallest values. NaN wins, and of equal values the first: -0 and +0 are equal."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.ops.axes import Dims, as_rows, from_rows, reduced_dims
+from samebits.ops.declare import Defer, bypass, leave_alone, untouched
+
+_WORDS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+# The CPU and the CUDA kernels both order (value, index) pairs totally.
+leave_alone("max min argmax argmin", "NaN wins, and ties go to the lowest index.")
+leave_alone(
+    "cummax cummin _cummax_helper _cummin_helper",
+    "NaN wins, and ties go to the highest index so far, as in all of PyTorch's kernels.",
+)
+
+
+def as_words(x: Tensor) -> Tensor:
+    """The bits of floats, as signed integers."""
+    return x.view(_WORDS[x.element_size()])
+
+
+def has_negative_zero(x: Tensor) -> bool:
+    """-0 has the bits of the smallest integer."""
+    words = as_words(x)
+    return bool(x.numel()) and words.amin().item() == torch.iinfo(words.dtype).min
+
+
+def _extreme(
+    fast: Callable[..., Tensor], first: Callable[..., Any], x: Tensor, dim: Dims, keepdim: bool
+) -> Any:
+    """PyTorch's vectorised kernels are right but for the sign of a zero."""
+    if not x.is_floating_point():
+        return Defer()
+    with bypass():
+        result = fast(x, dim or (), keepdim)
+        if result.all() or not has_negative_zero(x):
+            return result
+        dims = reduced_dims(x, dim)
+        return from_rows(first(*as_rows(x, dims)).values, x, dims, keepdim)
+
+
+@untouched("amax", "max")
+def amax(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Any:
+    """The largest value. NaN wins, and of -0 and +0 the one with the lower index."""
+    return _extreme(torch.amax, torch.max, x, dim, keepdim)
+
+
+@untouched("amin", "min")
+def amin(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Any:
+    """The smallest value. NaN wins, and of -0 and +0 the one with the lower index."""
+    return _extreme(torch.amin, torch.min, x, dim, keepdim)
+
+
+@untouched("aminmax", "_aminmax", "_aminmax.dim")
+def aminmax(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """`amin` and `amax`."""
+    if not x.is_floating_point():
+        return Defer()
+    dims = None if dim is None else [dim]
+    return amin(x, dims, keepdim), amax(x, dims, keepdim)

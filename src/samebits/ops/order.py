@@ -1,0 +1,153 @@
+"""Sorting and selection. NaN is the largest value, and equal values keep their order."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.ops.axes import positions, wrap_dim
+from samebits.ops.declare import Defer, bypass, leave_alone, require, untouched
+from samebits.ops.extrema import as_words
+
+Selection = tuple[Tensor, Tensor]
+
+leave_alone("searchsorted bucketize", "A binary search, with the same probes on every device.")
+leave_alone("isin", "Compares for equality.")
+untouched.composed("sort", "A stable sort.")
+
+
+def sort_keys(x: Tensor) -> Tensor:
+    """Integers in the order of x: both zeros give 0, and every NaN gives the largest."""
+    if not x.is_floating_point():
+        return x
+    words = as_words(x)
+    largest = torch.iinfo(words.dtype).max
+    with bypass():
+        return torch.where(words < 0, -(words & largest), words).masked_fill_(x.isnan(), largest)
+
+
+def stable_sort(x: Tensor, dim: int, descending: bool = False) -> Selection:
+    with bypass():
+        if x.is_cpu:
+            return x.sort(dim=dim, descending=descending, stable=True)
+        # A radix sort would order NaNs by their bits.
+        indices = sort_keys(x).argsort(dim=dim, descending=descending, stable=True)
+        return x.gather(dim, indices), indices
+
+
+@untouched("sort.stable")
+def sort(x: Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Selection:
+    """A stable sort, whatever `stable` says. NaN is the largest value; -0 and +0 tie."""
+    return tuple(stable_sort(x, dim, descending))  # type: ignore[return-value]
+
+
+def _compare(x: Tensor, pivot: Tensor, descending: bool) -> tuple[Tensor, Tensor]:
+    """Which elements a sort puts strictly before the pivot, and which tie with it."""
+    if x.is_floating_point() and pivot.isnan().any():
+        x, pivot = sort_keys(x), sort_keys(pivot)
+    return ~(x <= pivot) if descending else x < pivot, x == pivot
+
+
+@untouched("topk")
+def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+    """The first k of a stable sort, whatever `sorted` says."""
+    if not x.ndim or not x.numel() or k == 0:
+        return Defer()
+    length = x.shape[wrap_dim(dim, x.ndim)]
+    require(0 < k <= length, "selected index k out of range")
+    require(x.dtype is not torch.bool, "topk does not support bool")
+    with bypass():
+        if length <= 2 * k:
+            return _first(stable_sort(x, dim, largest), dim, k)
+        # PyTorch finds the right values. One more than k shows whether a tie straddles the cut.
+        values, indices = x.topk(k + 1, dim, largest)
+        early, late = values.narrow(dim, 0, k), values.narrow(dim, 1, k)
+        apart = early > late if largest else early < late
+        if apart.all():
+            return _first((values, indices), dim, k)
+        indices = indices.narrow(dim, 0, k)
+        if not apart.select(dim, -1).all():
+            before, tied = _compare(x, values.narrow(dim, k - 1, 1), largest)
+            ranks = torch.where(tied, positions(x, dim), length).masked_fill_(before, -1)
+            indices = ranks.topk(k, dim, largest=False, sorted=False).indices
+        indices = indices.sort(dim).values
+        values, order = stable_sort(x.gather(dim, indices), dim, largest)
+        return values, indices.gather(dim, order)
+
+
+def _first(selection: Selection, dim: int, k: int) -> Selection:
+    values, indices = selection
+    return values.narrow(dim, 0, k).contiguous(), indices.narrow(dim, 0, k).contiguous()
+
+
+def _selected(x: Tensor, indices: Tensor, dim: int, keepdim: bool) -> Selection:
+    values = x.gather(dim, indices)
+    return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))
+
+
+def _locate(x: Tensor, value: Tensor, place: Tensor | int, dim: int) -> Tensor:
+    """The index of the element that a stable sort puts at `place`, given its value."""
+    before, tied = _compare(x, value, descending=False)
+    earlier_ties = (place - before.sum(dim, keepdim=True)).clamp_(min=0)
+    return (tied.cumsum(dim) <= earlier_ties).sum(dim, keepdim=True)
+
+
+@untouched("kthvalue")
+def kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
+    """Element k of a stable sort."""
+    if not x.ndim or not x.numel():
+        return Defer()
+    with bypass():
+        value = x.kthvalue(k, dim, keepdim=True).values
+        return _selected(x, _locate(x, value, k - 1, dim), dim, keepdim)
+
+
+@untouched("median.dim")
+def median(x: Tensor, dim: int, keepdim: bool = False) -> Any:
+    """The lower middle element of a stable sort, or the first NaN."""
+    if not x.ndim or not x.numel():
+        return Defer()
+    with bypass():
+        value = x.median(dim, keepdim=True).values
+        place = torch.where(value.isnan(), 0, (x.shape[dim] - 1) // 2)
+        return _selected(x, _locate(x, value, place, dim), dim, keepdim)
+
+
+@untouched("nanmedian.dim")
+def nanmedian(x: Tensor, dim: int, keepdim: bool = False) -> Any:
+    """The lower middle element of a stable sort of those that are not NaN, or the first NaN."""
+    if not x.ndim or not x.numel():
+        return Defer()
+    with bypass():
+        value = x.nanmedian(dim, keepdim=True).values
+        place = ((x == x).sum(dim, keepdim=True) - 1) >> 1
+        return _selected(x, _locate(x, value, place, dim), dim, keepdim)
+
+
+@untouched("median")
+def median_of_all(x: Tensor) -> Tensor:
+    """The lower middle element of a stable sort, or NaN."""
+    with bypass():
+        value = x.median()
+        return value if value or not x.numel() else median(x.flatten(), 0)[0]
+
+
+@untouched("nanmedian")
+def nanmedian_of_all(x: Tensor) -> Tensor:
+    """The lower middle element of a stable sort of those that are not NaN."""
+    with bypass():
+        value = x.nanmedian()
+        return value if value or not x.numel() else nanmedian(x.flatten(), 0)[0]
+
+
+@untouched("mode")
+def mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> Any:
+    """The smallest of the commonest values, at its lowest index. No NaN equals another."""
+    if not x.ndim or not x.numel():
+        return Defer()
+    with bypass():
+        values, indices = stable_sort(x, dim)
+        places = positions(x, dim)
+        run_starts = torch.where(values != values.roll(1, dim), places, 0).cummax(dim).values
+        longest = (places - run_starts).argmax(dim, keepdim=True)
+        return _selected(x, indices.gather(dim, run_starts.gather(dim, longest)), dim, keepdim)

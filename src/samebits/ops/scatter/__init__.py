@@ -1,0 +1,1 @@
+"""Writes by index, where several may go to one place."""

@@ -1,0 +1,158 @@
+"""Writes that add to a value: each place gets its exact total, rounded once."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.ops.axes import by_parts, wrap_dim
+from samebits.ops.declare import Defer, bypass, exact, require
+from samebits.ops.scatter.overwrite import agreeing_source
+from samebits.ops.scatter.places import (
+    MASK_DTYPES,
+    Indices,
+    Writes,
+    by_elements,
+    by_offsets,
+    by_slices,
+    by_subscripts,
+    repeats_elements,
+    require_writable,
+)
+from samebits.primitives import sums
+from samebits.primitives.dtypes import is_integral, scalar
+
+aten = torch.ops.aten
+
+Combine = Callable[[Tensor, int, Tensor, Tensor], Tensor]
+"""Gives a new base from a base, a dimension, a vector of places and a source."""
+
+
+def add_slices(base: Tensor, dim: int, index: Tensor, source: Tensor, **options: Any) -> Tensor:
+    """`sums.scatter_total`, for complex tensors too; `dim` is not negative."""
+    return by_parts(lambda b, s: sums.scatter_total(b, dim, index, s, **options), base, source)
+
+
+def _update(writes: Writes, combine: Combine) -> None:
+    """Writes the target. Where few of its places are named, only those are read."""
+    target, dim, _, index, source = writes
+    if target.numel() < 1 << 16 or math.prod(writes.sizes) < 8 * len(index):
+        target.copy_(combine(writes.base(), dim, index, source).view(target.shape))
+        return
+    with bypass():
+        named, index = index.unique(return_inverse=True)
+        subscripts = writes.subscripts(named)
+        base = aten.index(target, subscripts)
+    result = combine(base, dim, index, source)
+    with bypass():
+        aten.index_put_(target, subscripts, result)
+
+
+def combined(x: Tensor, writes: Writes, combine: Combine, out: Tensor | None) -> Tensor:
+    """The result of an op whose writes have the shape of x. It works in place if `out` is x."""
+    if out is x:
+        require(not repeats_elements(x), "several elements of the output share a memory location")
+        _update(writes, combine)
+        return x
+    return combine(writes.base(), writes.dim, writes.index, writes.source).view(x.shape)
+
+
+@exact("index_add")
+def index_add(
+    x: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    *,
+    alpha: Any = 1,
+    out: Tensor | None = None,
+) -> Any:
+    """x + alpha * the sum of the slices sent to each place. A complex alpha multiplies first."""
+    require(source.ndim == x.ndim, "self and source differ in dimensions")
+    writes = by_slices(x, dim, index, source)
+    if is_integral(x.dtype):
+        return Defer()
+    require_writable(out, index, source)
+    if isinstance(alpha, complex):
+        require(x.is_complex() or not alpha.imag, "a complex alpha needs complex tensors")
+        if alpha.imag:
+            writes, alpha = writes._replace(source=writes.source * alpha), 1
+    factor = scalar(alpha.real, x.dtype.to_real())
+    return combined(x, writes, lambda *parts: add_slices(*parts, alpha=factor), out)
+
+
+@exact("scatter_add")
+def scatter_add(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Tensor | None = None
+) -> Any:
+    """x + the sum of the values sent to each place."""
+    writes = by_elements(x, dim, index, source)
+    if is_integral(x.dtype):
+        return Defer()
+    require_writable(out, index, source)
+    return combined(x, writes, add_slices, out)
+
+
+@exact("_index_put_impl_")
+def index_put_(
+    x: Tensor, indices: Indices, values: Tensor, accumulate: bool = False, unsafe: bool = False
+) -> Any:
+    """x + the sum of the values sent to each place; without `accumulate`, the last value."""
+    given = [index for index in indices if index is not None]
+    if not accumulate and len(given) == 1 and given[0].dtype in MASK_DTYPES:
+        return Defer()
+    if not x.numel():
+        return Defer()
+    writes = by_subscripts(x, indices, values)
+    if accumulate:
+        if is_integral(x.dtype):
+            return Defer()
+        require_writable(x, values, *given)
+        if repeats_elements(x):
+            raise NotImplementedError("accumulating into an expanded tensor")
+        _update(writes, add_slices)
+        return x
+    if repeats_elements(x) and values.numel() > 1:
+        raise NotImplementedError("writing different values into an expanded tensor")
+    agreeing = agreeing_source(writes)
+    if agreeing is None:
+        return Defer()
+    require_writable(x, values, *given)
+    with bypass():
+        aten.index_put_(writes.target, writes.subscripts(writes.index), agreeing)
+    return x
+
+
+@exact("put_")
+def put_(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Any:
+    """x + the sum of the values sent to each place; without `accumulate`, the last value."""
+    writes = by_offsets(x, index, source)
+    require_writable(x, index, source)
+    if accumulate:
+        return Defer() if is_integral(x.dtype) else combined(x, writes, add_slices, x)
+    agreeing = agreeing_source(writes)
+    return Defer() if agreeing is None else Defer(x, index, agreeing, False)
+
+
+exact.composed(
+    """index_put _index_put_impl _unsafe_index_put put _unsafe_masked_index_put_accumulate""",
+    "x + the sum of the values sent to each place; without `accumulate`, the last value.",
+)
+exact.composed("_unsafe_masked_index", "Reads by index, and fills with a value rounded once.")
+
+
+@exact("unfold_backward")
+def unfold_backward(grad: Tensor, shape: list[int], dim: int, size: int, step: int) -> Any:
+    """The sum over the windows that hold each element."""
+    require(step > 0, "the step must be positive")
+    if is_integral(grad.dtype):
+        return Defer()
+    if not shape:
+        return grad.sum()
+    dim = wrap_dim(dim, len(shape))
+    with bypass():
+        places = torch.arange(shape[dim], device=grad.device).unfold(0, size, step).flatten()
+    windows = grad.movedim(-1, dim + 1).flatten(dim, dim + 1)
+    return add_slices(grad.new_zeros(()).expand(shape), dim, places, windows)
