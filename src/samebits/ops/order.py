@@ -12,7 +12,6 @@ from samebits.ops.extrema import as_words
 Selection = tuple[Tensor, Tensor]
 
 leave_alone("searchsorted bucketize", "A binary search, with the same probes on every device.")
-leave_alone("isin", "Compares for equality.")
 untouched.composed("sort", "A stable sort.")
 
 
