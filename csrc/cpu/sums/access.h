@@ -29,6 +29,11 @@ SB_INLINE auto with_stored(Dtype dtype, Visit visit) {
   return visit(Float16{});
 }
 
+template <class S>
+constexpr Dtype kStoredDtype = std::is_same_v<S, Bfloat16>  ? Dtype::bfloat16
+                               : std::is_same_v<S, Float16> ? Dtype::float16
+                                                            : kDtypeOf<S>;
+
 #define SB_LAMBDA __attribute__((always_inline))
 
 SB_INLINE double value_of(double x) { return x; }

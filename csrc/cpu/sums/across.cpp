@@ -60,13 +60,21 @@ SB_INLINE void add_block(const T& terms, const Blocks& blocks, int length, const
   const int64_t *x = blocks.offsets(terms.x_role), *y = blocks.offsets(terms.y_role);
   Doubles sum[kWidth], size[kWidth];
   for (int j = 0; j < kWidth; ++j) sum[j] = size[j] = 0.0;
-  for (int k = 0; k < length; ++k) {
-#pragma GCC unroll 4
-    for (int j = 0; j < kWidth; ++j) {
-      const Offsets& at = slots[j].at;
-      T::add(terms.read(at[terms.x_role] + x[k], at[terms.y_role] + y[k]), sum[j], size[j]);
-    }
+  int64_t x_at[kWidth], y_at[kWidth];
+  bool shares_y = T::kReadsTwo && kWidth > 1;
+  for (int j = 0; j < kWidth; ++j) {
+    x_at[j] = slots[j].at[terms.x_role], y_at[j] = slots[j].at[terms.y_role];
+    shares_y &= y_at[j] == y_at[0];
   }
+  const auto add_terms = [&](int y_stride) SB_LAMBDA {
+    for (int k = 0; k < length; ++k) {
+#pragma GCC unroll 4
+      for (int j = 0; j < kWidth; ++j) {
+        T::add(terms.read(x_at[j] + x[k], y_at[j * y_stride] + y[k]), sum[j], size[j]);
+      }
+    }
+  };
+  shares_y ? add_terms(0) : add_terms(1);
   for (int j = 0; j < kWidth; ++j) {
     sums[j] = is_first ? sum[j] : sums[j] + sum[j];
     sizes[j] = is_first ? size[j] : sizes[j] + size[j];

@@ -19,6 +19,7 @@ struct Along {
   const int64_t y_step = (*sums.reduced)[0].step[terms.y_role];
 
   SB_INLINE Factors read(int64_t x, int64_t y, int64_t i) const {
+    if constexpr (T::kIsContiguous) return terms.read(x + i, y + i);
     return terms.read(x + i * x_step, y + i * y_step);
   }
 
@@ -35,8 +36,8 @@ struct Along {
   }
 
   // Tier 1 for a whole vector of outputs, with one accumulator each.
-  SB_INLINE Estimate rough_vector(const Offsets& first) const {
-    const int64_t x_lane = sums.lane_step[terms.x_role], y_lane = sums.lane_step[terms.y_role];
+  SB_INLINE Estimate rough_vector(const Offsets& first, int64_t y_lane) const {
+    const int64_t x_lane = sums.lane_step[terms.x_role];
     Estimate estimate = Estimate::zero();
     Cursor cursor(*sums.reduced, begin);
     for (int64_t position = begin; position < end;) {
@@ -118,7 +119,12 @@ struct Along {
 
   Estimate estimate(const Slot& slot, int tier) const {
     const bool rough = T::kHasTierOne && tier == 1;
-    if (rough && slot.undecided == kAllLanes) return rough_vector(slot.at);
+    if (rough && slot.undecided == kAllLanes) {
+      // One row times a matrix: the row is read once for all lanes.
+      const int64_t y_lane = sums.lane_step[terms.y_role];
+      if (T::kReadsTwo && T::kIsContiguous && y_lane == 0) return rough_vector(slot.at, 0);
+      return rough_vector(slot.at, y_lane);
+    }
     Estimate result = Estimate::zero();
     for_each_lane(slot.undecided, [&](int lane) {
       const Offsets at = slot.at.advanced(sums.lane_step, lane);

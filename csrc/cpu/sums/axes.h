@@ -54,6 +54,10 @@ class Axes {
     if (axis.size != 1) axes_[axes_[0].size == 1 ? 0 : count_++] = axis;
   }
 
+  void swap_factors() {
+    for (int i = 0; i < count_; ++i) std::swap(axes_[i].step[kA], axes_[i].step[kB]);
+  }
+
   void make_innermost(int i) { std::rotate(axes_, axes_ + i, axes_ + i + 1); }
 
   // Puts the axes in the order of `key`, and joins those that continue one another.

@@ -1,7 +1,8 @@
 // Chooses the kernel and the order of the loops for a contraction.
 #include "cpu/parallel.h"
 #include "cpu/row_sums.h"
-#include "cpu/sums/sums.h"
+#include "cpu/sums/gemm.h"
+#include "cpu/tiers.h"
 
 namespace samebits {
 namespace {
@@ -54,6 +55,41 @@ void stream(Sums sums, Axes& outputs) {
   });
 }
 
+// Multiplies packed panels if the outputs form matrices large enough to pay for the packing.
+bool multiply_if_matrices(const Sums& sums, const Axes& outputs, Axes& reduced) {
+  if (sums.term != Term::product || sums.operands[kDivisor] || sums.length == 0) return false;
+  int64_t lines[2] = {1, 1};
+  int fastest = -1;
+  for (const Axis& axis : outputs) {
+    if ((axis.step[kA] == 0) == (axis.step[kB] == 0)) continue;
+    const int role = axis.step[kA] != 0 ? kA : kB;
+    lines[role] *= axis.size;
+    if (fastest < 0) fastest = role;
+  }
+  if (std::min(lines[kA], lines[kB]) < 2 || std::max(lines[kA], lines[kB]) < 8) return false;
+  if (tiers.first == 3 || lines[kA] * lines[kB] * sums.length < 512) return false;
+
+  // Vectors run along the columns: the way that the result does, if that fills them.
+  const int other = kA + kB - fastest;
+  const bool swaps = (lines[fastest] > 4 || lines[fastest] >= lines[other] ? fastest : other) == kA;
+  MatrixProduct product{sums, {}, {}, {}};
+  product.sums.along = true;
+  if (swaps) {
+    std::swap(product.sums.operands[kA], product.sums.operands[kB]);
+    reduced.swap_factors();
+  }
+  for (Axis axis : outputs) {
+    if (swaps) std::swap(axis.step[kA], axis.step[kB]);
+    const bool moves_a = axis.step[kA] != 0, moves_b = axis.step[kB] != 0;
+    (moves_a == moves_b ? product.batches
+     : moves_a          ? product.rows
+                        : product.columns)
+        .add_outer(axis);
+  }
+  multiply(product);
+  return true;
+}
+
 }  // namespace
 
 bool prefers_along(const Sums& sums, const Axis& outputs) {
@@ -67,7 +103,7 @@ void contract(Sums sums, Axes& outputs, Axes& reduced) {
   reduced.arrange(input_step);
   outputs.arrange([](const Axis& axis) { return axis.step[kOut]; });
   if (sums.length > 0) put_cheapest_innermost(reduced, cost_along);
-  stream(sums, outputs);
+  if (!multiply_if_matrices(sums, outputs, reduced)) stream(sums, outputs);
 }
 
 template <class T>

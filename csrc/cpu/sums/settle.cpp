@@ -51,18 +51,9 @@ SB_INLINE void decide_in(const Sums& sums, Slot& slot, const Estimate& estimate)
       return lane < slot.count ? exact_or_zero(sums.divisor_at(at)) : 1.0;
     });
   }
-  auto decided = kTier == 1 ? round_roughly(finish, estimate.hi, estimate.slack + abs(estimate.lo),
-                                            bias, divisor, result)
-                            : round_carefully(finish, estimate, bias, divisor, result);
-  if ((slot.undecided & ~lanes_of(decided)) != 0 && (kTier == 1 || sums.stays_in_range())) {
-    // An absent term is zero or NaN, so only a NaN can be its doing.
-    const Doubles plain = plain_numerator(finish, estimate.hi, bias);
-    const auto unbounded =
-        sums.operands[kPresent] ? abs(plain) == Doubles(infinity()) : !is_finite(plain);
-    result = select(unbounded, plain, result);
-    decided |= unbounded;
-  }
-  write(sums, slot, lanes_of(decided), result);
+  const unsigned decided =
+      round_estimate<kTier>(sums, estimate, bias, divisor, slot.undecided, result);
+  write(sums, slot, decided, result);
 }
 
 void decide_variances(const Sums& sums, Slot* slots, int count, int tier, const Estimate* totals) {

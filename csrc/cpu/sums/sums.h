@@ -63,6 +63,24 @@ constexpr int kMaxSlots = 512 / kLanes;
 
 using Estimate = Compensated<Doubles>;
 
+// The test of a tier. Returns the lanes that it decides, and tries hardest for the `wanted` ones.
+template <int kTier>
+SB_INLINE unsigned round_estimate(const Sums& sums, const Estimate& estimate, Doubles bias,
+                                  Doubles divisor, unsigned wanted, Doubles& result) {
+  const Finish& finish = sums.finish;
+  const unsigned decided =
+      lanes_of(kTier == 1 ? round_roughly(finish, estimate.hi, estimate.slack + abs(estimate.lo),
+                                          bias, divisor, result)
+                          : round_carefully(finish, estimate, bias, divisor, result));
+  if ((wanted & ~decided) == 0 || (kTier == 2 && !sums.stays_in_range())) return decided;
+  // An absent term is zero or NaN, so only a NaN can be its doing.
+  const Doubles plain = plain_numerator(finish, estimate.hi, bias);
+  const auto unbounded =
+      sums.operands[kPresent] ? abs(plain) == Doubles(infinity()) : !is_finite(plain);
+  result = select(unbounded, plain, result);
+  return decided | lanes_of(unbounded);
+}
+
 // Adds to the counters in cpu/tiers.h once, at the end of a task.
 struct Tally {
   int64_t outputs = 0, to_second = 0, to_third = 0;

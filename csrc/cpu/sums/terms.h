@@ -35,11 +35,17 @@ struct AnyLayout {
 struct One {};
 struct Itself {};
 
+template <class Reader>
+constexpr bool kStepsByOne = std::is_empty_v<Reader>;
+template <class S>
+constexpr bool kStepsByOne<Contiguous<S>> = true;
+
 // Terms x * y, where kWide says that a product may not fit a double.
 template <class X, class Y, bool kWide>
 struct Terms {
   static constexpr bool kHasTierOne = !kWide;
   static constexpr bool kReadsTwo = !std::is_empty_v<Y>;
+  static constexpr bool kIsContiguous = kStepsByOne<X> && kStepsByOne<Y>;
 
   X x;
   Y y;
@@ -107,7 +113,9 @@ void with_any_terms(const Sums& sums, const Offsets& step, int count, Visit visi
 template <class Visit>
 void with_terms(const Sums& sums, const Offsets& step, Visit visit) {
   const bool is_product = sums.term == Term::product, absolute = sums.term == Term::magnitude;
-  const int first = is_product && step[kA] == 0 ? kB : kA;
+  // The second factor is the one that lanes, or else outputs, have in common.
+  const bool swaps = step[kA] == step[kB] ? sums.lane_step[kA] == 0 : step[kA] == 0;
+  const int first = is_product && swaps ? kB : kA;
   const int second = is_product ? kA + kB - first : first;
   const Operand &a = sums.operands[first], &b = sums.operands[second];
   if (a.dtype == b.dtype && step[first] == 1 && step[second] <= 1) {

@@ -1,0 +1,16 @@
+// Products of matrices whose rows, columns and terms each run over any strided axes.
+#pragma once
+
+#include "cpu/sums/sums.h"
+
+namespace samebits {
+
+// Only a moves along the rows, and only b along the columns. There is no tensor of divisors.
+struct MatrixProduct {
+  Sums sums;
+  Axes rows, columns, batches;
+};
+
+void multiply(const MatrixProduct& product);
+
+}  // namespace samebits
