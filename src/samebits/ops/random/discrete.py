@@ -6,11 +6,12 @@ import torch
 from torch import Generator, Tensor
 
 from samebits.ops.declare import random, require
-from samebits.ops.random.keys import key_to_fill, require_float
+from samebits.ops.random.keys import key_to_fill, next_key, require_float
 from samebits.primitives.dtypes import FLOATS, is_integral
 from samebits.primitives.elementwise import Kernel, wide_kernel
-from samebits.primitives.expression import Value, floor, log1p
+from samebits.primitives.expression import Value, floor, log1p, maximum, row_max, where
 from samebits.primitives.random import Law, fill, fill_integers, permutation
+from samebits.primitives.sums import running_total
 
 random.composed("random randint randint_like", "As `random_`.")
 random.composed("randperm", "The positions, sorted by a 64-bit random word each.")
@@ -51,7 +52,7 @@ def _round_down(n: int, dtype: torch.dtype) -> int:
 def random_between(
     x: Tensor, low: int, high: int | None, *, generator: Generator | None = None
 ) -> Tensor:
-    """Equally likely integers, from 64 random bits each, with rejection so that none is favoured."""
+    """Equally likely integers, from 64 random bits each and as many tries as that takes."""
     _require_real(x)
     if high is None:
         high = 2**63 if low == -(2**63) else _largest_consecutive(x.dtype) + 1
@@ -71,7 +72,7 @@ def random_between(
 def random_below(
     x: Tensor, high: int | None = None, *, generator: Generator | None = None
 ) -> Tensor:
-    """Equally likely integers, from 64 random bits each, with rejection so that none is favoured."""
+    """Equally likely integers, from 64 random bits each and as many tries as that takes."""
     return random_between(x, 0, high, generator=generator)
 
 
@@ -132,3 +133,43 @@ def geometric_(x: Tensor, p: float, *, generator: Generator | None = None) -> Te
     waits = x.new_empty(x.shape, dtype=torch.float64)
     fill(waits, key_to_fill(x, generator), Law.EXPONENTIAL, 1.0)
     return x.copy_(_trials(waits, p, out=waits))
+
+
+@wide_kernel
+def _are_weights(p: Value) -> Value:
+    return (row_max(p) > 0) & ~row_max(~((p >= 0) & (p < math.inf)))
+
+
+@wide_kernel
+def _race(p: Value, wait: Value) -> Value:
+    return where(p > 0, maximum(p / row_max(p) / wait, math.ulp(0.0)), 0)
+
+
+_over_greatest = wide_kernel(lambda p: p / row_max(p))
+
+
+@random("multinomial")
+def multinomial(
+    p: Tensor, count: int, replacement: bool = False, *, generator: Generator | None = None
+) -> Tensor:
+    """With replacement, the first category whose share of the exact running sum exceeds a uniform
+    draw. Without, the categories by falling p / e, for exponential draws e. Works in float64.
+    """
+    require_float(p)
+    require(p.ndim in (1, 2), "prob_dist must be 1 or 2 dim")
+    require(count > 0, "cannot sample n_sample <= 0 samples")
+    require(0 < p.shape[-1] <= 2**24, "the number of categories must be between 1 and 2^24")
+    require(replacement or count <= p.shape[-1], "too few categories to draw without replacement")
+    require(
+        _are_weights(p, dim=-1, dtype=torch.bool).all(),
+        "probabilities must be finite and not negative, and their sum positive",
+    )
+    key = next_key(generator)
+    if replacement:
+        draws = fill(p.new_empty((*p.shape[:-1], count), dtype=torch.float64), key, Law.UNIFORM)
+        weights = _over_greatest(p, dim=-1) if p.dtype is torch.float64 else p  # sums stay finite
+        sums = running_total(weights, -1, dtype=torch.float64)
+        return torch.searchsorted(sums / sums[..., -1:], draws, right=True)
+    waits = fill(p.new_empty(p.shape, dtype=torch.float64), key, Law.EXPONENTIAL, 1.0)
+    scores = _race(p, waits, dim=-1, dtype=torch.float64, out=waits)
+    return scores.argmax(-1, keepdim=True) if count == 1 else scores.topk(count).indices

@@ -1,16 +1,17 @@
-"""Dropout: one route on every device, which keeps what `bernoulli_(1 - p)` sets to 1."""
+"""Layers that draw: dropout, by one route on every device, and the randomised ReLU."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from samebits.ops.declare import formula, random, require
-from samebits.ops.random.keys import next_key, require_float
+from samebits.ops.random.keys import key_to_fill, next_key, require_float
 from samebits.primitives.dtypes import HALVES, working_dtype
 from samebits.primitives.elementwise import Kernel
+from samebits.primitives.expression import Value, where
 from samebits.primitives.random import Law, fill
 
 _SELU_SATURATION = 1.7580993408473766  # SELU's alpha times its scale
@@ -104,3 +105,35 @@ def alpha_dropout(x: Tensor, p: float, train: bool) -> Tensor:
 def feature_alpha_dropout(x: Tensor, p: float, train: bool) -> Tensor:
     """As `alpha_dropout`, with the mask of `feature_dropout`."""
     return x if _changes_nothing(x, p, train) else _saturate(x, _one_for_each_channel(x), p)
+
+
+random.composed("rrelu_with_noise_functional", "As `rrelu_with_noise`.")
+formula.composed("rrelu_with_noise_backward", "grad * noise in training, and else as `leaky_relu`.")
+
+
+@Kernel
+def _rectify(x: Value, slope: Value) -> tuple[Value, Value]:
+    noise = where(x <= 0, slope, 1)
+    return x * noise, noise
+
+
+@random("rrelu_with_noise")
+def rrelu_with_noise(
+    x: Tensor,
+    noise: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    generator: Generator | None = None,
+) -> Tensor:
+    """x times the draw of `uniform_(lower, upper)` where x <= 0; out of training, `leaky_relu`."""
+    require_float(x)
+    require(noise.shape == x.shape, "noise tensor shape must match self tensor shape")
+    if not training:
+        return torch.nn.functional.leaky_relu(x, (lower + upper) / 2)
+    require(noise.dtype is x.dtype, "the noise must have the input's dtype")
+    require(lower <= upper, "Lower bound should be less than or equal to the upper bound")
+    slopes = fill(x.new_empty(x.shape), key_to_fill(noise, generator), Law.UNIFORM, lower, upper)
+    result, slopes = _rectify(x, slopes)
+    noise.copy_(slopes)
+    return result

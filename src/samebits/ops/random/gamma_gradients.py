@@ -1,0 +1,141 @@
+"""How a gamma or beta draw x moves with its parameter a, at a fixed quantile.
+
+With f the density, dx/da = -(d/da of the distribution function) / f(x). As d log f / da has mean 0,
+that is its integral against f(t) / f(x) over the tail above x, or minus that over the tail below.
+Both are taken here over the nearer tail, in a variable in which f is log-concave: log t for gamma,
+and logit t for beta. One fixed quadrature rule then serves all parameters, with no iteration.
+"""
+
+import functools
+
+import torch
+from torch import Tensor
+
+from samebits.ops.declare import formula, require
+from samebits.ops.random.keys import require_float
+from samebits.primitives.elementwise import Kernel, wide_kernel
+from samebits.primitives.expression import (
+    Value,
+    exp,
+    expm1,
+    function,
+    log,
+    log1p,
+    row_sum,
+    sqrt,
+    where,
+)
+
+_SPACING = 3 / 16
+_STEPS = range(-16, 22)
+
+
+@Kernel
+def _node_and_weight(t: Value) -> tuple[Value, Value]:
+    node = exp(t - exp(-t))
+    return node, _SPACING * node * (1 + exp(-t))
+
+
+@functools.cache
+def _rule() -> list[list[float]]:
+    """The trapezoidal rule in t for s = exp(t - exp(-t)), which covers s from 1e-10 to 50.
+
+    It suits an integrand over s > 0 that falls as exp(-s), or faster.
+    """
+    steps = torch.tensor([i * _SPACING for i in _STEPS], dtype=torch.float64, device="cpu")
+    return [x.tolist() for x in _node_and_weight(steps)]
+
+
+def _integrate(integral: Kernel, *parameters: Tensor) -> Tensor:
+    nodes, weights = torch.tensor(_rule(), dtype=torch.float64, device=parameters[0].device)
+    result: Tensor = integral(nodes, weights, *(x.unsqueeze(-1) for x in parameters), dim=-1)
+    return result.squeeze(-1)
+
+
+def _digamma(x: Value) -> Value:
+    return function("digamma", x)
+
+
+def _step(upward: Value, slope: Value, curvature: Value) -> Value:
+    """The signed distance over which log f falls by about 1."""
+    return where(upward, 1, -1) / (abs(slope) + sqrt(curvature))
+
+
+@wide_kernel
+def _gamma_tail(alpha: Value, x: Value) -> tuple[Value, Value, Value]:
+    # Below x, a small alpha would make f fall too slowly for the rule, so alpha + 1 stands in.
+    upward = x >= alpha + 1
+    a = alpha + ~upward
+    return a, log(x) - _digamma(a), _step(upward, x - a, x)
+
+
+@Kernel
+def _gamma_integral(
+    node: Value, weight: Value, x: Value, a: Value, score: Value, step: Value
+) -> Value:
+    s = step * node
+    return row_sum(weight * (score + s), exp(a * s - x * expm1(s)))
+
+
+@wide_kernel
+def _gamma_slope(integral: Value, alpha: Value, x: Value, score: Value, step: Value) -> Value:
+    # P(alpha, x) = P(alpha + 1, x) + x f(x) / alpha leads back from alpha + 1.
+    slope = x * step * integral
+    return where(x == 0, 0, where(step > 0, slope, x / alpha * (slope - score)))
+
+
+@formula("_standard_gamma_grad")
+def standard_gamma_grad(alpha: Tensor, x: Tensor) -> Tensor:
+    """dx / d alpha at a fixed quantile, by a 38-point quadrature of the tail in float64."""
+    require_float(alpha)
+    require(x.dtype is alpha.dtype, "expected a parameter and a sample of one dtype")
+    x = x.expand(alpha.shape)
+    a, score, step = _gamma_tail(alpha, x, dtype=torch.float64)
+    integral = _integrate(_gamma_integral, x, a, score, step)
+    return _gamma_slope(integral, alpha, x, score, step, dtype=alpha.dtype)
+
+
+@wide_kernel
+def _beta_tail(x: Value, alpha: Value, total: Value) -> tuple[Value, Value, Value]:
+    # The parameter that rules the chosen tail is raised by 1, as for gamma.
+    upward = x * (total + 2) >= alpha + 1
+    a = alpha + ~upward
+    step = _step(upward, (total + 1) * x - a, (total + 1) * x * (1 - x))
+    return a, log(x) - _digamma(a) + _digamma(total + 1), step
+
+
+@Kernel
+def _beta_integral(
+    node: Value, weight: Value, x: Value, total: Value, a: Value, score: Value, step: Value
+) -> Value:
+    # With logit t = logit x + s and r = t / x: f(t) / f(x) = r^a ((1 - t) / (1 - x))^b. The
+    # smaller of x and 1 - x leads, so that nothing cancels.
+    s, mirrored = step * node, x > 0.5
+    growth = log1p(where(mirrored, 1 - x, x) * expm1(where(mirrored, -s, s)))
+    log_ratio = where(mirrored, a - (total + 1), a) * s - (total + 1) * growth
+    return row_sum(weight * (score + where(mirrored, 0, s) - growth), exp(log_ratio))
+
+
+@wide_kernel
+def _beta_slope(
+    integral: Value, x: Value, alpha: Value, total: Value, score: Value, step: Value
+) -> Value:
+    # I(a, b) = I(a + 1, b) + x (1 - x) f(x) / a = I(a, b + 1) - x (1 - x) f(x) / b lead back.
+    own_score, tail = score - 1 / total, total * step * integral
+    slope = where(
+        step > 0, ((1 - x) * tail + own_score) / (total - alpha), (x * tail - own_score) / alpha
+    )
+    return where(x == 0, 0, x * slope)
+
+
+@formula("_dirichlet_grad")
+def dirichlet_grad(x: Tensor, alpha: Tensor, total: Tensor) -> Tensor:
+    """(dx / d alpha) / (1 - x) for x from Beta(alpha, total - alpha) at a fixed quantile, by a
+    38-point quadrature of the tail in float64.
+    """
+    require_float(x)
+    require(x.dtype is alpha.dtype is total.dtype, "expected tensors of one dtype")
+    alpha, total = alpha.expand(x.shape), total.expand(x.shape)
+    a, score, step = _beta_tail(x, alpha, total, dtype=torch.float64)
+    integral = _integrate(_beta_integral, x, total, a, score, step)
+    return _beta_slope(integral, x, alpha, total, score, step, dtype=x.dtype)
