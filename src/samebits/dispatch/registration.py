@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from samebits.dispatch import catalogue, kernels, schemas, stock
+from samebits.dispatch import autocast, catalogue, kernels, schemas, stock
 from samebits.dispatch.patching import wrapped
 
 # These only take notes.
@@ -148,7 +148,10 @@ def installed() -> Iterator[None]:
         stack.callback(registrations.remove)
         with _lock, _overriding():
             registrations.add_aten()
+            for name, kernel in autocast.kernels().items():
+                registrations.register(name, autocast.KEY, kernel)
             registrations.guard_all()
+        stack.enter_context(autocast.cached_casts())
         stack.enter_context(wrapped(torch._ops, "_get_packet", after_lookup))
         stack.enter_context(wrapped(torch.library.Library, "define", after_define))
         stack.enter_context(wrapped(torch.library.Library, "impl", after_impl))

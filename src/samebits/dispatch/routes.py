@@ -72,6 +72,11 @@ def _as_stock(function: Any, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
 
 
+def _never(is_available: Any) -> bool:
+    """einsum would order its products by whether, and which, opt_einsum is installed."""
+    return not is_active() and is_available()
+
+
 def patches() -> list[Patch]:
     return [
         once_imported("torch._dynamo", _eager_only),
@@ -79,6 +84,7 @@ def patches() -> list[Patch]:
         _setting(torch._C._jit_can_fuse_on_cpu, torch._C._jit_override_can_fuse_on_cpu),
         _setting(torch.backends.mha.get_fastpath_enabled, torch.backends.mha.set_fastpath_enabled),
         _subnormals_kept(),
+        wrapped(torch.backends.opt_einsum.m, "is_available", _never),  # type: ignore[attr-defined]
         wrapped(Tensor, "__rtruediv__", _divide_number),
         wrapped(Tensor, "__rdiv__", _divide_number),
         wrapped(torch._tensor_str, "_str", _as_stock),  # printing must never be refused

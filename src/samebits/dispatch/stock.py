@@ -55,11 +55,11 @@ def below(name: str) -> StockKernel:
     """What comes after a kernel of ours at BackendSelect."""
     if schemas.has_kernel(name, "BackendSelect"):  # a factory, which picks its backend there
         return displaced(name, "BackendSelect")
-    return lambda keys, args, kwargs: _redispatcher(name)(keys & BELOW, args, kwargs)
+    return lambda keys, args, kwargs: redispatcher(name)(keys & BELOW, args, kwargs)
 
 
 @functools.cache
-def _redispatcher(name: str) -> StockKernel:
+def redispatcher(name: str) -> StockKernel:
     """A scalar in a tensor's place reaches Python as a number, which few entry points take back."""
     operator = schemas.handle(name)
     redispatch = operator.redispatch_boxed

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from samebits.dispatch import foreign, refusal, registration, routes
+from samebits.dispatch import foreign, optimizers, refusal, registration, routes
 from samebits.dispatch.patching import Patch
 from samebits.primitives import cpu
 
@@ -53,7 +53,7 @@ def _handed_on() -> Iterator[None]:
 
 
 def _patches() -> list[Patch]:
-    return [registration.installed(), *routes.patches(), _handed_on()]
+    return [registration.installed(), *routes.patches(), *optimizers.patches(), _handed_on()]
 
 
 def _install() -> contextlib.ExitStack:

@@ -133,10 +133,12 @@ def addcdiv(x: Value, a: Value, b: Value, value: Coefficient = 1) -> Value:
     return fma(value, a / b, x)
 
 
-@pointwise
-def _lerp(start: Value, end: Value, weight: Coefficient) -> Value:
+def lerp_steps(start: Value, end: Value, weight: Coefficient) -> Value:
     near_start = abs(weight) < 0.5
     return fma(where(near_start, weight, weight - 1), end - start, where(near_start, start, end))
+
+
+_lerp = pointwise(lerp_steps)
 
 
 @formula("lerp.Scalar", "lerp.Tensor")

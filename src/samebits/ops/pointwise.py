@@ -55,6 +55,7 @@ def pointwise(
         return chosen(*promoted(args, dtype), dtype=dtype, out=out)
 
     del op.__wrapped__  # the dispatcher looks for `out` in the signature
+    op.formula = formula  # type: ignore[attr-defined]
     return op
 
 

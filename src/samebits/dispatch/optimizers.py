@@ -1,0 +1,87 @@
+"""Sends every optimiser down its single-tensor route, whatever `foreach` or `fused` says."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.dispatch import refusal
+from samebits.dispatch.patching import Patch, is_active, wrapped
+from samebits.ops.training import adam_step
+
+_OPTIMIZERS = "_adafactor adadelta adagrad adam adamax asgd nadam radam rmsprop rprop sgd"
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+
+def _single_route(single: Callable[..., None], own: Any, *args: Any, **options: Any) -> None:
+    if not is_active():
+        return own(*args, **options)
+    if options.get("capturable"):  # its bias corrections are other ops, with other bits
+        refusal.refuse("torch.optim", (), "capturable=True")
+        return own(*args, **options)
+    # A fused optimiser is handed gradients that GradScaler has not unscaled or checked yet.
+    scale, found_inf = options.get("grad_scale"), options.get("found_inf")
+    if scale is not None or found_inf is not None:
+        if scale is not None:
+            inverse = scale.double().reciprocal().float().reshape(())
+            for grad in args[1]:
+                grad.mul_(inverse)
+        if found_inf is not None and found_inf.item():
+            return None
+        options |= {"grad_scale": None, "found_inf": None}
+    return single(*args, **options)
+
+
+def _is_plain(param: Tensor, *others: Tensor) -> bool:
+    return param.dtype in (torch.float32, torch.float64) and all(
+        type(x) in _PLAIN_TYPES
+        and x.is_cpu
+        and x.layout is torch.strided
+        and x.dtype is param.dtype
+        and x.shape == param.shape
+        for x in (param, *others)
+    )
+
+
+def _adam_in_one_pass(single: Callable[..., None], *lists: list[Tensor], **options: Any) -> None:
+    """Gives the bits of `single` with one pass over each parameter instead of eight."""
+    numbers = [options[name] for name in ("beta1", "beta2", "lr", "weight_decay", "eps")]
+    if (
+        options["amsgrad"]
+        or options["differentiable"]
+        or any(isinstance(x, Tensor) for x in numbers)
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or not all(map(_is_plain, *lists[:4]))
+    ):
+        return single(*lists, **options)
+    beta1, beta2, rate, decay, eps = numbers
+    mode = "" if decay == 0 else "decoupled" if options["decoupled_weight_decay"] else "coupled"
+    decay = 1 - rate * decay if mode == "decoupled" else decay
+    kernel = adam_step.given(decay_mode=mode)
+    for param, grad, mean, square, count in zip(*lists[:4], lists[5], strict=True):
+        step = count.add_(1).item()
+        scalars = decay, 1 - beta1, beta2, 1 - beta2, (1 - beta2**step) ** 0.5, eps
+        grad = -grad if options["maximize"] else grad
+        state = param, mean, square
+        kernel(param, grad, mean, square, *scalars, -(rate / (1 - beta1**step)), out=state)
+        torch.autograd.graph.increment_version(state)
+    return None
+
+
+def patches() -> list[Patch]:
+    found: list[Patch] = []
+    for module_name in _OPTIMIZERS.split():
+        module, name = sys.modules[f"torch.optim.{module_name}"], module_name.lstrip("_")
+        single = getattr(module, f"_single_tensor_{name}")
+        if name == "adam":
+            single = functools.partial(_adam_in_one_pass, single)
+        for route in ("_single_tensor_", "_multi_tensor_", "_fused_"):
+            if hasattr(module, route + name):
+                found.append(
+                    wrapped(module, route + name, functools.partial(_single_route, single))
+                )
+    return found

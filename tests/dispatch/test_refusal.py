@@ -1,0 +1,121 @@
+import inspect
+
+import pytest
+import torch
+
+import samebits
+from samebits import ops
+from samebits.dispatch import catalogue, schemas
+
+pytestmark = pytest.mark.usefixtures("on")
+
+
+def test_every_registered_op_is_intercepted_or_declared():
+    entries, open_ops = catalogue.aten(), []
+    for name in schemas.all_names():
+        if schemas.is_composite(name) or name.startswith("profiler::"):
+            continue
+        dense = entries[name].declarations.get("dense") if name in entries else None
+        if dense is None or dense.implementation:
+            table = torch._C._dispatch_dump_table(name)
+            line = next((x for x in table.splitlines() if x.startswith("BackendSelect:")), "")
+            if "/dev/null" not in line:
+                open_ops.append(name)
+    assert open_ops == []
+
+
+def test_every_declaration_names_an_op():
+    names = {name.removeprefix("aten::") for name in schemas.all_names()}
+    names |= {f"{schemas.family(name)}.*" for name in catalogue.aten()}
+    assert [name for name, _ in ops.declarations() if name not in names] == []
+
+
+def test_every_declaration_has_a_definition():
+    assert [key for key, d in ops.declarations().items() if not d.definition] == []
+
+
+def test_implementations_repeat_their_schemas_defaults():
+    wrong = []
+    for (name, _), declaration in ops.declarations().items():
+        if declaration.implementation is None:
+            continue
+        function = getattr(declaration.implementation, "formula", declaration.implementation)
+        parameters = inspect.signature(function).parameters
+        in_order = [p for p in parameters.values() if p.kind is not p.KEYWORD_ONLY]
+        if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in in_order):
+            continue
+        for i, argument in enumerate(schemas.handle(f"aten::{name}").schema().arguments):
+            own = parameters.get(argument.name) if argument.kwarg_only else in_order[i]
+            default = getattr(own, "default", "missing")
+            want = argument.default_value
+            if argument.has_default_value() and not _same_default(default, want):
+                wrong.append((name, argument.name, default, want))
+    assert wrong == []
+
+
+def _same_default(own, want):
+    if isinstance(own, torch.dtype):
+        return isinstance(want, int)
+    return own == want or (
+        isinstance(want, list) and own in (tuple(want), None if not want else want[0])
+    )
+
+
+def test_refusal_names_the_op_the_inputs_and_the_way_out():
+    with pytest.raises(samebits.UnsupportedOpError) as caught:
+        torch.quantize_per_tensor(torch.ones(2), 0.1, 0, torch.qint8)
+    for part in ("aten::quantize_per_tensor", "float32", "cpu", "samebits.stock()", "warn"):
+        assert part in str(caught.value)
+
+
+def test_unknown_dtypes_and_devices_are_refused():
+    with pytest.raises(samebits.UnsupportedOpError, match="float8"):
+        torch.ones(2).to(torch.float8_e4m3fn)
+    with pytest.raises(samebits.UnsupportedOpError, match="mps"):
+        torch.ops.aten.linspace(0, 1, 3, device="mps")
+
+
+def test_integers_and_meta_tensors_pass():
+    x = torch.tensor([[7, -3], [2, 5]])
+    assert ((x @ x) % 4 - x // 2 + (x << 1)).sum().item() == 22
+    meta = torch.randn(3, 4, device="meta")
+    assert torch.nn.functional.linear(meta.exp() * 2, meta, meta[:, 0]).shape == (3, 3)
+
+
+def test_a_custom_op_is_refused_until_it_is_allowed():
+    @torch.library.custom_op("samebits_test::total", mutates_args=())
+    def total(x: torch.Tensor) -> torch.Tensor:
+        return x.sum()
+
+    x = torch.tensor([2.0**100, 1.0, -(2.0**100)])
+    with pytest.raises(samebits.UnsupportedOpError, match=r"samebits_test::total.*allow"):
+        total(x)
+    samebits.allow(total)
+    assert total(x) == 1
+
+
+def test_a_custom_factory_is_refused():
+    @torch.library.custom_op("samebits_test::noise", mutates_args=(), device_types="cpu")
+    def noise(device: torch.device) -> torch.Tensor:
+        return torch.ones(2, device=device)
+
+    with pytest.raises(samebits.UnsupportedOpError, match="samebits_test::noise"):
+        noise(torch.device("cpu"))
+    samebits.allow("samebits_test::noise")
+    assert noise(torch.device("cpu")).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_custom_composite_needs_no_permission(mode):
+    with torch.library._scoped_library("samebits_test", "FRAGMENT") as library, mode():
+        library.define("twice(Tensor x) -> Tensor")
+        library.impl("twice", lambda x: x * 2, "CompositeImplicitAutograd")
+        assert torch.ops.samebits_test.twice(torch.ones(1)).item() == 2
+
+
+@pytest.mark.parametrize(
+    ("op", "error"), [(3, TypeError), ("x", ValueError), ("aten::mm", ValueError)]
+)
+def test_allow_rejects_what_is_no_foreign_op(op, error):
+    with pytest.raises(error):
+        samebits.allow(op)
