@@ -1,0 +1,1 @@
+"""Factorisations and what rests on them. docs/linear-algebra.md states their rules."""
