@@ -1,0 +1,1 @@
+"""Ops over the trailing, spatial dimensions of signals, images and volumes."""

@@ -1,0 +1,237 @@
+"""Means over windows, and their gradients, which are exact sums of quotients."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.ops.declare import exact, require
+from samebits.ops.quotients import LARGEST_DENOMINATOR, multipliers, scatter_quotients
+from samebits.ops.spatial.layout import empty, format_of, in_format
+from samebits.ops.spatial.links import as_rows, counting, from_rows, joined, outer_product, summed
+from samebits.ops.spatial.sliding import Slide, Slides, per_dimension, phases, places, windows
+from samebits.primitives import sums
+from samebits.primitives.dtypes import FLOATS
+
+Sizes = Sequence[int]
+Ranges = list[range]
+"""Along one dimension, the places in each window."""
+
+
+def _require_planes(x: Tensor, dims: int) -> None:
+    require(1 <= x.ndim - dims <= 2, f"expected {dims + 1} or {dims + 2} dimensions")
+    require(min(x.shape[-dims:]) > 0, "a spatial dimension is empty")
+
+
+def _format(x: Tensor, dims: int) -> torch.memory_format:
+    return format_of(x) if (dims, x.ndim) == (2, 4) else torch.contiguous_format
+
+
+def _slides(x: Tensor, dims: int, kernel: Sizes, stride: Sizes, pad: Sizes, ceil: bool) -> Slides:
+    _require_planes(x, dims)
+    require(x.shape[-dims - 1] > 0, "there are no channels")
+    slides = []
+    for size, taps, step, before in zip(
+        x.shape[-dims:],
+        per_dimension(kernel, dims, "kernel_size", 1),
+        per_dimension(stride or kernel, dims, "stride", 1),
+        per_dimension(pad, dims, "padding", 0),
+        strict=True,
+    ):
+        require(before <= taps // 2, "the padding exceeds half the kernel")
+        count = (size + 2 * before - taps + (step - 1) * ceil) // step + 1
+        count -= (count - 1) * step >= size + before  # a window may not start in the padding
+        require(count > 0 and (dims < 3 or size >= taps), "the input is smaller than the kernel")
+        slides.append(Slide(-before, count, step, taps, 1))
+    return tuple(slides)
+
+
+def _ranges(size: int, slide: Slide, margin: int = 0) -> Ranges:
+    """The windows, cut off `margin` places outside the input."""
+    starts = range(slide.start, slide.start + slide.count * slide.stride, slide.stride)
+    return [range(max(s, -margin), min(s + slide.taps, size + margin)) for s in starts]
+
+
+@functools.lru_cache(maxsize=64)
+def _divisors(
+    sizes: Sizes, slides: Slides, counts_padding: bool, device: torch.device
+) -> tuple[int | Tensor, int]:
+    """Each window's divisor, as one number if they agree, and their least common multiple."""
+    lengths = [
+        [len(window) for window in _ranges(size, slide, -slide.start * counts_padding)]
+        for size, slide in zip(sizes, slides, strict=True)
+    ]
+    common = math.prod(math.lcm(*set(axis)) for axis in lengths)
+    if all(len(set(axis)) == 1 for axis in lengths):
+        return common, common
+    return outer_product([torch.tensor(axis, device=device) for axis in lengths]), common
+
+
+def _links(ranges: Ranges, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The window and the place of every membership, and each window's length."""
+    starts = torch.tensor([r.start for r in ranges], device=like.device, dtype=torch.int64)
+    lengths = torch.tensor([len(r) for r in ranges], device=like.device, dtype=torch.int64)
+    window = torch.repeat_interleave(lengths)
+    place = counting(len(window), like) + (starts + lengths - lengths.cumsum(0))[window]
+    return window, place, lengths
+
+
+def _all_links(axes: list[Ranges], x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    window, place, lengths = zip(*[_links(ranges, x) for ranges in axes], strict=True)
+    return (
+        joined(window, [len(ranges) for ranges in axes]),
+        joined(place, x.shape[-len(axes) :]),
+        outer_product(lengths).reshape(-1),
+    )
+
+
+def _means(x: Tensor, slides: Slides, divisor: int | Tensor) -> Tensor:
+    dims, view = len(slides), windows(x, slides)
+    if _format(x, dims) is torch.contiguous_format:
+        return sums.total(view, range(-2 * dims, -dims), divisor=divisor)
+    divisor = divisor if isinstance(divisor, int) else divisor[..., None]
+    return sums.total(view.movedim(1, -1), range(1, 1 + dims), divisor=divisor).movedim(-1, 1)
+
+
+def _shares(grad: Tensor, x: Tensor, slides: Slides, divisor: int | Tensor, common: int) -> Tensor:
+    """Each place's sum of grad / divisor over its windows, over the denominator `common`."""
+    dims = len(slides)
+    sizes, lead = x.shape[-dims:], x.ndim - dims
+    if not isinstance(divisor, int) and common > LARGEST_DENOMINATOR:
+        window, place, _ = _all_links(list(map(_ranges, sizes, slides)), x)
+        return _scattered_shares(grad, x, dims, window, place, divisor.reshape(-1))
+    weights = None if isinstance(divisor, int) else multipliers(common, divisor)
+    out = empty(x.shape, x, _format(x, dims))
+    for chosen in itertools.product(*map(phases, sizes, slides)):
+        target = places(out, chosen, slides)
+        if not all(p.taps for p in chosen):
+            target.zero_()
+            continue
+        sources, taps = tuple(p.over_windows() for p in chosen), range(lead, lead + dims)
+        terms = windows(grad, sources)
+        if weights is None:
+            target.copy_(sums.total(terms, taps, keepdim=True, divisor=common))
+        else:
+            factors = windows(weights, sources)
+            target.copy_(sums.dot(terms, factors, taps, keepdim=True, divisor=common))
+    return out
+
+
+def _scattered_shares(
+    grad: Tensor, x: Tensor, dims: int, window: Tensor, place: Tensor, divisors: Tensor
+) -> Tensor:
+    count = math.prod(x.shape[-dims:])
+    rows = scatter_quotients(count, place, as_rows(grad, dims), window, divisors[window])
+    return in_format(from_rows(rows, x.shape), _format(x, dims))
+
+
+def _overridden(x: Tensor, override: int) -> tuple[Tensor, int]:
+    require(override != 0, "the divisor must not be zero")
+    return (x, override) if override > 0 else (-x, -override)
+
+
+def _require_gradient(grad: Tensor, x: Tensor, sizes: Sizes) -> None:
+    require(grad.shape == (*x.shape[: -len(sizes)], *sizes), "the gradient has the wrong shape")
+    require(grad.dtype is x.dtype, "the gradient has the wrong dtype")
+
+
+def _adaptive_ranges(size: int, count: int) -> Ranges:
+    return [range(i * size // count, -(-(i + 1) * size // count)) for i in range(count)]
+
+
+def _even_slides(sizes: Sizes, counts: Sizes) -> Slides | None:
+    """Adaptive windows that tile the input."""
+    if any(size % count for size, count in zip(sizes, counts, strict=True)):
+        return None
+    return tuple(Slide(0, m, n // m, n // m, 1) for n, m in zip(sizes, counts, strict=True))
+
+
+def _declare(dims: int) -> None:
+    @exact(f"avg_pool{dims}d")
+    def average(
+        x: Tensor,
+        kernel: Sizes,
+        stride: Sizes = (),
+        padding: Sizes = (0,),
+        ceil_mode: bool = False,
+        counts_padding: bool = True,
+        override: int | None = None,
+    ) -> Any:
+        """The window's sum over its count."""
+        if x.dtype not in FLOATS:
+            return NotImplemented
+        slides = _slides(x, dims, kernel, stride, padding, ceil_mode)
+        if override is None:
+            return _means(
+                x, slides, _divisors(x.shape[-dims:], slides, counts_padding, x.device)[0]
+            )
+        x, override = _overridden(x, override)
+        return _means(x, slides, override)
+
+    @exact(f"avg_pool{dims}d_backward")
+    def average_backward(
+        grad: Tensor,
+        x: Tensor,
+        kernel: Sizes,
+        stride: Sizes,
+        padding: Sizes,
+        ceil_mode: bool,
+        counts_padding: bool,
+        override: int | None,
+    ) -> Any:
+        """The sum of gradient / count over the windows that hold each element."""
+        if x.dtype not in FLOATS:
+            return NotImplemented
+        slides = _slides(x, dims, kernel, stride, padding, ceil_mode)
+        _require_gradient(grad, x, [slide.count for slide in slides])
+        if override is None:
+            divisors = _divisors(x.shape[-dims:], slides, counts_padding, x.device)
+            return _shares(grad, x, slides, *divisors)
+        grad, override = _overridden(grad, override)
+        return _shares(grad, x, slides, override, override)
+
+    @exact(f"_adaptive_avg_pool{dims}d")
+    def adaptive(x: Tensor, counts: Sizes) -> Any:
+        """The window's sum over its count."""
+        if x.dtype not in FLOATS:
+            return NotImplemented
+        _require_planes(x, dims)
+        require(len(counts) == dims and min(counts) >= 0, f"expected {dims} output sizes")
+        sizes = x.shape[-dims:]
+        if 0 in counts:
+            return x.new_empty(*x.shape[:-dims], *counts)
+        if slides := _even_slides(sizes, counts):
+            return _means(x, slides, math.prod(slide.taps for slide in slides))
+        window, place, lengths = _all_links(list(map(_adaptive_ranges, sizes, counts)), x)
+        return in_format(summed(x, dims, counts, window, place, lengths), _format(x, dims))
+
+    @exact(f"_adaptive_avg_pool{dims}d_backward")
+    def adaptive_backward(grad: Tensor, x: Tensor) -> Any:
+        """The sum of gradient / count over the windows that hold each element."""
+        if x.dtype not in FLOATS:
+            return NotImplemented
+        _require_planes(x, dims)
+        _require_planes(grad, dims)
+        sizes, counts = x.shape[-dims:], grad.shape[-dims:]
+        _require_gradient(grad, x, counts)
+        if slides := _even_slides(sizes, counts):
+            length = math.prod(slide.taps for slide in slides)
+            return _shares(grad, x, slides, length, length)
+        links = _all_links(list(map(_adaptive_ranges, sizes, counts)), x)
+        return _scattered_shares(grad, x, dims, *links)
+
+    @exact(f"adaptive_avg_pool{dims}d", on="graph")
+    def adaptive_without_shortcut(x: Tensor, counts: Sizes) -> Any:
+        """The window's sum over its count, also for a single window, where PyTorch takes a mean."""
+        is_plain = x.layout is torch.strided and x.dtype in FLOATS
+        if list(counts) != [1] * dims or not is_plain or 0 in x.shape[-dims:]:
+            return NotImplemented
+        return getattr(torch.ops.aten, f"_adaptive_avg_pool{dims}d").default(x, counts)
+
+
+_declare(2)
+_declare(3)

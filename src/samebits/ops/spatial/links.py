@@ -1,0 +1,54 @@
+"""Sums over listed links between the places of two grids, the same for every channel."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from samebits.ops.quotients import zeros_along
+from samebits.primitives import sums
+
+
+def joined(places: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
+    """The flat index of each combination of one place from every dimension's list."""
+    result = places[0]
+    for more, size in zip(places[1:], sizes[1:], strict=True):
+        result = (result[:, None] * size + more).reshape(-1)
+    return result
+
+
+def outer_product(factors: Sequence[Tensor]) -> Tensor:
+    result = factors[0]
+    for more in factors[1:]:
+        result = result[..., None] * more
+    return result
+
+
+def as_rows(x: Tensor, dims: int) -> Tensor:
+    """(places, channels): the last `dims` dimensions become rows, which sums read as vectors."""
+    lead = x.ndim - dims
+    return x.reshape(math.prod(x.shape[:lead]), math.prod(x.shape[lead:])).T.contiguous()
+
+
+def from_rows(rows: Tensor, shape: Sequence[int]) -> Tensor:
+    return rows.T.reshape(shape)
+
+
+def summed(
+    x: Tensor,
+    dims: int,
+    sizes: Sequence[int],
+    targets: Tensor,
+    sources: Tensor | None = None,
+    divisor: Tensor | None = None,
+) -> Tensor:
+    """Adds place sources[i] of x's last `dims` dimensions to place targets[i] of a zero grid."""
+    rows = as_rows(x, dims)
+    base = zeros_along(rows, 0, math.prod(sizes))
+    totals = sums.scatter_total(base, 0, targets, rows, rows=sources, divisor=divisor)
+    return from_rows(totals, (*x.shape[: x.ndim - dims], *sizes))
+
+
+def counting(count: int, like: Tensor) -> Tensor:
+    return torch.arange(count, device=like.device)

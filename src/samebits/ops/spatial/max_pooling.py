@@ -1,0 +1,187 @@
+"""Maxima over windows, their gradients and their inverse.
+
+PyTorch's kernels visit a window in index order and move on only for a greater value or a NaN. That
+is the contract's rule except among several NaNs, of which they keep the last. So they are kept,
+and run again on the mask of NaNs if any came out.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.ops.declare import bypass, exact, formula, require, untouched
+from samebits.ops.quotients import zeros_along
+from samebits.ops.spatial.layout import format_of, in_format
+from samebits.ops.spatial.links import counting
+from samebits.primitives import sums
+from samebits.primitives.dtypes import FLOATS, working_dtype
+from samebits.primitives.elementwise import Kernel
+from samebits.primitives.expression import Value, floor, minimum, where
+
+aten = torch.ops.aten
+Sizes = Sequence[int]
+
+
+def _first_maxima(pool: Callable[..., Any], x: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
+    with bypass():
+        values, indices = pool(x, *options)
+        if values.is_floating_point() and values.numel() and values.max().isnan():
+            first_nan = pool(x.isnan().to(x.dtype), *options)[1]
+            indices.copy_(torch.where(values.isnan(), first_nan, indices))
+    return values, indices
+
+
+def _format(x: Tensor, dims: int) -> torch.memory_format:
+    return format_of(x) if x.ndim == dims + 2 else torch.contiguous_format
+
+
+def _flat_places(indices: Tensor, dims: int, area: int) -> Tensor:
+    """Indices into each plane, as indices into all of them."""
+    planes = math.prod(indices.shape[:-dims])
+    starts = counting(planes, indices).view(*indices.shape[:-dims], *[1] * dims) * area
+    return (indices + starts).reshape(-1)
+
+
+def _all_within(indices: Tensor, area: int) -> bool:
+    return not indices.numel() or (int(indices.min()) >= 0 and int(indices.max()) < area)
+
+
+def _routed(grad: Tensor, x: Tensor, indices: Tensor, dims: int) -> Any:
+    if grad.dtype not in FLOATS:
+        return NotImplemented
+    require(1 <= x.ndim - dims <= 2, f"expected {dims + 1} or {dims + 2} dimensions")
+    require(grad.shape == indices.shape, "the gradient and the indices have different shapes")
+    require(grad.shape[:-dims] == x.shape[:-dims], "the gradient has the wrong shape")
+    require(grad.dtype is x.dtype and indices.dtype is torch.int64, "wrong dtype")
+    area = math.prod(x.shape[-dims:])
+    require(_all_within(indices, area), "an index is out of range")
+    source = grad.reshape(-1)
+    base = zeros_along(source, 0, x.numel())
+    totals = sums.scatter_total(base, 0, _flat_places(indices, dims, area), source)
+    return in_format(totals.view(x.shape), _format(x, dims))
+
+
+def _without_empty_windows(
+    grad: Tensor, indices: Tensor, sizes: Sizes, *options: Sizes
+) -> tuple[Tensor, Tensor]:
+    """A dilated window can hold padding alone. Its index means nothing, and its gradient is lost."""
+    dims = len(sizes)
+    expanded = [list(values) * (dims // len(values)) for values in options]
+    for dim, size, taps, step, before, gap in zip(range(-dims, 0), sizes, *expanded, strict=True):
+        if gap > size:
+            reached = counting(grad.shape[dim], grad)[:, None] * step - before
+            reached = reached + counting(taps, grad) * gap
+            is_real = ((reached >= 0) & (reached < size)).any(1).view(-1, *[1] * (-1 - dim))
+            grad, indices = torch.where(is_real, grad, 0), torch.where(is_real, indices, 0)
+    return grad, indices
+
+
+@Kernel
+def _fractional_start(i: Value, sample: Value, room: Value, last: Value) -> Value:
+    spacing = room / last
+    start = floor((i + sample) * spacing) - floor(sample * spacing)
+    return where(i == last, room, minimum(start, room))
+
+
+def _fractional_places(x: Tensor, kernel: Sizes, counts: Sizes, samples: Tensor) -> Tensor:
+    """(N, C, *(count * taps)): the flat index of every element of every window, side by side."""
+    dims, places = len(kernel), samples.new_zeros((), dtype=torch.int64)
+    for d, (size, taps, count) in enumerate(zip(x.shape[2:], kernel, counts, strict=True)):
+        require(taps > 0 and count >= 0, "the kernel and the output size must be positive")
+        require(count + taps - 1 <= size - (dims == 3), "the kernel is too large for the input")
+        sample = samples[..., 1 - d if dims == 2 else d, None]
+        starts = _fractional_start(
+            counting(count, x), sample, size - taps, count - 1, dtype=working_dtype(x.dtype)
+        )
+        along = (starts.long()[..., None] + counting(taps, x)).flatten(-2)
+        places = places[..., None] * size + along.view(*x.shape[:2], *[1] * d, count * taps)
+    return places
+
+
+def _declare(dims: int) -> None:
+    def stock(name: str) -> Any:
+        return getattr(aten, name.format(dims)).default
+
+    @untouched(f"max_pool{dims}d_with_indices")
+    def pool(x: Tensor, *options: Any) -> Any:
+        """The window's maximum. NaN wins, and ties go to the lowest index."""
+        return _first_maxima(stock("max_pool{}d_with_indices"), x, *options)
+
+    @untouched(f"adaptive_max_pool{dims}d")
+    def adaptive(x: Tensor, counts: Sizes) -> Any:
+        """The window's maximum. NaN wins, and ties go to the lowest index."""
+        return _first_maxima(stock("adaptive_max_pool{}d"), x, counts)
+
+    @formula(f"fractional_max_pool{dims}d")
+    def fractional(x: Tensor, kernel: Sizes, counts: Sizes, samples: Tensor) -> Any:
+        """As `max_pool`. Window i starts at floor((i + u) * a) - floor(u * a), for the sample u
+        and a = (size - kernel) / (windows - 1); the last one ends with the input.
+        """
+        require(x.dtype in FLOATS and samples.dtype is x.dtype, "expected one floating-point dtype")
+        require(1 <= x.ndim - dims <= 2 and len(kernel) == len(counts) == dims, "wrong dimensions")
+        batch = x if x.ndim == dims + 2 else x[None]
+        require(min(batch.shape[1:]) > 0, "only the batch may be empty")
+        require(
+            samples.shape[1:] == (batch.shape[1], dims) and len(samples) >= len(batch),
+            "expected a sample for each plane and dimension",
+        )
+        samples = samples[: len(batch)]
+        require(((samples >= 0) & (samples <= 1)).all(), "a sample lies outside [0, 1]")
+        places = _fractional_places(batch, kernel, counts, samples)
+        shape = (*x.shape[:-dims], *counts)
+        if not places.numel():
+            return x.new_empty(shape), places.new_empty(shape)
+        tiles = batch.flatten(2).gather(2, places.flatten(2)).view(places.shape)
+        values, chosen = pool(tiles, kernel)
+        return values.view(shape), places.flatten(2).gather(2, chosen.flatten(2)).view(shape)
+
+    @exact(f"max_pool{dims}d_with_indices_backward")
+    def pool_backward(
+        grad: Tensor,
+        x: Tensor,
+        kernel: Sizes,
+        stride: Sizes,
+        padding: Sizes,
+        dilation: Sizes,
+        ceil_mode: bool,
+        indices: Tensor,
+    ) -> Any:
+        """The sum of the gradients of the windows that each element won."""
+        options = (kernel, stride or kernel, padding, dilation)
+        grad, indices = _without_empty_windows(grad, indices, x.shape[-dims:], *options)
+        return _routed(grad, x, indices, dims)
+
+    @exact(f"adaptive_max_pool{dims}d_backward", f"fractional_max_pool{dims}d_backward")
+    def other_backward(grad: Tensor, x: Tensor, *options: Any) -> Any:
+        """The sum of the gradients of the windows that each element won."""
+        return _routed(grad, x, options[-1], dims)
+
+    @untouched(f"max_unpool{dims}d")
+    def unpool(
+        x: Tensor, indices: Tensor, sizes: Sizes, stride: Sizes = (1, 1, 1), pad: Sizes = (0, 0, 0)
+    ) -> Tensor:
+        """Writes each value at its index, among zeros. At a repeated index the last one wins."""
+        require(x.dtype in FLOATS and indices.dtype is torch.int64, "wrong dtype")
+        require(1 <= x.ndim - dims <= 2 and x.shape == indices.shape, "wrong shape")
+        require(min(x.shape[1:]) > 0, "only the batch may be empty")
+        require(len(sizes) == dims and min(sizes) >= 0, f"expected {dims} output sizes")
+        require(len(stride) == len(pad) == 3 and min(stride) > 0, "bad stride or padding")
+        require(_all_within(indices, math.prod(sizes)), "an index is out of range")
+        result = x.new_zeros(*x.shape[:-dims], *sizes)
+        result.view(-1).scatter_(0, _flat_places(indices, dims, math.prod(sizes)), x.reshape(-1))
+        return in_format(result, _format(x, dims) if dims == 2 else torch.contiguous_format)
+
+
+_declare(2)
+_declare(3)
+
+
+@untouched("max_pool1d", on="graph")
+def max_pool1d(x: Tensor, *options: Any) -> Any:
+    """The window's maximum. NaN wins, and ties go to the lowest index."""
+    if x.dtype not in FLOATS:
+        return NotImplemented
+    return aten.max_pool1d_with_indices.default(x, *options)[0]
