@@ -1,0 +1,88 @@
+"""Modified and spherical Bessel functions, and the Airy function."""
+
+import functools
+import math
+from fractions import Fraction
+
+import torch
+from torch import Tensor
+
+from samebits.ops.declare import formula
+from samebits.ops.pointwise import wide_real_function
+from samebits.ops.special.series import horner, in_float64
+from samebits.primitives import multiprecision
+from samebits.primitives.elementwise import wide_kernel
+from samebits.primitives.expression import Value, copysign, exp, fma, minimum, sin, sqrt, where
+
+# On either side of this border, the first term left out is below 2^-56 of the sum.
+_BORDER, _NEAR_TERMS, _FAR_TERMS = 20, 36, 26
+
+
+@wide_kernel
+def _power_series(x: Value, *, order: int) -> Value:
+    half = 0.5 * minimum(abs(x), _BORDER)
+    y = half * half
+    factorial = math.factorial
+    total = horner(
+        y, [Fraction(1, factorial(k) * factorial(k + order)) for k in range(_NEAR_TERMS)]
+    )
+    # The sum magnifies the rounding error of y; its logarithmic slope is near this root's inverse.
+    total = fma(total, fma(half, half, -y) / sqrt(y + (1 + 3 * order)), total)
+    return total * half if order else total
+
+
+@wide_kernel
+def _first_kind(x: Value, near: Value, *, order: int, scaled: bool) -> Value:
+    size, terms = abs(x), [Fraction(1)]
+    for k in range(1, _FAR_TERMS):
+        terms.append(terms[-1] * Fraction((2 * k - 1) ** 2 - 4 * order, 8 * k))
+    far = horner(1 / size, terms) * 0.3989422804014327 / sqrt(size)  # 1 / sqrt(2 pi)
+    if scaled:
+        near = near * exp(-size)
+    else:
+        root = exp(0.5 * size)
+        far = where(size == math.inf, math.inf, far * root * root)
+    result = where(size > _BORDER, far, near)
+    return copysign(result, x) if order else result
+
+
+def bessel_i(x: Tensor, *, order: int, scaled: bool) -> Tensor:
+    """In float64: the power series up to |x| = 20, and then the asymptotic series."""
+    (x,), dtype = in_float64(x)
+    near = _power_series.given(order=order)(x, dtype=torch.float64)
+    return _first_kind.given(order=order, scaled=scaled)(x, near, dtype=dtype)
+
+
+def bessel_k(x: Tensor, *, order: int, scaled: bool) -> Tensor:
+    """By MPFR, to over 100 bits: the power series up to 50, and then the asymptotic series."""
+    (x,), dtype = in_float64(x)
+    return multiprecision.bessel_k(x, order, scaled, dtype)
+
+
+for _function, _order, _scaled, _names in (
+    (bessel_i, 0, False, "i0 special_modified_bessel_i0"),
+    (bessel_i, 1, False, "special_i1 special_modified_bessel_i1"),
+    (bessel_i, 0, True, "special_i0e"),
+    (bessel_i, 1, True, "special_i1e"),
+    (bessel_k, 0, False, "special_modified_bessel_k0"),
+    (bessel_k, 1, False, "special_modified_bessel_k1"),
+    (bessel_k, 0, True, "special_scaled_modified_bessel_k0"),
+    (bessel_k, 1, True, "special_scaled_modified_bessel_k1"),
+):
+    _op = functools.partial(_function, order=_order, scaled=_scaled)
+    _op.__doc__ = _function.__doc__
+    formula(*_names.split())(_op)
+
+
+@formula("special_airy_ai")
+def airy_ai(x: Tensor) -> Tensor:
+    """By MPFR, to over 100 bits; beyond |x| = 25, its asymptotic series."""
+    (x,), dtype = in_float64(x)
+    return multiprecision.airy_ai(x, dtype)
+
+
+@formula("special_spherical_bessel_j0")
+@wide_real_function
+def spherical_bessel_j0(x: Value) -> Value:
+    """sin(x) / x in float64; 1 at 0, and 0 at the infinities."""
+    return where(x == 0, 1, where(abs(x) == math.inf, 0, sin(x) / x))
