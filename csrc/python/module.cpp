@@ -39,8 +39,7 @@ std::vector<std::string> runnable_instruction_sets() {
 void bind_tiers(nb::module_& module) {
   module.def("set_first_tier", [](int tier) { tiers.first = tier; });
   module.def("take_tier_counts", [] {
-    return nb::make_tuple(tiers.outputs.exchange(0), tiers.to_second.exchange(0),
-                          tiers.to_third.exchange(0));
+    return nb::make_tuple(tiers.outputs.take(), tiers.to_second.take(), tiers.to_third.take());
   });
 }
 
