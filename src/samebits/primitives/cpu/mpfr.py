@@ -102,8 +102,8 @@ def _silu(x: float, out: Any, back: Any) -> Real:
 
 def _gelu(x: float, out: Any, back: Any) -> Real:
     """x/2 erfc(-x/sqrt(2)), where erfc falls."""
-    argument = back.mul(-x, out.sqrt(0.5))
-    return out.div(out.mul(x, (out if x > 0 else back).erfc(argument)), 2)
+    near, far = (out, back) if x > 0 else (back, out)
+    return out.div(out.mul(x, near.erfc(far.mul(-x, out.sqrt(0.5)))), 2)
 
 
 def _gelu_tanh(x: float, out: Any, back: Any) -> Real:
@@ -131,7 +131,8 @@ def _erfinv(x: float, out: Any, back: Any) -> Real:
         root = work.add(root, step)
         if gmpy2.get_exp(step) < gmpy2.get_exp(root) - out.precision // 2 or step.is_zero():
             bound = out.add(root, work.div_2exp(work.mul(side, root), out.precision - 8))
-            if work.sub(work.erf(bound), x).is_signed() == (side < 0):
+            excess = work.sub(work.erf(bound), x)
+            if not excess.is_zero() and excess.is_signed() == (side < 0):
                 return bound
 
 
