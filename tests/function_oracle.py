@@ -7,6 +7,7 @@ import gmpy2
 import mpmath
 import numpy as np
 import torch
+from scipy import special
 
 from oracle import FORMATS, rounded, special_values
 
@@ -18,6 +19,7 @@ UNARY = (
     *("erf", "erfc", "rsqrt", "cbrt", *ACTIVATIONS),
     *("erfinv", "lgamma", "digamma", "j0", "j1", "y0", "y1"),
 )
+NATIVE = tuple(name for name in UNARY if name not in ("cbrt", "j0", "j1", "y0", "y1"))
 _FAR = 2.0**-200
 
 
@@ -92,6 +94,52 @@ def reference(name, *tensors, dtype=None):
     return torch.tensor(values, dtype=dtype).reshape(tensors[0].shape)
 
 
+_IN_FLOAT64 = {
+    **{name: getattr(np, f"arc{name[1:]}") for name in UNARY if name.startswith("a")},
+    **{name: getattr(special, name) for name in ("erf", "erfc", "erfinv", "digamma")},
+    "lgamma": special.gammaln,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "sigmoid": special.expit,
+    "silu": lambda x: x * special.expit(x),
+    "gelu": lambda x: x * special.ndtr(x),
+    "gelu_tanh": lambda x: x * special.expit(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)),
+}
+
+
+def _round_array(x, dtype):
+    if dtype == torch.float32:
+        return x.astype(np.float32)
+    precision, tiniest, overflow = FORMATS[dtype]
+    unit = np.maximum(np.frexp(x)[1] - precision, tiniest)
+    result = np.ldexp(np.rint(np.ldexp(x, -unit)), unit)
+    return np.where(abs(result) >= 2.0**overflow, x * math.inf, result).astype(np.float32)
+
+
+def screened(name, x, dtype):
+    """A unary function of a float32 tensor by NumPy or SciPy, rounded to a narrow dtype.
+
+    Also gives the positions where an error of 2^-40, thousands of float64 ulps, could change the
+    rounding. Only those need `reference`, and zeros and infinities, where conventions differ.
+    """
+    with np.errstate(all="ignore"):
+        wide = x.numpy().astype(np.float64)
+        value = (_IN_FLOAT64.get(name) or getattr(np, name))(wide)
+        ends = value * (1 - 2.0**-40), value * (1 + 2.0**-40)
+        if name in ("lgamma", "digamma"):  # next to their zeros the error is absolute
+            margin = np.sign(value) * 2.0**-44
+            ends = ends[0] - margin, ends[1] + margin
+        lower, upper = (_round_array(end, dtype) for end in ends)
+    close = ((lower != upper) & (value == value)) | np.isinf(wide) | (wide == 0)
+    return torch.from_numpy(lower), torch.from_numpy(np.flatnonzero(close))
+
+
+def bulk_reference(name, x, dtype):
+    """`reference` for many float32 arguments, with the results held in float32."""
+    result, close = screened(name, x, dtype)
+    result[close] = reference(name, x[close], dtype=dtype).float()
+    return result
+
+
 # Where some method changes its formula, or some dtype underflows or overflows.
 _LANDMARKS = (
     *(
@@ -131,13 +179,13 @@ def arguments(name, dtype, count, seed=0):
     def cast(*parts):
         return torch.from_numpy(np.concatenate(parts)).to(dtype)
 
-    special = special_values(dtype)
+    ends = special_values(dtype)
     nudges = 1 + signed(sizes(-precision - 1, -3))
     landmarks = signed(rng.choice(_LANDMARKS, count)) * nudges
     kinds = [sizes(tiniest, overflow), sizes(-60, 0), sizes(-3, 4), sizes(3, 11), nudges]
     x = cast(*map(signed, kinds), landmarks, rng.integers(-80, 80, count) / 2)
     if name not in BINARY:
-        return (torch.cat([special, cast(_LANDMARKS, np.negative(_LANDMARKS)), x]),)
+        return (torch.cat([ends, cast(_LANDMARKS, np.negative(_LANDMARKS)), x]),)
     partner = x[rng.permutation(len(x))]
     if name == "pow":  # exponents that spread the results over the whole range
         reach = torch.from_numpy(rng.uniform(tiniest - 3, overflow + 3, len(x)))
@@ -145,5 +193,5 @@ def arguments(name, dtype, count, seed=0):
         related = torch.where(x < 0, related.round(), related)
     else:
         related = x * cast(signed(sizes(-precision, 2, len(x))))
-    grid = torch.cartesian_prod(special, special)
+    grid = torch.cartesian_prod(ends, ends)
     return torch.cat([grid[:, 0], x, x]), torch.cat([grid[:, 1], partner, related])

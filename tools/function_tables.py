@@ -206,7 +206,8 @@ def constants():
     yield f"constexpr double kPiHead = {literal(head)}, kPiTail = {literal(pi - head)};"
     yield "\n// The polynomials for erfc take s = 1 / (t + shift) - centre."
     yield f"constexpr double kErfcShift = {ERFC_SHIFT}, kErfcCentre = {ERFC_CENTRE};"
-    yield f"constexpr double kFineErfcShift = {FINE_ERFC_SHIFT}, kFineErfcCentre = {FINE_ERFC_CENTRE};"
+    yield f"constexpr double kFineErfcShift = {FINE_ERFC_SHIFT};"
+    yield f"constexpr double kFineErfcCentre = {FINE_ERFC_CENTRE};"
     yield "\n// Row b is 2^(32 b) 2/pi modulo 4, as four doubles whose sum is within 2^-210 of it."
     with gmpy2.context(precision=1400):
         rows = [split(gmpy2.fmod(2 ** (32 * b + 1) / gmpy2.const_pi(), 4), 4) for b in range(31)]

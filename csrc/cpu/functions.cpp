@@ -14,8 +14,8 @@ namespace {
 constexpr int kBlock = 512, kLanes = Doubles::size;
 static_assert(kBlock % kEstimateStep == 0);
 
-// The arguments of a block's undecided results, in rising position. They are copies, since the results may overwrite
-// the originals.
+// The arguments of a block's undecided results, in rising position. They are copies, since the
+// results may overwrite the originals.
 struct Undecided {
   int count = 0;
   int positions[kBlock];

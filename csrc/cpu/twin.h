@@ -29,8 +29,12 @@ struct Twin {
   }
 
   SB_INLINE friend Twin operator-(Twin a) { return {-a.first, -a.second}; }
-  SB_INLINE friend Twin operator<<(Twin a, int count) { return {a.first << count, a.second << count}; }
-  SB_INLINE friend Twin operator>>(Twin a, int count) { return {a.first >> count, a.second >> count}; }
+  SB_INLINE friend Twin operator<<(Twin a, int count) {
+    return {a.first << count, a.second << count};
+  }
+  SB_INLINE friend Twin operator>>(Twin a, int count) {
+    return {a.first >> count, a.second >> count};
+  }
 
   // clang-format off
 #define SB_OPERATOR(op)                                     \

@@ -161,11 +161,13 @@ SB_INLINE V round_sum(V hi, V lo, V exponent, Dtype dtype) {
 // Rounds the enclosure into `result`, and tells whether all of it rounds to those bits. The term
 // in |lo| makes up for rounding lo +- radius.
 template <class V>
-SB_INLINE auto rounds_alike(Enclosure<V> enclosure, Dtype dtype, V& result) -> decltype(result == result) {
+SB_INLINE auto rounds_alike(Enclosure<V> enclosure, Dtype dtype, V& result)
+    -> decltype(result == result) {
   const Ball<V> ball = enclosure.ball;
   const auto exact = ball.radius == 0.0;
   const V radius = select(exact, ball.radius, ball.radius * kRadiusSlack + abs(ball.lo) * 0x1p-52);
-  const auto normal = (abs(ball.hi) > 0x1p-100) & (abs(ball.hi) < 0x1p100) & (abs(enclosure.exponent) < 900.0);
+  const auto normal =
+      (abs(ball.hi) > 0x1p-100) & (abs(ball.hi) < 0x1p100) & (abs(enclosure.exponent) < 900.0);
   if (dtype == Dtype::float64 && all(normal)) {  // the sums round, and scaling them is exact
     const V lower = ball.hi + (ball.lo - radius);
     result = lower * two_to(enclosure.exponent);

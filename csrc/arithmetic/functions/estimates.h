@@ -199,7 +199,7 @@ SB_INLINE Estimate<V> hypot(V x, V y) {
 // Trigonometry
 
 // sin(x - k pi), negated for odd `parity`, with k the whole or half number that leaves at most
-// pi/2 + 2^-22. For |x| < 2^30, k kPiHead is exact. The tail's own error, its product and the
+// pi/2 + 2^-21. For |x| < 2^30, k kPiHead is exact. The tail's own error, its product and the
 // first sum add at most 2^-73.6 |k| + 2 u |r| to r, which the guard keeps below 0.09 e |r|. The
 // sine changes less than r does, and its polynomial errs by e/4: in all 0.34 e.
 template <class V>
@@ -303,7 +303,7 @@ SB_INLINE Estimate<V> erfinv(V x) {
 
 // Gamma functions, by Stirling's series at z = x + 8
 
-// gain - loss for positive x, where both are positive and err by 2 l together with their roundings.
+// gain - loss for positive x, where each errs by 2 l, roundings included.
 // The guard keeps that below 2^-30 of the difference.
 template <class V>
 SB_INLINE Estimate<V> difference(V x, V gain, V loss) {
@@ -311,7 +311,7 @@ SB_INLINE Estimate<V> difference(V x, V gain, V loss) {
   return {select(sound, gain - loss, V(not_a_number())), 0x1.1p-30};
 }
 
-// x (x + 1) ... (x + 7), and its derivative.
+// x (x + 1) ... (x + 7), and its derivative. No float32 makes it overflow.
 template <class V>
 struct RisingFactorial {
   V value, derivative = 1.0;

@@ -32,7 +32,8 @@ constexpr double kPiHead = 0x1.921fb4p+1, kPiTail = 0x1.4442d18469899p-23;
 
 // The polynomials for erfc take s = 1 / (t + shift) - centre.
 constexpr double kErfcShift = 3.0, kErfcCentre = 0.2;
-constexpr double kFineErfcShift = 4.0, kFineErfcCentre = 0.140625;
+constexpr double kFineErfcShift = 4.0;
+constexpr double kFineErfcCentre = 0.140625;
 
 // Row b is 2^(32 b) 2/pi modulo 4, as four doubles whose sum is within 2^-210 of it.
 SB_TABLE double kQuarterTurns[] =

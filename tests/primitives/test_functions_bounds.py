@@ -1,0 +1,80 @@
+"""Each tier's true error is within the bound that it claims, and the tables are current."""
+
+import functools
+import math
+import subprocess
+import sys
+from fractions import Fraction
+from pathlib import Path
+
+import gmpy2
+import pytest
+
+from function_oracle import ACTIVATIONS, BINARY, NATIVE, arguments, precise
+from oracle import F32, F64, data
+from samebits.primitives import cpu
+from samebits.primitives.cpu import mpfr
+
+ROOT = Path(__file__).parents[2]
+
+# Tier 2 clamps larger arguments, whose results round alike.
+CLAMPS = {"expm1": 50, "tanh": 30, "sigmoid": 50, "erf": 7, "erfc": 7, "sinh": 750, "cosh": 750}
+
+
+@functools.cache
+def points(name, dtype):
+    """(x, y, true value), where that is finite and not zero."""
+    rows = zip(*(t.tolist() for t in arguments(name, dtype, 40, seed=1)), strict=True)
+    values = ((row[0], row[-1], precise(name, *row)) for row in rows)
+    return [point for point in values if isinstance(point[2], Fraction)]
+
+
+@pytest.mark.parametrize("name", NATIVE + BINARY)
+def test_estimates_are_within_their_error(name, kernels):
+    shares = []
+    for x, y, true in points(name, F32):
+        value, error = cpu.native.estimate_function(name, x, y)
+        assert error < 2.0**-25  # which the rounding to 16 bits relies on
+        if 2.0**-151 < abs(true) < 2.0**129 and not math.isnan(value):
+            shares.append(abs(Fraction(value) / true - 1) / error)
+    assert len(shares) > 50
+    assert max(shares) < 1
+
+
+@pytest.mark.parametrize("name", NATIVE + BINARY)
+def test_balls_hold_the_true_value_and_are_small(name, kernels):
+    widths = []
+    for x, y, true in points(name, F64):
+        hi, lo, radius, exponent = cpu.native.enclose_function(name, x, y)
+        in_range = 2**1100 > abs(true) > Fraction(1, 2**1100) and abs(x) <= CLAMPS.get(
+            name, math.inf
+        )
+        if in_range and 0 < radius < math.inf:
+            centre = Fraction(hi) + Fraction(lo)
+            error = abs(true / Fraction(2) ** int(exponent) - centre)
+            assert error <= Fraction(radius) + abs(centre) / 2**198, (
+                x,
+                y,
+            )  # the oracle's own error
+            widths.append(radius / abs(hi) if hi else math.inf)
+    assert len(widths) > 50
+    assert sorted(widths)[len(widths) * 3 // 4] < 2.0**-68
+
+
+@pytest.mark.parametrize("name", [*ACTIVATIONS, "erfinv"])
+def test_the_last_tier_bounds_composites_from_both_sides(name):
+    bound, _ = mpfr._COMPOSITES[name]
+    modes = gmpy2.RoundDown, gmpy2.RoundUp
+    down, up = (gmpy2.context(precision=60, round=mode) for mode in modes)
+    for x in data(6, 100, dtype=F64, exp=0 if name == "erfinv" else 4, spread=5).tolist():
+        lower, upper = (
+            Fraction(*map(int, bound(x, *way).as_integer_ratio()))
+            for way in [(down, up), (up, down)]
+        )
+        assert lower < precise(name, x) < upper
+
+
+def test_the_generator_prints_the_committed_tables():
+    command = [sys.executable, ROOT / "tools/function_tables.py"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert printed == (ROOT / "csrc/arithmetic/functions/tables.h").read_text()
