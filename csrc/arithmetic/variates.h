@@ -90,12 +90,10 @@ struct Variates {
     y = from_bits(to_bits(select(straight, sine, cosine)) ^ (word & kSign));
   }
 
-  // Box and Muller's pair of independent standard normals.
-  template <class W, class F>
-  SB_INLINE static void normals(W first, W second, F& x, F& y) {
-    const F radius = sqrt(exponential(first) * T(2));
-    direction(second, x, y);
-    x = x * radius, y = y * radius;
+  // Times an independent direction, it is a pair of independent standard normals (Box and Muller).
+  template <class W>
+  SB_INLINE static auto radius(W word) {
+    return sqrt(exponential(word) * T(2));
   }
 
   template <class W>

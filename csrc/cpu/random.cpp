@@ -38,7 +38,7 @@ namespace {
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a block is split into words in memory");
 
-constexpr int kInterleaved = 4;
+constexpr int kInterleaved = kVectorBytes == 64 ? 4 : 2;  // as many as stay in registers
 constexpr int kBatchBlocks = kInterleaved * Words64::size;
 constexpr int kChunkBlocks = 256;  // a chunk's buffers fit the first-level cache
 constexpr int64_t kGrain = 1 << 14;
@@ -147,11 +147,16 @@ void draw_normal(const Rows& rows, Stream stream, T mean, T deviation) {
     for (int64_t i = 0; i < pairs; ++i) {
       firsts[i] = run.words[2 * i], seconds[i] = run.words[2 * i + 1];
     }
+    // Two short loops overlap their long chains of dependent steps better than one would.
     for (int64_t i = 0; i < pairs; i += Words::size) {
+      Variates<T>::radius(Words::load(firsts + i)).store(xs + i);
+    }
+    for (int64_t i = 0; i < pairs; i += Words::size) {
+      const Vec<T> radius = Vec<T>::load(xs + i);
       Vec<T> x, y;
-      Variates<T>::normals(Words::load(firsts + i), Words::load(seconds + i), x, y);
-      (x * deviation + mean).store(xs + i);
-      (y * deviation + mean).store(ys + i);
+      Variates<T>::direction(Words::load(seconds + i), x, y);
+      (x * radius * deviation + mean).store(xs + i);
+      (y * radius * deviation + mean).store(ys + i);
     }
     for (int64_t i = 0; i < pairs; ++i) values[2 * i] = xs[i], values[2 * i + 1] = ys[i];
     write_elements(run.to, rows.dtype, 1, values + run.skip, run.count);
@@ -197,21 +202,31 @@ uint64_t word_at(Stream stream, int64_t position) {
 
 __extension__ using Product = unsigned __int128;
 
+// A try fails with probability below 1/2, so the last one is never reached in practice.
+[[gnu::noinline]] uint64_t try_again(uint64_t key, int64_t position, uint64_t span,
+                                     uint64_t rejected) {
+  constexpr uint64_t kTries = 128;
+  for (uint64_t stream = 1;; ++stream) {
+    const Product product = Product{word_at({key, stream}, position)} * span;
+    if (static_cast<uint64_t>(product) >= rejected || stream + 1 == kTries) return product >> 64;
+  }
+}
+
 // Lemire's method: once the 2^64 mod span products with the least low halves are rejected, each
-// high half comes from equally many words. A try fails with probability below 1/2.
+// high half comes from equally many words.
 template <class Stored>
 void draw_integers_as(const Rows& rows, uint64_t key, uint64_t low, uint64_t span) {
-  constexpr uint64_t kTries = 128;
   const uint64_t rejected = span ? -span % span : 0;
   for_each_run<uint64_t>(rows, {key, 0}, [=](const auto run) {
+    const uint64_t* words = run.words + run.skip;
+    Stored* __restrict to = reinterpret_cast<Stored*>(run.to);
     for (int i = 0; i < run.count; ++i) {
-      const uint64_t word = run.words[run.skip + i];
-      Product product = Product{word} * span;
-      for (uint64_t next = 1; static_cast<uint64_t>(product) < rejected && next < kTries; ++next) {
-        product = Product{word_at({key, next}, run.position + i)} * span;
-      }
-      const uint64_t offset = span ? static_cast<uint64_t>(product >> 64) : word;
-      reinterpret_cast<Stored*>(run.to)[i] = static_cast<Stored>(low + offset);
+      const Product product = Product{words[i]} * span;
+      const bool settled = span && static_cast<uint64_t>(product) >= rejected;
+      const uint64_t offset = __builtin_expect(settled, true) ? product >> 64
+                              : span ? try_again(key, run.position + i, span, rejected)
+                                     : words[i];
+      to[i] = static_cast<Stored>(low + offset);
     }
   });
 }
