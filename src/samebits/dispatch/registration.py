@@ -14,9 +14,10 @@ import torch
 
 from samebits.dispatch import autocast, catalogue, kernels, schemas, stock
 from samebits.dispatch.patching import wrapped
+from samebits.ops.declare import ABOVE_TRANSFORMS
 
-# These only take notes.
-_HARMLESS_NAMESPACES = {"profiler"}
+# One only takes notes, and the other is ours.
+_HARMLESS_NAMESPACES = {"profiler", "samebits"}
 
 _lock = threading.RLock()
 _operators: dict[str, kernels.Kernel] = {}
@@ -59,7 +60,9 @@ class Registrations:
         if schemas.is_composite(name):
             # torch.func takes composites apart by itself, calling their C++ code directly.
             places = {schemas.COMPOSITE: "CPU", "FuncTorchBatched": "CPU"}
-            if schemas.has_kernel(name, "FuncTorchDynamicLayerFrontMode"):
+            if name in ABOVE_TRANSFORMS or schemas.has_kernel(
+                name, "FuncTorchDynamicLayerFrontMode"
+            ):
                 places["FuncTorchDynamicLayerFrontMode"] = "FuncTorchDynamicLayerFrontMode"
         for key, computed_at in places.items():
             if key == "FuncTorchBatched" and schemas.has_kernel(name, key):

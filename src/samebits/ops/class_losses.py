@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from samebits.ops.declare import bypass, formula, require
+from samebits.ops.derivatives import is_autocast
 from samebits.ops.losses import MEAN, NONE, SUM, reduced
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, HALVES, working_dtype
@@ -122,12 +123,13 @@ def cross_entropy(
     """
     require(x.ndim and x.dtype in FLOATS, "expected floating-point scores for classes")
     require(smoothing <= 1, "label_smoothing must be between 0 and 1")
-    dim, dtype = min(x.ndim - 1, 1), x.dtype
+    dim, dtype = min(x.ndim - 1, 1), working_dtype(x.dtype) if is_autocast(x) else x.dtype
     classes, soft = x.shape[dim], x.shape == target.shape
     logs = torch.log_softmax(x, dim, working_dtype(dtype))
     if weight is not None:
         require(weight.shape == (classes,), "expected one weight for each class")
-        require(soft or weight.dtype is dtype, "the weight must have the input's dtype")
+        is_cast = soft or is_autocast(x)
+        require(is_cast or weight.dtype is dtype, "the weight must have the input's dtype")
         dtype, weight = torch.promote_types(dtype, weight.dtype), _wide(weight)
     if not soft and smoothing <= 0:
         return aten.nll_loss_nd.default(logs, target, weight, reduction, ignored).to(dtype)
@@ -138,10 +140,8 @@ def cross_entropy(
         require(target.is_floating_point(), "class probabilities must be floating point")
         require(ignored < 0, "ignore_index is not supported for class probabilities")
         dtype, target = torch.promote_types(dtype, target.dtype), _wide(target)
-        values = -(weighted * (target * (1 - smoothing) + share if smoothing > 0 else target)).sum(
-            dim
-        )
-        return _reduce(values, reduction).to(dtype)
+        target = target * (1 - smoothing) + share if smoothing > 0 else target
+        return _reduce(-(weighted * target).sum(dim), reduction).to(dtype)
 
     values = aten.nll_loss_nd.default(logs, target, weight, NONE, ignored) * (1 - smoothing)
     counts = (target.long() != ignored).reshape(values.shape)

@@ -83,6 +83,14 @@ def leave_alone(names: str, reason: str) -> None:
         _add(f"{name}.*", "dense", Declaration(Kind.UNTOUCHED, reason))
 
 
+ABOVE_TRANSFORMS: set[str] = set()
+
+
+def above_transforms(names: str) -> None:
+    """Makes graph ops run before torch.func sees them, as one that uses a `Rule` has to."""
+    ABOVE_TRANSFORMS.update(f"aten::{name}" for name in names.split())
+
+
 class Defer:
     """Returned by an implementation that vouches for PyTorch's kernel on these arguments.
 

@@ -119,3 +119,6 @@ def masked_softmax_backward(
     require(mask.dtype is torch.bool and mask.shape == y.shape, "expected a mask like the output")
     dtype = _gradient_dtype(grad, y, y.dtype)
     return _masked_softmax_gradient(grad, y, mask, dtype=dtype, dim=-1 if dim is None else dim)
+
+
+formula.composed("softmax log_softmax", "As `_softmax` and `_log_softmax`.")

@@ -1,0 +1,263 @@
+"""Attention and its gradients, a tile of the score matrix at a time.
+
+No sum is ever split between tiles: the output and the queries' gradient take whole rows, and the
+other gradients take whole columns. So no bit depends on the tiling.
+
+Queries are (batch, heads, L, E). Keys and values are (batch, key heads, S, E or Ev), where each key
+head serves a group of consecutive query heads. A mask has four dimensions, S columns, and
+broadcasts to (batch, heads, L, S).
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from samebits.ops.declare import bypass
+from samebits.primitives import random, sums
+from samebits.primitives.dtypes import working_dtype
+from samebits.primitives.elementwise import Kernel
+from samebits.primitives.expression import Value, exp, log, maximum, row_max, row_sum, where
+
+TILE = 1 << 20  # scores held at once
+STRIP = 128  # rows or columns of a causal tile: the narrower, the more of the future is skipped
+_THINNEST = 16  # below this, a product would spend its time on reading the other factor
+_ALL = slice(None)
+
+
+def kept_gain(dropout: float) -> float:
+    return 1 / (1 - dropout) if dropout < 1 else 0.0
+
+
+class _Pairs:
+    """The formulas' view of which pairs of a query and a key are present, and survive dropout."""
+
+    def __init__(self, operands: Sequence[Value], masked: bool, gain: float | None) -> None:
+        self.present = operands[0] if masked else None
+        self.keep, self.gain = operands[-1] if gain is not None else None, gain or 0.0
+
+    def only(self, x: Value, otherwise: float = 0) -> Value:
+        return x if self.present is None else where(self.present, x, otherwise)
+
+    def thinned(self, x: Value) -> Value:
+        return x if self.keep is None else x * self.keep * self.gain
+
+    def top(self, s: Value) -> Value:
+        return row_max(self.only(s, -math.inf))
+
+    def exponentials(self, s: Value, top: Value) -> Value:
+        return self.only(exp(self.only(s - top)))
+
+
+@Kernel
+def _weigh(s: Value, *rest: Value, **options: Any) -> tuple[Value, Value, Value]:
+    pairs = _Pairs(rest, **options)
+    top = pairs.top(s)
+    e = pairs.exponentials(s, top)
+    total = maximum(row_sum(e), 1)  # only a row without keys has no term of 1
+    return top, total, e if pairs.keep is None else e * pairs.keep
+
+
+_divide = Kernel(lambda a, b: a / b)
+_divide_and_scale = Kernel(lambda a, b, gain: a / b * gain)
+_log_total = Kernel(lambda top, total: where(top == -math.inf, 0, top + log(total)))
+
+
+@Kernel
+def _along_rows(s: Value, dp: Value, *rest: Value, whole: bool, **options: Any) -> Any:
+    """The scores' gradient, then the weights if the columns are `whole`, or else the row sums."""
+    pairs = _Pairs(rest, **options)
+    top = pairs.top(s)
+    e = pairs.exponentials(s, top)
+    total = maximum(row_sum(e), 1)
+    p, dp = pairs.only(e / total), pairs.only(pairs.thinned(dp))
+    mean = row_sum(p, dp)
+    ds = pairs.only(p * (dp - mean))
+    return (ds, pairs.thinned(p)) if whole else (ds, top, total, mean)
+
+
+@Kernel
+def _from_row_sums(
+    s: Value, dp: Value, top: Value, total: Value, mean: Value, *rest: Value, **options: Any
+) -> tuple[Value, Value]:
+    pairs = _Pairs(rest, **options)
+    p = pairs.only(pairs.exponentials(s, top) / total)
+    return pairs.only(p * (pairs.thinned(dp) - mean)), pairs.thinned(p)
+
+
+class _Tile(NamedTuple):
+    """A part of (batch, key heads, group, L, S) that takes whole groups."""
+
+    batch: slice = _ALL
+    heads: slice = _ALL
+    rows: slice = _ALL
+    columns: slice = _ALL
+
+    def queries(self, x: Tensor) -> Tensor:
+        return x if self is _WHOLE else x[self.batch, self.heads, :, self.rows]
+
+    def keys(self, x: Tensor) -> Tensor:
+        return x if self is _WHOLE else x[self.batch, self.heads, :, self.columns]
+
+    def pairs(self, x: Tensor) -> Tensor:
+        if self is _WHOLE:
+            return x
+        parts = self.batch, self.heads, _ALL, self.rows
+        return x[(*(_ALL if n == 1 else p for p, n in zip(parts, x.shape, strict=False)), self[3])]
+
+
+_WHOLE = _Tile()
+
+
+def _slices(size: int, step: int) -> Iterator[slice]:
+    return (slice(start, min(start + step, size)) for start in range(0, size, step))
+
+
+class Attention:
+    """One call's inputs. `seed` is the key of dropout's stream."""
+
+    def __init__(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        mask: Tensor | None,
+        seed: Tensor | None,
+        dropout: float,
+        causal: bool,
+        scale: float,
+    ) -> None:
+        batch, heads, self.length, _ = q.shape
+        _, key_heads, self.width, _ = k.shape
+        self.groups = batch, key_heads, heads // max(key_heads, 1)
+        self.q, self.k, self.v = self.grouped(q), k.unsqueeze(2), v.unsqueeze(2)
+        self.mask = None if mask is None else self.grouped(mask)
+        self.key = None if seed is None else int(seed) % 2**64
+        self.dropout, self.causal, self.scale = dropout, causal, scale
+        self.working = working_dtype(q.dtype)
+        self.gain = None if seed is None else kept_gain(dropout)
+
+    def grouped(self, x: Tensor) -> Tensor:
+        batch, heads, rows, columns = x.shape
+        return x.unsqueeze(2) if heads == 1 else x.view(batch, *self.groups[1:], rows, columns)
+
+    def _strips(self, size: int, across: int, widest: int) -> Iterator[tuple[slice, slice, slice]]:
+        """Cuts one side of the matrix into strips, and takes as many heads and samples as fit."""
+        batch, heads, group = self.groups
+        line = max(group * across, 1)
+        step = max(min(size, widest, max(TILE // line, _THINNEST)), 1)
+        count = max(TILE // (line * step), 1)
+        for samples in _slices(batch, max(count // max(heads, 1), 1)):
+            for some_heads in _slices(heads, count):
+                for strip in _slices(size, step):
+                    yield samples, some_heads, strip
+
+    def row_tiles(self, causal_rows: int) -> list[_Tile]:
+        length, width = self.length, self.width
+        widest = causal_rows if self.causal else length
+        if length <= widest and math.prod(self.groups) * length * width <= TILE:
+            return [_WHOLE]
+        return [
+            _Tile(samples, heads, rows, slice(0, min(rows.stop, width) if self.causal else width))
+            for samples, heads, rows in self._strips(length, width, widest)
+        ]
+
+    def column_tiles(self, all_heads: bool) -> Iterator[_Tile]:
+        length, width = self.length, self.width
+        strips = self._strips(width, length, STRIP if self.causal else width)
+        if all_heads:
+            step = max(TILE // max(math.prod(self.groups) * length, 1), 1)
+            everything = slice(0, self.groups[0]), slice(0, self.groups[1])
+            strips = ((*everything, columns) for columns in _slices(width, step))
+        for samples, heads, columns in strips:
+            first = min(columns.start, length) if self.causal else 0
+            yield _Tile(samples, heads, slice(first, length), columns)
+
+    def scores(self, tile: _Tile) -> tuple[Tensor, Tensor | None]:
+        """The tile's scores, and which of them are present, unless all are."""
+        bias = present = None if self.mask is None else tile.pairs(self.mask)
+        if bias is not None and bias.dtype is torch.bool:
+            bias = None
+        elif bias is not None:
+            present = bias != -math.inf
+        q, k = tile.queries(self.q), tile.keys(self.k).mT
+        s = sums.matmul(q, k, dtype=self.working, bias=bias, alpha=self.scale)
+        if self.causal:
+            diagonal = (tile.rows.start or 0) - (tile.columns.start or 0)
+            with bypass():  # booleans
+                past = torch.ones(s.shape[3:], dtype=torch.bool, device=s.device).tril_(diagonal)
+                present = past if present is None else present & past
+        return s, present
+
+    def run(self, kernel: Kernel, tile: _Tile, present: Tensor | None, *operands: Tensor) -> Any:
+        """Runs a formula on the operands and on those of `_Pairs`."""
+        if present is not None:
+            operands += (present,)
+        if self.key is not None:
+            shape, index = (*self.groups, self.length, self.width), (*tile[:2], _ALL, *tile[2:])
+            operands += (random.keep_mask(self.key, self.dropout, shape, index, self.q.device),)
+        kernel = kernel.given(masked=present is not None, gain=self.gain)
+        return kernel(*operands, dtype=self.working, dim=-1)
+
+    def forward(self, out: Tensor, log_totals: Tensor | None = None) -> Tensor:
+        grouped = self.grouped(out)
+        for tile in self.row_tiles(STRIP):
+            s, present = self.scores(tile)
+            top, total, e = self.run(_weigh, tile, present, s)
+            weighted = sums.matmul(e, tile.keys(self.v), present=present)
+            if self.gain is None:
+                _divide(weighted, total, dtype=out.dtype, out=tile.queries(grouped))
+            else:
+                operands = weighted, total, self.gain
+                _divide_and_scale(*operands, dtype=out.dtype, out=tile.queries(grouped))
+            if log_totals is not None:
+                _log_total(top, total, out=tile.queries(self.grouped(log_totals[..., None])))
+        return out
+
+    def backward(self, grad: Tensor, gradients: Sequence[Tensor | None]) -> None:
+        """Fills in those wanted of the gradients of q, k, v and the mask, which starts as zeros."""
+        dq, dk, dv, dmask = gradients
+        grad = self.grouped(grad)
+        # A second pass computes the scores again, so it has to skip a lot to be worth it.
+        tiles = self.row_tiles(3 * STRIP)
+        whole = dmask is None and all(t.rows.stop in (None, self.length) for t in tiles)
+        whole = whole and (tiles == [_WHOLE] or not self.causal or self.width <= self.length)
+        whole = whole and self.length > 0
+        shape = *self.groups, self.length, 1
+        row_sums = [grad.new_empty(shape, dtype=self.working) for _ in range(0 if whole else 3)]
+        kernel = _along_rows.given(whole=whole)
+
+        def derivatives(kernel: Kernel, tile: _Tile, *known: Tensor) -> Any:
+            s, present = self.scores(tile)
+            dp = sums.matmul(tile.queries(grad), tile.keys(self.v).mT, dtype=self.working)
+            return present, *self.run(kernel, tile, present, s, dp, *known)
+
+        def sum_columns(tile: _Tile, present: Tensor | None, ds: Tensor, p: Tensor) -> None:
+            if present is not None:
+                present = present.expand(ds.shape).flatten(2, 3).mT
+            for out, weights, rows, alpha in (dk, ds, self.q, self.scale), (dv, p, grad, 1.0):
+                if out is not None:
+                    factors = weights.flatten(2, 3).mT, tile.queries(rows).flatten(2, 3)
+                    part = tile.keys(out.unsqueeze(2)).squeeze(2)
+                    sums.matmul(*factors, alpha=alpha, present=present, out=part)
+
+        for tile in tiles if whole else self.row_tiles(STRIP):
+            present, ds, *rest = derivatives(kernel, tile)
+            if dq is not None:
+                part = tile.queries(self.grouped(dq))
+                sums.matmul(ds, tile.keys(self.k), alpha=self.scale, present=present, out=part)
+            if whole:
+                sum_columns(tile, present, ds, *rest)
+            for store, values in zip(row_sums, rest, strict=False):
+                tile.queries(store).copy_(values)
+        if whole or (dk is None and dv is None and dmask is None):
+            return
+        for tile in self.column_tiles(all_heads=dmask is not None):
+            present, ds, p = derivatives(_from_row_sums, tile, *map(tile.queries, row_sums))
+            sum_columns(tile, present, ds, p)
+            if dmask is not None and ds.numel():
+                part = tile.pairs(self.grouped(dmask))
+                dims = [d for d in range(4) if part.shape[d] == 1]
+                part.copy_(sums.total(ds, dims, keepdim=True, dtype=part.dtype))
