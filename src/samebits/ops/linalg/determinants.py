@@ -70,6 +70,6 @@ def slogdet(a: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The determinant's sign, and the exact sum of log|pivot| over the pivots of LU, in float64."""
     values, factors, pivots = _signed_pivots(a)
     mantissa = _scaled_product(values)[0].squeeze(-1)
-    sign = field.phase(mantissa) if a.is_complex() else (mantissa > 0).int() - (mantissa < 0).int()
-    size = _sum_of_logs(field.modulus(values), dim=-1).squeeze(-1)
+    sign = torch.sgn(mantissa)
+    size = _sum_of_logs(torch.abs(values), dim=-1).squeeze(-1)
     return by_rows(sign, a.dtype), by_rows(size, a.dtype.to_real()), factors, pivots

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from samebits.primitives import sums
 from samebits.primitives.elementwise import Kernel, wide_kernel
-from samebits.primitives.expression import Value, fma, function, isnan, maximum, row_max, where
+from samebits.primitives.expression import Value, isnan, maximum, row_max, where
 
 _EXPONENT_FIELD = 0x7FF << 52
 _SMALLEST_NORMAL = float.fromhex("0x1p-1022")
@@ -86,57 +86,22 @@ def safe_scale(size: Value) -> Value:
     return where(size < _LOW, _UP, where(size > _HIGH, _DOWN, 1))
 
 
-@Kernel
-def _complex_product(a: Value, b: Value, c: Value, d: Value) -> tuple[Value, Value]:
-    return fma(a, c, -(b * d)), fma(a, d, b * c)
-
-
-@Kernel
-def _complex_quotient(a: Value, b: Value, c: Value, d: Value) -> tuple[Value, Value]:
-    # Products are not fused, so that z / z is exactly 1.
-    above, below = safe_scale(maximum(abs(a), abs(b))), safe_scale(maximum(abs(c), abs(d)))
-    a, b, c, d = a * above, b * above, c * below, d * below
-    square = c * c + d * d
-
-    def unscaled(x: Value) -> Value:
-        return where(above == below, x, x * below / above)
-
-    return unscaled((a * c + b * d) / square), unscaled((b * c - a * d) / square)
-
-
 _product, _quotient = Kernel(lambda x, y: x * y), Kernel(lambda x, y: x / y)
-_modulus, _absolute = Kernel(lambda a, b: function("hypot", a, b)), Kernel(abs)
 _taxicab = Kernel(lambda a, b: abs(a) + abs(b))
 
 
-def _combine(real: Kernel, complex_: Kernel, x: Tensor, y: Tensor) -> Tensor:
-    if y.is_complex():
-        return torch.complex(*complex_(*parts(x), *parts(y)))
-    if x.is_complex():
-        return torch.complex(*(real(part, y) for part in parts(x)))
-    return real(x, y)
-
-
 def multiply(x: Tensor, y: Tensor) -> Tensor:
-    return _combine(_product, _complex_product, x, y)
+    """x * y, sparing real operands the way through the dispatcher."""
+    return x * y if x.is_complex() or y.is_complex() else _product(x, y)
 
 
 def divide(x: Tensor, y: Tensor) -> Tensor:
-    return _combine(_quotient, _complex_quotient, x, y)
-
-
-def modulus(x: Tensor) -> Tensor:
-    return _modulus(*parts(x)) if x.is_complex() else _absolute(x)
+    return x / y if x.is_complex() or y.is_complex() else _quotient(x, y)
 
 
 def taxicab(x: Tensor) -> Tensor:
     """|re| + |im|, by which LAPACK compares pivots."""
     return _taxicab(*parts(x))
-
-
-def phase(x: Tensor) -> Tensor:
-    """x / |x|, or 0."""
-    return divide(x, modulus(x)).masked_fill_(x == 0, 0)
 
 
 _largest = Kernel(lambda size: maximum(row_max(size), 0))

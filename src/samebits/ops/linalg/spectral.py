@@ -43,9 +43,9 @@ def _polished(q: Tensor, dtype: torch.dtype) -> Tensor:
 def standard_phases(vectors: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """The columns with their first largest entry, as `dtype` shows it, made real and positive;
     and the row of factors that does so."""
-    sizes = by_rows(field.modulus(vectors.mT), dtype.to_real())
+    sizes = by_rows(torch.abs(vectors.mT), dtype.to_real())
     place = field.first_largest(sizes).mT
-    phases = field.phase(vectors.gather(-2, place)).conj()
+    phases = torch.sgn(vectors.gather(-2, place)).conj()
     vectors = multiply(vectors, phases)
     if vectors.is_complex():
         vectors.imag.masked_fill_(field.counting(place, vectors.shape[-2])[:, None] == place, 0)
@@ -115,12 +115,12 @@ def _tall_svd(a: Tensor, columns: int, dtype: torch.dtype) -> tuple[Tensor, Tens
     ordered = [[d[i] for i in order] for d, order in zip(spectra, orders, strict=True)]
     signed = main.new_tensor(ordered).view(main.shape)
     if not columns:
-        return a, field.modulus(signed), a
+        return a, torch.abs(signed), a
 
     u, v = _polished(_vectors(left + right, orders * 2, a), dtype).view(2, *main.shape, n)
     v = by_columns(torch.where(signed.unsqueeze(-2) < 0, -v, v), a.dtype)
     p.apply(v[..., 1:, :])
-    return q.apply(_embedded(u, a, m, columns)), field.modulus(signed), v
+    return q.apply(_embedded(u, a, m, columns)), torch.abs(signed), v
 
 
 def decompose(

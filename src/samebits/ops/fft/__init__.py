@@ -1,0 +1,1 @@
+"""Fourier transforms of any length. docs/linear-algebra.md states their rules."""
