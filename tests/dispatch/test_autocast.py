@@ -1,9 +1,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from oracle import BF16, F32, F64, assert_same_bits, data
 
 import samebits
+from oracle import BF16, F32, F64, assert_same_bits, data
 
 pytestmark = pytest.mark.usefixtures("on")
 

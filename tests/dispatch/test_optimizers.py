@@ -2,10 +2,10 @@ import inspect
 
 import pytest
 import torch
-from oracle import BF16, F32, F64, assert_same_bits, data, scattered
 from torch.optim import adam as adam_function
 
 import samebits
+from oracle import BF16, F32, F64, assert_same_bits, data, scattered
 
 pytestmark = pytest.mark.usefixtures("on")
 

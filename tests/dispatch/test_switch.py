@@ -8,9 +8,9 @@ import warnings
 
 import pytest
 import torch
-from oracle import assert_same_bits, data
 
 import samebits
+from oracle import assert_same_bits, data
 from samebits.dispatch import schemas
 
 

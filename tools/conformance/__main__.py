@@ -21,13 +21,8 @@ import torch
 from checks import Outcome, check_operator
 from torch.testing._internal.common_methods_invocations import op_db
 
-BASELINE = {
-    "SAMEBITS_KERNELS": "baseline",
-    "ATEN_CPU_CAPABILITY": "default",
-    "ONEDNN_MAX_CPU_ISA": "SSE41",
-    "MKL_CBWR": "COMPATIBLE",
-    "OMP_NUM_THREADS": "1",
-}
+from samebits.cli.machines import PLAINEST_KERNELS, with_threads
+
 REQUIRED_SHARE = 0.9
 
 
@@ -61,7 +56,7 @@ def compare_with_baseline(outcomes, options):
         path = Path(folder, "baseline.json")
         command = [sys.executable, str(Path(__file__).parent), "--bits-only", "--json", str(path)]
         command += ["-k", options.k, "--dtypes", options.dtypes, "--samples", str(options.samples)]
-        subprocess.run(command, env=os.environ | BASELINE, check=True)
+        subprocess.run(command, env=os.environ | PLAINEST_KERNELS | with_threads(1), check=True)
         other = json.loads(path.read_text())
     for name, outcome in outcomes.items():
         if outcome.status == "ok" and outcome.fingerprint != other[name]["fingerprint"]:

@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
+
+.PHONY: demo test lint bench conformance op-table clean
+
+demo: $(VENV)/built
+	$(BIN)/samebits demo
+
+test: lint
+	$(BIN)/python -m pytest -q
+
+lint: $(VENV)/developed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+bench: $(VENV)/developed
+	$(BIN)/python benchmarks $(ARGS)
+
+conformance: $(VENV)/developed
+	$(BIN)/python tools/conformance --across --dtypes float32,float64,bfloat16,float16,complex64,int64 $(ARGS)
+
+op-table: $(VENV)/developed
+	$(BIN)/python tools/op_table.py --measure
+
+clean:
+	rm -rf build $(VENV)
+
+$(VENV)/made:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q torch==2.13.0
+	$(BIN)/pip install -q "scikit-build-core>=0.11" "nanobind>=2.9" cmake ninja
+	touch $@
+
+INSTALL = PATH="$(abspath $(BIN)):$$PATH" pip install -q --no-build-isolation \
+	-Cbuild-dir=build/native -Ccmake.define.SAMEBITS_WERROR=$(1) -e
+
+$(VENV)/built: $(VENV)/made pyproject.toml $(NATIVE_SOURCES)
+	$(call INSTALL,OFF) .
+	touch $@
+
+$(VENV)/developed: $(VENV)/made pyproject.toml $(NATIVE_SOURCES)
+	$(call INSTALL,ON) ".[dev]"
+	touch $@ $(VENV)/built

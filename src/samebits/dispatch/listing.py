@@ -1,0 +1,46 @@
+"""The catalogue as people read it: one row for each op and definition."""
+
+import collections
+from typing import NamedTuple
+
+from samebits.dispatch import catalogue, schemas
+
+
+class ListedOp(NamedTuple):
+    op: str
+    inputs: str  # "complex" or "sparse", if the row is only about those
+    kind: str
+    definition: str
+    overloads: list[str]
+
+    @property
+    def label(self) -> str:
+        return f"{self.op} ({self.inputs})" if self.inputs else self.op
+
+
+def listed_ops() -> list[ListedOp]:
+    """Composites that PyTorch takes apart by itself are left out: their parts are listed."""
+    rows = collections.defaultdict(list)
+    for name, entry in sorted(catalogue.aten().items()):
+        family = schemas.family(name)
+        declared = dict(entry.declarations)
+        if graph := declared.pop("graph", None):
+            declared.setdefault("dense", graph)
+        for on, declaration in declared.items():
+            inputs = "" if on == "dense" else on
+            rows[family, inputs, declaration.kind.value, declaration.definition].append(name)
+        if not declared:
+            rows[family, "", "refused", ""].append(name)
+
+    listed = []
+    classes = collections.Counter(key[:2] for key in rows)
+    for (family, inputs, kind, definition), names in sorted(rows.items()):
+        overloads = [name.removeprefix("aten::") for name in names]
+        op = family if classes[family, inputs] == 1 else min(overloads, key=_is_derived)
+        listed.append(ListedOp(op, inputs, kind, definition, overloads))
+    return listed
+
+
+def _is_derived(overload: str) -> bool:
+    signature = schemas.signature(f"aten::{overload}")
+    return bool(signature.outs) or signature.mutates_first

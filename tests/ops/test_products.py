@@ -1,0 +1,160 @@
+import itertools
+from fractions import Fraction
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import samebits
+from oracle import F32, F64, FLOATS, assert_same_bits, data, fractions, rounded, scattered, tensor
+
+pytestmark = pytest.mark.usefixtures("on")
+
+
+def exact_einsum(equation, a, b, bias=None, alpha=1, beta=1):
+    """beta * bias + alpha * einsum(equation, a, b), rounded once."""
+    left, right, kept = equation.replace("->", ",").split(",")
+    sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
+    shape = [sizes[letter] for letter in kept]
+    totals = dict.fromkeys(itertools.product(*map(range, shape)), Fraction(0))
+    a_at, b_at = (
+        dict(zip(itertools.product(*map(range, x.shape)), fractions(x), strict=True))
+        for x in (a, b)
+    )
+    for place in itertools.product(*map(range, sizes.values())):
+        at = dict(zip(sizes, place, strict=True))
+        i, j, k = (tuple(at[letter] for letter in letters) for letters in (left, right, kept))
+        totals[k] += a_at[i] * b_at[j]
+    biases = [0] * len(totals) if bias is None else fractions(bias.expand(shape))
+    return tensor(
+        [alpha * t + beta * c for t, c in zip(totals.values(), biases, strict=True)], a.dtype, shape
+    )
+
+
+SIZES = {"b": 2, "c": 3, "m": 5, "k": 11, "n": 4}
+
+
+def operands(equation, dtype):
+    letters = equation.partition("->")[0].split(",")
+    return [
+        data(i, *(SIZES[x] for x in own), dtype=dtype, spread=8) for i, own in enumerate(letters)
+    ]
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    ("op", "equation"),
+    [
+        (torch.dot, "k,k->"),
+        (torch.mv, "mk,k->m"),
+        (torch.mm, "mk,kn->mn"),
+        (torch.bmm, "bmk,bkn->bmn"),
+        (torch.matmul, "bcmk,kn->bcmn"),
+        (torch.matmul, "mk,bkn->bmn"),
+        (torch.matmul, "k,bckn->bcn"),
+        (torch.matmul, "bmk,k->bm"),
+        (torch.linalg.vecdot, "bmk,bmk->bm"),
+        (torch.tensordot, "mk,mk->"),
+        (lambda a, b: torch.einsum("bmk,nkb->nm", a, b), "bmk,nkb->nm"),
+        (F.linear, "bmk,nk->bmn"),
+    ],
+)
+def test_products_and_their_gradients_are_exact(op, equation, dtype):
+    a, b = operands(equation, dtype)
+    want = exact_einsum(equation, a, b)
+    upstream = data(5, *want.shape, dtype=dtype)
+    left, right, kept = equation.replace("->", ",").split(",")
+    for x, y in ((a.clone(), b.clone()), (scattered(a), scattered(b, 1))):
+        assert_same_bits(op(x, y), want)
+        got = op(x.requires_grad_(), y.requires_grad_())
+        assert_same_bits(got, want)
+        got.backward(upstream)
+        assert_same_bits(x.grad, exact_einsum(f"{kept},{right}->{left}", upstream, b))
+        assert_same_bits(y.grad, exact_einsum(f"{kept},{left}->{right}", upstream, a))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    ("op", "equation"),
+    [
+        (torch.addmm, "mk,kn->mn"),
+        (torch.addmv, "nk,k->n"),
+        (torch.baddbmm, "bmk,bkn->bmn"),
+        (torch.addbmm, "bmk,bkn->mn"),
+        (torch.addr, "m,n->mn"),
+    ],
+)
+def test_the_bias_and_the_scalars_add_no_rounding(op, equation, dtype):
+    a, b = operands(equation, dtype)
+    bias = data(3, SIZES["n"], dtype=dtype)
+    alpha, beta = (Fraction(rounded(v, F64 if dtype is F64 else F32)) for v in (0.7, -0.3))
+    want = exact_einsum(equation, a, b, bias, alpha, beta)
+    assert_same_bits(op(bias, a, b, alpha=0.7, beta=-0.3), want)
+    assert_same_bits(op(bias, a, b, alpha=0.7, beta=-0.3, out=torch.empty(0, dtype=dtype)), want)
+    assert_same_bits(op(bias * torch.nan, a, b, beta=0), exact_einsum(equation, a, b))
+
+
+@pytest.mark.parametrize("equation", ["k,nk->n", "mk,nk->mn", "bcmk,nk->bcmn"])
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_linear_rounds_once_on_every_route(equation, mode):
+    (x, w), bias = operands(equation, F32), data(3, SIZES["n"]).requires_grad_()
+    want = exact_einsum(equation, x, w, bias)
+    with mode():
+        assert_same_bits(F.linear(x, w, bias), want)
+        assert_same_bits(F.linear(scattered(x), scattered(w), bias), want)
+        assert_same_bits(torch.func.vmap(F.linear, (0, None, None))(x[None], w, bias)[0], want)
+
+
+def test_linear_under_function_transforms():
+    (x, w), bias = operands("bmk,nk->bmn", F32), data(3, SIZES["n"])
+    upstream = data(4, 2, 5, 4)
+    got = torch.func.grad(lambda w: (F.linear(scattered(x), w, bias) * upstream).sum())(w)
+    assert_same_bits(got, exact_einsum("bmn,bmk->nk", upstream, x))
+    with torch.autograd.forward_ad.dual_level():
+        dual = F.linear(torch.autograd.forward_ad.make_dual(x, x), w, bias)
+        assert_same_bits(torch.autograd.forward_ad.unpack_dual(dual).tangent, F.linear(x, w))
+
+
+def test_a_row_does_not_depend_on_its_batch():
+    torch.manual_seed(0)
+    for i in (*range(1, 70), *range(70, 1000, 93)):
+        a, b = torch.rand(i + 1, i), torch.rand(i, i)
+        assert_same_bits((a @ b)[:1], a[:1] @ b)
+        assert_same_bits(F.linear(a, b, b[0])[0], F.linear(a[0], b, b[0]))
+
+
+def test_empty_products():
+    assert_same_bits(torch.ones(2, 3, 0) @ torch.ones(0, 4), torch.zeros(2, 3, 4))
+    assert_same_bits(F.linear(torch.ones(2, 0), torch.ones(3, 0), torch.ones(3)), torch.ones(2, 3))
+    assert (torch.ones(0, 2, 3) @ torch.ones(0, 3, 4)).shape == (0, 2, 4)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: x @ x,
+        lambda x: x[None] @ x[None],
+        lambda x: x @ x.T.double(),
+        lambda x: x[None] @ x[:, :1].T,
+        lambda x: torch.mm(x[0], x.T),
+        lambda x: torch.mv(x, x[0, :1]),
+        lambda x: torch.dot(x[0], x[0, :1]),
+        lambda x: torch.bmm(x[None], x.T.expand(2, 3, 2)),
+        lambda x: torch.addmm(x, x, x.T),
+        lambda x: torch.addmm(x, x, x.T, beta=0),
+        lambda x: torch.mm(x, x.T, out=torch.empty(2, 2, dtype=F64)),
+        lambda x: torch.mm(x, x.T, out=torch.empty(1, 2).expand(2, 2)),
+        lambda x: F.linear(x, x, x[0]),
+        lambda x: F.linear(x[None], x.T),
+        lambda x: torch.tensordot(x, x, ([0], [5])),
+    ],
+)
+def test_bad_input_raises(call):
+    with pytest.raises((RuntimeError, IndexError)) as raised:
+        call(data(0, 2, 3))
+    assert raised.type is not samebits.UnsupportedOpError
+    with samebits.stock():
+        try:
+            call(data(0, 2, 3))
+        except Exception as expected:
+            assert raised.type is type(expected)

@@ -1,0 +1,131 @@
+import math
+from fractions import Fraction
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from oracle import (
+    BF16,
+    F32,
+    F64,
+    FLOATS,
+    assert_same_bits,
+    data,
+    fractions,
+    rounded,
+    scattered,
+    special_values,
+    tensor,
+)
+from samebits.primitives import expression as e
+from samebits.primitives.dtypes import round_number
+from samebits.primitives.elementwise import Kernel, wide_kernel
+
+pytestmark = pytest.mark.usefixtures("kernels")
+SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=60)
+SIZES = st.lists(st.sampled_from([0, 1, 2, 3, 17, 130]), max_size=3).filter(
+    lambda s: math.prod(s) < 1e5
+)
+
+
+@SEEDED
+@given(SIZES, st.integers(0, 99), st.sampled_from([F32, F64]))
+def test_any_shape_layout_and_broadcast(shape, seed, dtype):
+    """PyTorch's own product and difference, one op at a time, are the reference."""
+    x = scattered(data(seed, *shape, dtype=dtype), seed)
+    y = data(seed + 1, *[n if seed >> d & 1 else 1 for d, n in enumerate(shape)], dtype=dtype)
+    kernel, want = Kernel(lambda a, b, c: a * b - c * a), x * y - 0.25 * x
+    assert_same_bits(kernel(x, y, 0.25), want)
+    assert kernel(x, y, 0.25, out=x) is x
+    assert_same_bits(x, want)
+
+
+@SEEDED
+@given(st.floats() | st.integers(-(2**63), 2**63), st.sampled_from(FLOATS))
+def test_numbers_are_rounded_once(number, dtype):
+    assert repr(round_number(number, dtype)) == repr(rounded(number, dtype))
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_threads_share_a_large_job(threads, request):
+    before = torch.get_num_threads()
+    request.addfinalizer(lambda: torch.set_num_threads(before))
+    torch.set_num_threads(threads)
+    x, y = data(0, 7, 101, 203), data(1, 101, 1)
+    assert_same_bits(Kernel(lambda a, b: a / b + a)(x, y), x / y + x)
+    assert_same_bits(Kernel(e.row_max)(x, dim=1), x.amax(1, keepdim=True))
+
+
+@pytest.mark.parametrize("dtype", [F32, F64])
+@pytest.mark.parametrize(
+    ("step", "reference"),
+    [(e.floor, math.floor), (e.ceil, math.ceil), (e.trunc, math.trunc), (e.nearest, round)],
+)
+def test_rounding_to_integers(step, reference, dtype):
+    halves = [
+        s * (2.0**k + d) for k in (0, 1, 22, 23, 51, 52) for d in (-0.5, 0.5, 1) for s in (1, -1)
+    ]
+    x = torch.cat([special_values(dtype), tensor(halves, dtype), data(0, 50, dtype=dtype, exp=2)])
+    want = [math.copysign(reference(v), v) if math.isfinite(v) else v for v in x.tolist()]
+    assert_same_bits(Kernel(step)(x), torch.tensor(want, dtype=dtype))
+
+
+@pytest.mark.parametrize(("step", "reference"), [(e.minimum, min), (e.maximum, max)])
+def test_negative_zero_is_below_zero_and_nan_wins(step, reference):
+    x = special_values(F32)
+
+    def one(a, b):
+        return (
+            math.nan
+            if a != a or b != b
+            else reference(a, b, key=lambda v: (v, math.copysign(1, v)))
+        )
+
+    want = torch.tensor([[one(a, b) for b in x.tolist()] for a in x.tolist()])
+    assert_same_bits(Kernel(step)(x[:, None], x), want)
+
+
+def test_the_sign_of_nan_is_positive():
+    nans = torch.tensor([math.nan, -math.nan] * 9)
+    assert Kernel(e.copysign)(-2.0, nans).tolist() == [2] * 18
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (2, 700), (700, 2), (4, 0), (0, 4)])
+@pytest.mark.parametrize("dim", [0, -1])
+def test_row_steps_are_exact(shape, dim):
+    x = data(0, *shape, spread=30)
+    centred, squares = Kernel(lambda a: (a - e.row_mean(a), e.row_sum(a, a)))(scattered(x), dim=dim)
+    rows = [fractions(row) for row in x.movedim(dim, -1)]
+    means = tensor([sum(row) / len(row) if row else math.nan for row in rows], F32).unsqueeze(dim)
+    assert_same_bits(centred, x - means)
+    assert_same_bits(squares, tensor([sum(v * v for v in row) for row in rows], F32).unsqueeze(dim))
+
+
+def test_results_may_overwrite_each_others_operands():
+    x, y = data(0, 2000), data(1, 2000)
+    want = y.clone(), x.clone(), x + y
+    Kernel(lambda a, b, _: (b, a, a + b))(x, y, z := torch.empty(2000), out=(x, y, z))
+    for pair in zip((x, y, z), want, strict=True):
+        assert_same_bits(*pair)
+
+
+def test_working_precision():
+    x = torch.tensor([1 + 2.0**-7], dtype=BF16)
+    assert Kernel(lambda a: (a + 256) - 256)(x).item() == x.item()
+    assert Kernel(lambda a: e.narrow(a + 256) - 256)(x).item() == 2
+    assert Kernel(lambda a: (a + 2**30) - 2**30)(x).item() == 0
+    assert wide_kernel(lambda a: (a + 2**30) - 2**30)(x).item() == x.item()
+    assert wide_kernel(lambda a, b: (b - 0.1) * a)(torch.ones(1), 0.1).item() == rounded(
+        Fraction(rounded(0.1, F32)) - Fraction(0.1), F32
+    )
+
+
+def test_what_cannot_be_read_never_reaches_a_kernel():
+    x = torch.ones(2)
+    for operand in (x.to("meta"), x.to_sparse(), x.cfloat(), x.cfloat().conj().imag, "2", None):
+        with pytest.raises((RuntimeError, AttributeError)):
+            Kernel(lambda a, b: a + b)(x, operand)
+    with pytest.raises(TypeError, match="cannot branch"):
+        Kernel(lambda a: a if a > 0 else -a)(x)
