@@ -27,6 +27,12 @@ def tier(request, kernels):
 
 @pytest.fixture
 def on():
-    """samebits is on during the test. List it after `kernels`, if that is used too."""
-    with samebits.enabled():
-        yield
+    """samebits is on during the test."""
+    samebits.enable()
+
+
+@pytest.fixture(autouse=True)
+def _off_unless_asked(request):
+    """The switch is left on between tests that want it on: it costs more than most of them."""
+    if "on" not in request.fixturenames:
+        samebits.disable()
