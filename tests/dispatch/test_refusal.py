@@ -6,6 +6,7 @@ import torch
 import samebits
 from samebits import ops
 from samebits.dispatch import catalogue, schemas
+from samebits.dispatch.registration import HARMLESS_NAMESPACES
 
 pytestmark = pytest.mark.usefixtures("on")
 
@@ -13,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("on")
 def test_every_registered_op_is_intercepted_or_declared():
     entries, open_ops = catalogue.aten(), []
     for name in schemas.all_names():
-        if schemas.is_composite(name) or name.startswith("profiler::"):
+        if schemas.is_composite(name) or name.partition("::")[0] in HARMLESS_NAMESPACES:
             continue
         dense = entries[name].declarations.get("dense") if name in entries else None
         if dense is None or dense.implementation:
@@ -56,9 +57,9 @@ def test_implementations_repeat_their_schemas_defaults():
 def _same_default(own, want):
     if isinstance(own, torch.dtype):
         return isinstance(want, int)
-    return own == want or (
-        isinstance(want, list) and own in (tuple(want), None if not want else want[0])
-    )
+    if isinstance(want, list):  # an int[2] may be spelled once
+        return set(own if isinstance(own, (list, tuple)) else [own]) - {None} == set(want)
+    return own == want
 
 
 def test_refusal_names_the_op_the_inputs_and_the_way_out():
@@ -72,12 +73,12 @@ def test_unknown_dtypes_and_devices_are_refused():
     with pytest.raises(samebits.UnsupportedOpError, match="float8"):
         torch.ones(2).to(torch.float8_e4m3fn)
     with pytest.raises(samebits.UnsupportedOpError, match="mps"):
-        torch.ops.aten.linspace(0, 1, 3, device="mps")
+        torch.ops.aten.linspace(0.0, 1.0, 3, device="mps")
 
 
 def test_integers_and_meta_tensors_pass():
     x = torch.tensor([[7, -3], [2, 5]])
-    assert ((x @ x) % 4 - x // 2 + (x << 1)).sum().item() == 22
+    assert ((x @ x) % 4 - x // 2 + (x << 1)).sum().item() == 24
     meta = torch.randn(3, 4, device="meta")
     assert torch.nn.functional.linear(meta.exp() * 2, meta, meta[:, 0]).shape == (3, 3)
 

@@ -107,8 +107,8 @@ def test_linear_rounds_once_on_every_route(equation, mode):
 
 def test_linear_under_function_transforms():
     (x, w), bias = operands("bmk,nk->bmn", F32), data(3, SIZES["n"])
-    upstream = data(4, 2, 5, 4)
-    got = torch.func.grad(lambda w: (F.linear(scattered(x), w, bias) * upstream).sum())(w)
+    upstream, strided = data(4, 2, 5, 4), scattered(x)
+    got = torch.func.grad(lambda w: (F.linear(strided, w, bias) * upstream).sum())(w)
     assert_same_bits(got, exact_einsum("bmn,bmk->nk", upstream, x))
     with torch.autograd.forward_ad.dual_level():
         dual = F.linear(torch.autograd.forward_ad.make_dual(x, x), w, bias)

@@ -131,10 +131,8 @@ def _kernel(name: str) -> Callable[..., Any]:
             return own(keys, args, kwargs)
         if policy is None:
             return pass_on(keys, args, kwargs)
-        packet, _, overload = name.removeprefix("aten::").partition(".")
-        op = getattr(getattr(torch.ops.aten, packet), overload or "default")
         with torch._C._ExcludeDispatchKeyGuard(_KEYS), torch._C.DisableTorchFunction():
-            return policy(op, args, kwargs)
+            return policy(schemas.overload(name), args, kwargs)
 
     return kernel
 

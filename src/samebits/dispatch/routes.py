@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from samebits.dispatch.patching import Patch, is_active, once_imported, replaced, wrapped
+from samebits.ops.casts import fill_value
 from samebits.ops.declare import bypass
 
 
@@ -67,6 +68,13 @@ def _divide_number(reciprocal_times: Any, x: Tensor, number: Any) -> Any:
     return reciprocal_times(x, number)
 
 
+def _assign(assign: Any, x: Tensor, index: Any, value: Any) -> Any:
+    """PyTorch converts the number before any op runs, and on x86 through float32."""
+    if type(value) in (int, float) and is_active():
+        value = fill_value(value, x.dtype)
+    return assign(x, index, value)
+
+
 def _as_stock(function: Any, *args: Any, **kwargs: Any) -> Any:
     with bypass():
         return function(*args, **kwargs)
@@ -87,5 +95,6 @@ def patches() -> list[Patch]:
         wrapped(torch.backends.opt_einsum.m, "is_available", _never),  # type: ignore[attr-defined]
         wrapped(Tensor, "__rtruediv__", _divide_number),
         wrapped(Tensor, "__rdiv__", _divide_number),
+        wrapped(Tensor, "__setitem__", _assign),
         wrapped(torch._tensor_str, "_str", _as_stock),  # printing must never be refused
     ]

@@ -17,6 +17,12 @@ def handle(name: str) -> Any:
     return torch._C._dispatch_find_schema_or_throw(op, overload)
 
 
+def overload(name: str) -> Any:
+    """The callable of a full ATen name."""
+    packet, _, which = name.removeprefix("aten::").partition(".")
+    return getattr(getattr(torch.ops.aten, packet), which or "default")
+
+
 def is_composite(name: str) -> bool:
     """Whether the op is only a composite, which is taken apart before it reaches a kernel."""
     return has_kernel(name, COMPOSITE) and not any(

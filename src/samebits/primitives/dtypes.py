@@ -59,7 +59,7 @@ def round_number(number: float, dtype: torch.dtype) -> float:
     dropped = max(binade + math.frexp(info.eps)[1] - 2 + scale, 0)
     kept, rest = divmod(numerator, 1 << dropped)
     kept += 2 * rest + kept % 2 > 1 << dropped
-    size = math.ldexp(kept, dropped - scale)
+    size = kept * math.ldexp(1, dropped - scale)
     return math.copysign(size if size <= info.max else math.inf, number)
 
 
