@@ -17,6 +17,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
+import formula_errors
 import torch
 from checks import Outcome, check_operator
 from torch.testing._internal.common_methods_invocations import op_db
@@ -33,6 +34,7 @@ def parse_arguments():
     parser.add_argument("--samples", type=int, default=40, help="at most, for each operator")
     parser.add_argument("--across", action="store_true", help="compare across instruction sets")
     parser.add_argument("--bits-only", action="store_true", help="only fingerprint the results")
+    parser.add_argument("--errors", action="store_true", help="only measure the formulas' errors")
     parser.add_argument("--json", type=Path, help="write every outcome here")
     parser.add_argument("-v", action="store_true", help="show passes and tracebacks too")
     return parser.parse_args()
@@ -80,6 +82,11 @@ def summarise(outcomes):
 def main():
     options = parse_arguments()
     warnings.simplefilter("ignore")
+    if options.errors:
+        chosen = [op for op in op_db if re.search(options.k, op.full_name)]
+        operators = [op for op in chosen if op.supports_dtype(torch.float32, "cpu")]
+        print(json.dumps(formula_errors.measure(operators, options.samples)))
+        return 0
     outcomes = run(options)
     if options.across:
         compare_with_baseline(outcomes, options)
