@@ -35,6 +35,8 @@ def _graph_keys(name: str) -> dict[str, str]:
     # torch.func takes composites apart by itself, calling their C++ code directly.
     keys = {schemas.COMPOSITE: "CPU", "FuncTorchBatched": "CPU"}
     transforms = ("FuncTorchBatched", "FuncTorchDynamicLayerFrontMode")
+    if name in ABOVE_TRANSFORMS:
+        keys[transforms[1]] = transforms[1]
     return keys | {key: key for key in transforms if schemas.has_kernel(name, key)}
 
 
