@@ -6,6 +6,7 @@
 #include "arithmetic/steps.h"
 #include "cpu/functions.h"
 #include "cpu/row_sums.h"
+#include "cpu/tiers.h"
 #include "cpu/vector.h"
 
 namespace samebits {
@@ -54,6 +55,66 @@ T largest(const T* values, int64_t length) {
   return result + T(0);
 }
 
+// Tier 1 for one row of floats, without the set-up that a general sum needs. term(load) gives the
+// terms from a function that reads an array; a product of two floats is exact in double.
+//
+// No term passes through more than `depth` additions, so with u = 2^-53 the sum errs by at most
+// depth * u / (1 - depth * u) times the sum of the sizes. Forming and dividing an end rounds twice
+// more. Taking 2u for each of those roundings also covers the errors of the size and the radius.
+template <bool kIsSigned, class Term>
+SB_INLINE bool settle_row(Term term, int64_t length, int64_t divisor, float& out) {
+  constexpr int kChains = 4, kStride = kChains * Doubles::size;
+  Doubles sums[kChains] = {0.0, 0.0, 0.0, 0.0}, sizes[kChains] = {0.0, 0.0, 0.0, 0.0};
+  int64_t i = 0;
+  for (; i <= length - kStride; i += kStride) {
+#pragma GCC unroll 4
+    for (int j = 0; j < kChains; ++j) {
+      const Doubles x =
+          term([&](const float* p) { return load_doubles(p + i + j * Doubles::size); });
+      sums[j] += x;
+      if (kIsSigned) sizes[j] += abs(x);
+    }
+  }
+  const Doubles sum_lanes = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  const Doubles size_lanes = (sizes[0] + sizes[1]) + (sizes[2] + sizes[3]);
+  double sum = 0, size = 0;
+  for (; i < length; ++i) {
+    const double x = term([&](const float* p) { return double{p[i]}; });
+    sum += x, size += abs(x);
+  }
+  for (int lane = 0; lane < Doubles::size; ++lane) sum += sum_lanes[lane], size += size_lanes[lane];
+  const auto depth = static_cast<double>(length / kStride + kStride + Doubles::size + 2);
+  const double radius = (depth + 2) * 0x1p-52 * (kIsSigned ? size : sum);
+  const auto count = static_cast<double>(divisor);
+  double result;
+  if (!rounds_alike((sum - radius) / count, (sum + radius) / count, Dtype::float32, result)) {
+    return false;
+  }
+  out = static_cast<float>(result);
+  return true;
+}
+
+template <class T>
+void add_rows(const T* a, const T* b, int64_t rows, int64_t length, int64_t divisor, T* out) {
+  if constexpr (sizeof(T) == 4) {
+    // Shorter rows are summed several to a vector, and longer ones need a bound for blocks.
+    if (length >= 32 && length <= 1 << 14 && tiers.first == 1) {
+      for (int64_t row = 0; row < rows; ++row) {
+        const float *x = a + row * length, *y = b ? b + row * length : nullptr;
+        const auto value = [&](auto load) { return load(x); };
+        const auto square = [&](auto load) { return load(x) * load(x); };
+        const auto product = [&](auto load) { return load(x) * load(y); };
+        const bool settled = !y       ? settle_row<true>(value, length, divisor, out[row])
+                             : x == y ? settle_row<false>(square, length, divisor, out[row])
+                                      : settle_row<true>(product, length, divisor, out[row]);
+        if (!settled) sum_rows(x, y, 1, length, divisor, out + row);
+      }
+      return;
+    }
+  }
+  sum_rows(a, b, rows, length, divisor, out);
+}
+
 }  // namespace
 
 template <class T>
@@ -100,8 +161,8 @@ void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, int6
       for (int64_t i = 0; i < n; ++i) out[i] = std::fmod(a[i], b[i]);
       return;
     case Opcode::function: return evaluate(step.function, a, b, out, n, dtype);
-    case Opcode::row_sum: return sum_rows(a, b, rows, length, 1, out);
-    case Opcode::row_mean: return sum_rows(a, b, rows, length, length, out);
+    case Opcode::row_sum: return add_rows(a, b, rows, length, 1, out);
+    case Opcode::row_mean: return add_rows(a, b, rows, length, length, out);
     case Opcode::row_max:
       for (int64_t row = 0; row < rows; ++row) out[row] = largest(a + row * length, length);
       return;
