@@ -170,7 +170,9 @@ def test_second_derivatives_and_forward_mode(name):
     inputs = [x.clone().requires_grad_(x.is_floating_point()) for x in inputs]
     function = partial(seeded, dropout_p=0.2 if name == "causal" else 0.0, **options)
     batched = name != "causal"
-    assert gradcheck(function, inputs, fast_mode=True, check_forward_ad=True, check_batched_grad=batched)
+    assert gradcheck(
+        function, inputs, fast_mode=True, check_forward_ad=True, check_batched_grad=batched
+    )
     assert gradgradcheck(function, inputs, fast_mode=True, check_fwd_over_rev=True)
 
 
@@ -184,7 +186,9 @@ def test_transforms_keep_the_bits():
     leaves = [x.clone().requires_grad_() for x in (q, k, v)]
     want = torch.autograd.grad(loss(*leaves), leaves)
     assert_all_same(func.vmap(func.grad(loss, (0, 1, 2)))(q, k, v), want)
-    assert_all_same(torch.autograd.grad(checkpoint(loss, *leaves, use_reentrant=False), leaves), want)
+    assert_all_same(
+        torch.autograd.grad(checkpoint(loss, *leaves, use_reentrant=False), leaves), want
+    )
     assert_same_bits(make_fx(lambda *x: attend(*x))(q, k, v)(-q, k, v), attend(-q, k, v))
 
 
@@ -220,7 +224,9 @@ def test_the_ops_behind_it_agree():
         torch._scaled_dot_product_attention_math,
         torch._scaled_dot_product_flash_attention_for_cpu,
     ):
-        assert_all_same(value_and_gradients(lambda *x, op=op: op(*x, is_causal=True)[0], *qkv()), want)
+        assert_all_same(
+            value_and_gradients(lambda *x, op=op: op(*x, is_causal=True)[0], *qkv()), want
+        )
         with samebits.stock():
             by_product = op(*qkv(), is_causal=True)[1]
         torch.testing.assert_close(op(*qkv(), is_causal=True)[1], by_product)
@@ -237,7 +243,9 @@ def test_a_transformer_ignores_padding_and_grad_mode():
     want = model(source[:1, :4], target[:1])
     padding = torch.arange(6) >= torch.tensor([[4], [6]])
     with torch.no_grad():
-        got = model.eval()(source, target, src_key_padding_mask=padding, memory_key_padding_mask=padding)
+        got = model.eval()(
+            source, target, src_key_padding_mask=padding, memory_key_padding_mask=padding
+        )
     assert_same_bits(got[:1], want)
 
 
@@ -246,6 +254,7 @@ def test_bad_input():
     for inputs in (
         (q, k.double(), v),
         (q, k[..., :5], v),
+        (q, k, v[:, :, :1]),
         (q, k[:, :2], v[:, :2]),
         (q, k, v, torch.ones(7, 8)),
         (q, k, v, torch.ones(7, 9, dtype=torch.int64)),

@@ -51,7 +51,9 @@ def test_a_sample_ignores_its_batch_and_padding():
 def test_too_few_frames():
     log_p, target = data(4, 2, 1, 3).log_softmax(2), torch.tensor([1, 1])
     assert F.ctc_loss(log_p, target, [2], [2]) == math.inf
-    results = value_and_gradients(lambda x: F.ctc_loss(x, target, [2], [2], zero_infinity=True), log_p)
+    results = value_and_gradients(
+        lambda x: F.ctc_loss(x, target, [2], [2], zero_infinity=True), log_p
+    )
     assert not any(x.any() for x in results)
 
 
@@ -59,5 +61,5 @@ def test_bad_input():
     log_p = torch.zeros(4, 1, 3)
     with pytest.raises(RuntimeError, match="input_lengths"):
         F.ctc_loss(log_p, torch.tensor([1]), [5], [1])
-    with pytest.raises(IndexError, match="not a class"):
+    with pytest.raises(RuntimeError, match="not one of the 3 classes"):
         F.ctc_loss(log_p, torch.tensor([10**12]), [4], [1])

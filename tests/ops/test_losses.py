@@ -48,7 +48,9 @@ PLAIN = {
     "nll2d": lambda x, **r: F.nll_loss(x.view(2, 3, 5).mT, LABELS.view(2, 3), **r),
     "entropy": lambda x, **r: F.cross_entropy(x, LABELS, **r),
     "smoothed": lambda x, **r: F.cross_entropy(x, LABELS, label_smoothing=0.25, **r),
-    "soft": lambda x, **r: F.cross_entropy(x, constant(2, x), weights(x), label_smoothing=0.25, **r),
+    "soft": lambda x, **r: F.cross_entropy(
+        x, constant(2, x), weights(x), label_smoothing=0.25, **r
+    ),
     "margin": lambda x, **r: F.multi_margin_loss(x, LABELS, weight=weights(x), **r),
     "squared_margin": lambda x, **r: F.multi_margin_loss(x, LABELS, p=2, margin=0.5, **r),
     "multilabel": lambda x, **r: F.multilabel_margin_loss(x, LABEL_SETS, **r),

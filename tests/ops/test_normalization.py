@@ -50,7 +50,9 @@ def inputs(dtype, batch=3, height=5):
 @pytest.mark.parametrize("name", NORMS | NATIVE)
 def test_accuracy(name, dtype):
     is_rounded_twice = name in NATIVE and dtype not in (F32, F64)
-    assert_near_float64((NORMS | NATIVE)[name], *inputs(dtype), epsilons=8 if is_rounded_twice else 4)
+    assert_near_float64(
+        (NORMS | NATIVE)[name], *inputs(dtype), epsilons=8 if is_rounded_twice else 4
+    )
 
 
 @pytest.mark.parametrize("name", NORMS)
@@ -72,6 +74,20 @@ def test_a_sample_ignores_its_batch(name):
     x, w, b = inputs(F32)
     x[1] += 1000
     assert_same_bits(NORMS[name](x, w, b)[:1], NORMS[name](x[:1], w, b))
+
+
+@pytest.mark.parametrize("offset", [0, 1000])
+def test_a_row_ignores_whether_its_batch_is_large_or_far(offset):
+    x = data(5, 300, 64)
+    x[1] += offset
+
+    def first_rows(x):
+        return F.layer_norm(x, (64,))[:2]
+
+    y, grad = value_and_gradients(first_rows, x)
+    want, want_grad = value_and_gradients(first_rows, x[:2])
+    assert_same_bits(y, want)
+    assert_same_bits(grad[:2], want_grad)
 
 
 @pytest.mark.parametrize("name", CENTRING)
@@ -134,7 +150,7 @@ def test_channels_last_is_kept():
 
 def test_bad_input_writes_nothing():
     mean = torch.zeros(4)
-    with pytest.raises(RuntimeError, match="running_var"):
+    with pytest.raises(RuntimeError, match="one element per channel"):
         F.batch_norm(inputs(F32)[0], mean, torch.ones(3), training=True)
     assert not mean.any()
     with pytest.raises(RuntimeError, match="normalized_shape"):

@@ -13,7 +13,7 @@ from samebits.dispatch import foreign, refusal, schemas, stock
 from samebits.dispatch.catalogue import Entry
 from samebits.dispatch.spellings import OtherDtype, spell
 from samebits.errors import UnsupportedOpError
-from samebits.ops.declare import Defer, Inputs, bypass, thread
+from samebits.ops.declare import Defer, Inputs, Unchecked, bypass, thread
 
 Kernel = Callable[..., Any]
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
@@ -155,7 +155,7 @@ class Operator:
             return self.unvouched(call, route, str(error))
         if isinstance(error, UnsupportedOpError):
             raise UnsupportedOpError(f"{self.name} cannot run, because {error}") from None
-        if isinstance(error, _BAD_INPUT):
+        if isinstance(error, _BAD_INPUT) and not isinstance(error, Unchecked):
             self.raise_as_stock(call)
         raise error
 
@@ -228,7 +228,7 @@ def graph_kernel(name: str, entry: Entry, displaced: stock.StockKernel) -> Kerne
                 result = shortcut(*args, **kwargs)
             if result is NotImplemented:
                 result = function(*args, **kwargs)
-        except UnsupportedOpError:
+        except (UnsupportedOpError, Unchecked):
             raise
         except (*_BAD_INPUT, OtherDtype) as error:
             with bypass(), torch.no_grad(), torch.random.fork_rng(devices=[]):

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import formula, require
+from samebits.ops.declare import Unchecked, formula, insist, require
 from samebits.ops.normalization import (
-    FAR,
     Gradients,
+    is_far,
     memory_format,
     per_channel,
     statistics_dtype,
@@ -25,7 +25,6 @@ Vector = Tensor | None
 
 _inverse_root = Kernel(lambda variance, eps: rsqrt(variance + eps))
 _multiply = Kernel(lambda a, b: a * b)
-_is_far = Kernel(lambda mean, rstd: abs(mean) * rstd > FAR)
 _only = Kernel(lambda x, chosen: where(chosen, x, 0))
 _affine = Kernel(lambda x, mean, scale, bias: fma(x - mean, scale, bias))
 _corrected_affine = Kernel(lambda x, mean, scale, bias, c: fma(x - mean - c, scale, bias))
@@ -49,8 +48,8 @@ class _Channels:
 
     def __init__(self, x: Tensor, *vectors: Vector) -> None:
         require(x.ndim >= 2, "expected a batch of channels")
-        for vector in vectors:
-            require(vector is None or vector.numel() == x.shape[1], "expected one per channel")
+        fits = all(vector is None or vector.numel() == x.shape[1] for vector in vectors)
+        insist(fits, "batch_norm: each parameter and statistic needs one element per channel")
         self.x, self.dims = x, (0, *range(2, x.ndim))
         self.count = x.shape[0] * math.prod(x.shape[2:])
         self.dtype, self.working = statistics_dtype(x, *vectors), working_dtype(x.dtype)
@@ -68,7 +67,7 @@ class _Channels:
 
     def dropped(self, mean: Tensor, rstd: Tensor) -> Tensor | None:
         """What rounding took from the means that are far from zero, if any are."""
-        far = _is_far(mean, rstd, dtype=torch.bool)
+        far = is_far(mean, rstd, dtype=torch.bool)
         if not far.any():
             return None
         x, n = self.x, self.count
@@ -91,7 +90,7 @@ class _Channels:
 
     def tracked(self, mean: Vector, variance: Vector, eps: Operand) -> tuple[Tensor, Tensor]:
         if mean is None or variance is None:
-            raise RuntimeError("evaluation needs a running mean and variance")
+            raise Unchecked("evaluation needs a running mean and variance")
         return mean, _inverse_root(variance.flatten(), eps, dtype=self.working)
 
 
@@ -142,12 +141,13 @@ def native_batch_norm_backward(
     the input, grad * (rstd * weight); in training, fma(z, -sum(grad * z) / n, grad - sum(grad) / n)
     takes the place of grad.
     """
-    channels = _Channels(x, weight, running_mean, running_variance)
-    require(grad.shape == x.shape, "the gradient must have the input's shape")
+    saved = (mean, rstd) if training else ()
+    channels = _Channels(x, weight, running_mean, running_variance, *saved)
+    insist(grad.shape == x.shape, "the gradient must have the input's shape")
     if not training:
         mean, rstd = channels.tracked(running_mean, running_variance, eps)
     if mean is None or rstd is None:
-        raise RuntimeError("training needs the saved statistics")
+        raise Unchecked("training needs the saved statistics")
     dims, working = channels.dims, channels.working
     scale = per_channel(channels.scale(rstd, weight), x)
     dx = dweight = dbias = None

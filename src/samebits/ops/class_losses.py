@@ -17,6 +17,7 @@ aten = torch.ops.aten
 
 _picked = Kernel(lambda x, weight, counts: where(counts, -x * weight, 0))
 _picked_gradient = Kernel(lambda g, weight, counts, total: where(counts, -g / total * weight, 0))
+_itself = Kernel(lambda x: x)
 _kept = Kernel(lambda x, counts: where(counts, x, 0))
 _divide = Kernel(lambda a, b: a / b)
 
@@ -38,18 +39,30 @@ class _Labels:
         fits = target.shape == self.shape or (x.ndim == 1 and target.shape == (1,))
         require(fits, "expected one target for each sample")
         _check_weight(weight, x, x.shape[dim])
+        target = target.reshape(*self.shape[:dim], 1, *self.shape[dim:]).long()
+        self.index, self.count = target, target.numel()
+        self.counts: Operand = 1.0
         with bypass():  # integers and reads by index
-            target = target.long().reshape(*self.shape[:dim], 1, *self.shape[dim:])
-            self.counts = target != ignored
-            self.index = target * self.counts
-            if target.numel():
-                low, high = map(int, self.index.aminmax())
-                require(0 <= low <= high < x.shape[dim], "a target is out of bounds")
+            low, high = _extremes(target)
+            if low <= ignored <= high:
+                self.counts = counts = target != ignored
+                self.index, self.count = target * counts, int(counts.count_nonzero())
+                low, high = _extremes(self.index)
+            require(low >= 0 and high < x.shape[dim], "a target is out of bounds")
             self.weight: Operand = 1.0 if weight is None else weight[self.index]
 
     def total_weight(self, dtype: torch.dtype) -> Tensor:
+        if not isinstance(self.weight, Tensor):
+            return _itself(self.count, dtype=dtype).to(self.index.device)
         weights = _kept(self.weight, self.counts, dtype=working_dtype(dtype))
         return sums.total(weights, range(weights.ndim), dtype=dtype)
+
+
+def _extremes(x: Tensor) -> tuple[int, int]:
+    if not x.numel():
+        return 0, -1
+    low, high = x.aminmax()
+    return int(low), int(high)
 
 
 def _nll(
@@ -60,12 +73,11 @@ def _nll(
     if reduction == NONE and x.ndim > 1:
         return _picked(*operands, dtype=x.dtype).view(labels.shape), x.new_zeros(())
     values, dims = _picked(*operands, dtype=working), range(x.ndim)
-    if reduction != MEAN:
-        loss = sums.total(values, dims, dtype=x.dtype)
-    elif weight is None:
-        loss = sums.total(values, dims, dtype=x.dtype, divisor=labels.counts.count_nonzero())
-    else:
+    if reduction == MEAN and weight is not None:
         loss = _divide(sums.total(values, dims), labels.total_weight(working), dtype=x.dtype)
+    else:
+        divisor = labels.count if reduction == MEAN else 1
+        loss = sums.total(values, dims, dtype=x.dtype, divisor=divisor)
     return loss, labels.total_weight(x.dtype)
 
 
@@ -106,7 +118,9 @@ def nll_loss_backward(
         total = labels.total_weight(torch.float32) if x.dtype in HALVES else total_weight
     values = _picked_gradient(grad, labels.weight, labels.counts, total, dtype=x.dtype)
     with bypass():  # each value is copied to a place of its own
-        return x.new_zeros(x.shape).scatter_(labels.dim, labels.index, values)
+        return x.new_zeros(x.shape).scatter_(
+            labels.dim, labels.index, values.expand_as(labels.index)
+        )
 
 
 @formula("cross_entropy_loss", on="graph")
@@ -202,9 +216,6 @@ def _multi_margin_gradient(grad: Value, count: Value, *operands: Value, squared:
     z, is_target, weight = _violation(*operands[:-1]), operands[2], operands[-1]
     slope = 2 * z if squared else z > 0
     return where(is_target, -row_sum(slope), slope) * weight * grad / count
-
-
-_itself = Kernel(lambda x: x)
 
 
 @formula("multi_margin_loss")

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import bypass, formula, require, untouched
+from samebits.ops.declare import bypass, formula, insist, require, untouched
 from samebits.primitives import sums
 from samebits.primitives.elementwise import Kernel
 from samebits.primitives.expression import Real, Value, exp, log1p, maximum, minimum, where
@@ -88,9 +88,8 @@ class _Lattice:
             self.states[:, 1::2][is_label] = (
                 targets if targets.ndim == 1 else targets[:, :longest][is_label]
             )
-            require(
-                ((self.states >= 0) & (self.states < classes)).all(), "a target is out of range"
-            )
+            known = (self.states >= 0) & (self.states < classes)
+            insist(known.all(), f"ctc_loss: a target is not one of the {classes} classes")
             self.last_state = 2 * counts
             self.state = torch.arange(2 * longest + 1, device=device)
             self.may_skip = self.states.new_zeros((batch, 2 * longest + 3), dtype=torch.bool)
@@ -152,6 +151,8 @@ def ctc_loss_backward(
     """
     lattice = _Lattice(log_p, targets, frames, labels, blank)
     steps, batch, classes = log_p.shape
+    fits = alpha.shape == (batch, steps, len(lattice.state)) and grad.numel() == batch
+    insist(fits and loss.numel() == batch, "ctc_loss: the saved tensors do not match the inputs")
     beta, onward = torch.full_like(lattice.emit, -math.inf), lattice.impossible(2)
     stay, step, skip = (
         onward[..., :-2].unbind(),

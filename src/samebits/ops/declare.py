@@ -122,6 +122,16 @@ class bypass:
         thread.bypass = self._before
 
 
+class Unchecked(RuntimeError):
+    """Bad input that PyTorch's kernel must not be shown, because it would read out of bounds."""
+
+
+def insist(condition: object, message: str) -> None:
+    """Rejects bad input that PyTorch does not check for, in these very words."""
+    if not condition:
+        raise Unchecked(message)
+
+
 def require(condition: object, message: str) -> None:
     """Rejects bad input. The caller sees the error that PyTorch raises for it, if there is one."""
     if not condition:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import formula, require
+from samebits.ops.declare import formula, insist, require
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, HALVES, working_dtype
 from samebits.primitives.elementwise import Kernel, cast
@@ -22,6 +22,10 @@ Rounding the mean moves every normalised value by up to |mean| / deviation half-
 the rounding dropped from a far mean is subtracted too. For other means that would gain little, and
 its sum, which cancels almost wholly, is slow.
 """
+
+
+# Correcting changes only far rows. From this many elements on, it pays to look for one first.
+_SMALL = 1 << 14
 
 
 def statistics_dtype(x: Tensor, *parameters: Tensor | None) -> torch.dtype:
@@ -45,26 +49,51 @@ def widened(x: Tensor, weight: Tensor | None, shape: Sequence[int]) -> Tensor | 
 
 
 @Kernel
-def _normalise(x: Value, weight: Value, bias: Value, *, eps: float) -> tuple[Value, Value, Value]:
+def _normalise(x: Value, weight: Value, bias: Value, *, eps: float, corrected: bool) -> Any:
     mean = row_mean(x)
     d = x - mean
-    square = row_mean(d, d)
-    dropped = row_mean(d, mean * mean > FAR * FAR * square)
-    # No x is nearer to the real mean than the rounded one is, so this cancels one bit at most.
-    rstd = rsqrt(fma(-dropped, dropped, square) + eps)
-    return fma((d - dropped) * rstd, weight, bias), mean, rstd
+    variance = row_mean(d, d)
+    far = mean * mean > FAR * FAR * variance
+    if corrected:
+        dropped = row_mean(d, far)
+        # No x is nearer to the real mean than the rounded one is, so this cancels one bit at most.
+        d, variance = d - dropped, fma(-dropped, dropped, variance)
+    rstd = rsqrt(variance + eps)
+    return far, mean, rstd, fma(d * rstd, weight, bias)
+
+
+def _normalised(*operands: Any, eps: float, dtype: torch.dtype, statistics: torch.dtype) -> Any:
+    """The mean, the scale and the result."""
+    dtypes, small = (
+        (working_dtype(dtype), statistics, statistics, dtype),
+        operands[0].numel() < _SMALL,
+    )
+    far, *results = _normalise.given(eps=eps, corrected=small)(*operands, dtype=dtypes, dim=-1)
+    if not small and far.any():
+        kernel = _normalise.given(eps=eps, corrected=True)
+        kernel(*operands, dtype=dtypes, dim=-1, out=(far, *results))
+    return results
+
+
+is_far = Kernel(lambda mean, rstd: abs(mean) * rstd > FAR)
 
 
 @Kernel
-def _gradient(grad: Value, x: Value, mean: Value, rstd: Value) -> tuple[Value, Value]:
-    d = x - mean
-    z = (d - row_mean(d, abs(mean) * rstd > FAR)) * rstd
-    return fma(z, -row_mean(grad, z), grad - row_mean(grad)) * rstd, z
+def _gradient(
+    grad: Value, x: Value, mean: Value, rstd: Value, weight: Value, *, corrected: bool
+) -> tuple[Value, Value]:
+    d, h = x - mean, grad * weight
+    z = (d - row_mean(d, is_far.formula(mean, rstd)) if corrected else d) * rstd
+    return fma(z, -row_mean(h, z), h - row_mean(h)) * rstd, z
 
 
-@Kernel
-def _weighted_gradient(grad: Value, x: Value, mean: Value, rstd: Value, weight: Value) -> Any:
-    return _gradient.formula(grad * weight, x, mean, rstd)
+def _gradient_and_standardised(
+    grad: Tensor, x: Tensor, mean: Tensor, rstd: Tensor, weight: Any
+) -> Any:
+    working = working_dtype(x.dtype)
+    corrected = x.numel() < _SMALL or bool(is_far(mean, rstd, dtype=working).any())
+    kernel = _gradient.given(corrected=corrected)
+    return kernel(grad, x, mean, rstd, weight, dtype=(x.dtype, working), dim=-1)
 
 
 _affine, _multiply = Kernel(fma), Kernel(lambda a, b: a * b)
@@ -94,7 +123,7 @@ def native_layer_norm(
     rows, n = _rows(x, shape, weight, bias), len(shape)
     dtype = statistics_dtype(x, weight, bias)
     operands = _flat(x, n), _flat(weight, n, 1.0), _flat(bias, n, -0.0)
-    y, mean, rstd = _normalise.given(eps=eps)(*operands, dtype=(x.dtype, dtype, dtype), dim=-1)
+    mean, rstd, y = _normalised(*operands, eps=eps, dtype=x.dtype, statistics=dtype)
     if 0 in shape:
         mean.zero_()
     if n == 1:
@@ -117,12 +146,13 @@ def native_layer_norm_backward(
     input; sum(grad * z) for the weight, and sum(grad) for the bias.
     """
     rows, n = _rows(x, shape, weight, bias), len(shape)
-    require(grad.shape == x.shape, "the gradient must have the input's shape")
+    insist(grad.shape == x.shape, "the gradient must have the input's shape")
     dtype = statistics_dtype(x, weight, bias)
     if mean.shape != (*rows, 1) or rstd.shape != mean.shape:
+        insist(mean.numel() == rstd.numel() == math.prod(rows), "expected statistics for each row")
         mean, rstd = mean.reshape(*rows, 1), rstd.reshape(*rows, 1)
     operands = _flat(grad, n), _flat(x, n), mean, rstd, _flat(weight, n, 1.0)
-    dx, z = _weighted_gradient(*operands, dtype=(x.dtype, working_dtype(x.dtype)), dim=-1)
+    dx, z = _gradient_and_standardised(*operands)
     if n > 1:
         dx, z = dx.view(x.shape), z.view(x.shape)
     batch = range(len(rows))
@@ -213,9 +243,8 @@ def native_group_norm(
     """`native_layer_norm` of each group of channels, with a weight and a bias for each channel."""
     planes = x.reshape(batch, channels, area)
     dtype = _check_groups(planes, groups, weight, bias)
-    dtypes = working_dtype(x.dtype), dtype, dtype
-    rows = _by_group(planes, groups)
-    z, mean, rstd = _normalise.given(eps=eps)(rows, 1.0, -0.0, dtype=dtypes, dim=-1)
+    rows, working = _by_group(planes, groups), working_dtype(x.dtype)
+    mean, rstd, z = _normalised(rows, 1.0, -0.0, eps=eps, dtype=working, statistics=dtype)
     affine = per_channel(weight, planes, 1.0), per_channel(bias, planes, -0.0)
     y = _affine(z.view(planes.shape), *affine, dtype=x.dtype).view(x.shape)
     return y.contiguous(memory_format=memory_format(x)), mean.squeeze(2), rstd.squeeze(2)
@@ -238,9 +267,9 @@ def native_group_norm_backward(
     grad, planes = grad.reshape(batch, channels, area), x.reshape(batch, channels, area)
     dtype, working = _check_groups(planes, groups, weight), working_dtype(x.dtype)
     h = _multiply(grad, per_channel(weight, planes, 1.0), dtype=working)
-    statistics = mean.reshape(batch, groups, 1), rstd.reshape(batch, groups, 1)
+    mean, rstd = mean.reshape(batch, groups, 1), rstd.reshape(batch, groups, 1)
     rows = _by_group(h, groups), _by_group(planes, groups)
-    dx, z = _gradient(*rows, *statistics, dtype=(x.dtype, working), dim=-1)
+    dx, z = _gradient_and_standardised(rows[0], rows[1], mean, rstd, 1.0)
     return (
         dx.view(x.shape).contiguous(memory_format=memory_format(x)) if wanted[0] else None,
         sums.dot(grad, z.view(grad.shape), (0, 2), dtype=dtype) if wanted[1] else None,
@@ -283,6 +312,7 @@ def _along(v: Tensor, dim: int, *vectors: Tensor) -> tuple[list[int], list[Tenso
     """The other dimensions of v, and the vectors as they broadcast along `dim`."""
     require(v.ndim and dim in (0, v.ndim - 1), "the dimension must be the first or the last")
     require(v.dtype in FLOATS and vectors[0].dtype is v.dtype, "expected one floating-point dtype")
+    insist(all(x.numel() == v.shape[dim] for x in vectors), "expected one gain for each slice")
     shape = [size if d == dim else 1 for d, size in enumerate(v.shape)]
     return [d for d in range(v.ndim) if d != dim], [x.reshape(shape) for x in vectors]
 
@@ -309,7 +339,7 @@ def weight_norm_interface_backward(
     grad: Tensor, v: Tensor, g: Tensor, norms: Tensor, dim: int
 ) -> tuple[Tensor, Tensor]:
     """dg = sum(grad * v) / norm, and dv = fma(v, -(dg / norm), grad) * (g / norm)."""
-    require(grad.shape == v.shape, "the gradient must have the weight's shape")
+    insist(grad.shape == v.shape, "the gradient must have the weight's shape")
     dims, (gain, norm) = _along(v, dim, g, norms)
     working = working_dtype(v.dtype)
     dg = _divide(sums.dot(grad, v, dims, keepdim=True, dtype=working), norm, dtype=working)

@@ -1,5 +1,6 @@
 """The attention ops: their checks, their broadcasting and their derivatives."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from samebits.ops.attention.tiles import Attention, kept_gain
-from samebits.ops.declare import above_transforms, formula, leave_alone, require
+from samebits.ops.declare import above_transforms, formula, insist, leave_alone, require
 from samebits.ops.derivatives import Rule, Tensors, autocast_lower, without_autocast
 from samebits.ops.random.keys import next_key
 from samebits.primitives import random
@@ -126,6 +127,9 @@ def _rule(dropout: float, causal: bool, scale: float) -> Rule:
     return Rule(plain, lambda inputs: [torch.ops.samebits.attention(*inputs, *options)], gradient)
 
 
+_rounded = functools.lru_cache(maxsize=64)(scalar)
+
+
 def _checked_scale(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float, scale: float | None
 ) -> float:
@@ -139,8 +143,8 @@ def _checked_scale(
     require(min(q.ndim, k.ndim, v.ndim) >= 2, "expected at least 2 dimensions")
     features = q.shape[-1]
     require(k.shape[-1] == features, "queries and keys must have as many features")
-    require(k.shape[-2] == v.shape[-2], "expected one value for each key")
-    return scalar(1 / math.sqrt(features or 1) if scale is None else scale, dtype)
+    insist(k.shape[-2] == v.shape[-2], "attention needs one value for each key")
+    return _rounded(1 / math.sqrt(features or 1) if scale is None else scale, dtype)
 
 
 def _is_regular(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, grouped: bool) -> bool:
@@ -293,7 +297,7 @@ def _flash_inputs(
     q: Tensor, k: Tensor, v: Tensor, dropout: float, causal: bool, mask: Any, scale: float | None
 ) -> tuple[Any, ...]:
     require(not dropout, "this op has no dropout")
-    require(_is_regular(q, k, v, None, True), "expected (batch, heads, length, features) inputs")
+    insist(_is_regular(q, k, v, None, True), "expected (batch, heads, length, features) inputs")
     require(q.shape[3] == v.shape[3], "queries and values must have as many features")
     require(mask is None or (mask.ndim in (2, 4) and mask.is_floating_point()), "bad mask")
     scale = _checked_scale(q, k, v, mask, dropout, scale)
@@ -334,5 +338,5 @@ def flash_attention_backward(
 ) -> tuple[Tensor, ...]:
     """The gradients of `scaled_dot_product_attention`."""
     inputs = _flash_inputs(q, k, v, dropout, causal, attn_mask, scale)
-    require(grad.shape == q.shape, "the gradient must have the output's shape")
+    insist(grad.shape == q.shape, "the gradient must have the output's shape")
     return _backward(grad, (True, True, True, False), *inputs)[:3]
