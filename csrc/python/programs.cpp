@@ -189,7 +189,7 @@ nb::handle item(nb::handle one_or_tuple, int i) {
 }
 
 // Without `dtypes` the tensors must share one float dtype, masks aside; else this gives
-// NotImplemented, and the caller works out the promotion. `outs` are ignored unless they have
+// NotImplemented, or None if all are integers, and the caller works out the promotion. `outs` are ignored unless they have
 // the results' shapes and dtypes.
 nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle outs,
                nb::handle dim, bool wide) {
@@ -198,20 +198,22 @@ nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle
   const View* tensors[kMaxOperands];
   int tensor_count = 0;
   Dtype common = Dtype::boolean;
-  bool mixed = false, any_float64 = false;
+  bool mixed = false, any_float = false, any_float64 = false;
   for (int i = 0; i < program.operand_count; ++i) {
     Operand& operand = job.operands[i];
     if (PyComplex_Check(operands[i].ptr())) unsupported("a complex number");
+    any_float |= PyFloat_Check(operands[i].ptr());
     if ((operand.is_number = is_number(operands[i]))) continue;
     read_view(operands[i], operand.view);
     broadcast_with(job.shape, operand.view);
     tensors[tensor_count++] = &operand.view;
     const Dtype dtype = operand.view.dtype;
-    any_float64 |= dtype == Dtype::float64;
+    any_float |= is_float(dtype), any_float64 |= dtype == Dtype::float64;
     if (dtype == Dtype::boolean) continue;
     mixed |= common != Dtype::boolean && common != dtype;
     common = dtype;
   }
+  if (dtypes.is_none() && !any_float) return nb::none();
   if (dtypes.is_none() && (mixed || !is_float(common))) return nb::borrow(Py_NotImplemented);
   const auto result_dtype = [&](int i) {
     return dtypes.is_none() ? common : dtype_of(item(dtypes, i));

@@ -120,9 +120,7 @@ _POLICIES: dict[str, Policy] = {
 
 
 def _kernel(name: str) -> Callable[..., Any]:
-    def pass_on(keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return stock.redispatcher(name)(keys & _BELOW, args, kwargs)
-
+    pass_on = stock.Redispatch(name, _BELOW).call
     own = stock.displaced(name, KEY) if schemas.has_kernel(name, KEY) else pass_on
     policy = _POLICIES.get(name)
 

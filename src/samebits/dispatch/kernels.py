@@ -12,11 +12,11 @@ from torch.autograd import forward_ad
 from samebits.dispatch import foreign, refusal, schemas, stock
 from samebits.dispatch.catalogue import Entry
 from samebits.dispatch.spellings import OtherDtype, spell
+from samebits.dispatch.stock import Call
 from samebits.errors import UnsupportedOpError
 from samebits.ops.declare import Defer, Inputs, Unchecked, bypass, thread
 
 Kernel = Callable[..., Any]
-Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
 
 _autocast_is_on = torch._C._is_any_autocast_enabled
 _ROUTES = {
@@ -109,7 +109,7 @@ class Operator:
     def kernel(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         if thread.bypass or (stock.open_blocks and stock.is_chosen()):
             return self.stock(keys, args, kwargs)
-        if _autocast_is_on():  # the casts were made above; those of nested ops would be wrong
+        if _autocast_is_on() and self.entry.declarations:  # our own nested ops must not be cast
             with torch._C._DisableAutocast():
                 return self.kernel(keys, *args, **kwargs)
         route = _routes.get(keys.raw_repr())
@@ -144,7 +144,7 @@ class Operator:
         for place in self.written:
             out = kwargs[place] if isinstance(place, str) else args[place]
             if isinstance(out, Tensor):
-                args = tuple(x.clone() if _overlaps_unseen(x, out) else x for x in args)
+                args = tuple([x.clone() if _overlaps_unseen(x, out) else x for x in args])
         return args
 
     def recover(self, call: Call, route: str, error: Exception) -> Any:
@@ -174,22 +174,24 @@ class Operator:
         keys, args, kwargs = call
         if route == "meta" or self.is_allowed():
             return self.stock(*call)
+        values = (*args, *kwargs.values())
+        has_floats = refusal.touches_floats(values)
         function = self.implementations["complex"]
-        if route == "dense" and function and _is_complex((*args, *kwargs.values())):
+        if route == "dense" and function and (has_floats or kwargs) and _is_complex(values):
             try:
                 result = function(*args, **kwargs)
             except Exception as error:
                 return self.recover(call, "complex", error)
             return self.finish(call, "complex", result)
-        if route in ("dense", "complex") and self.entry.declarations:
-            if refusal.touches_floats((*args, *kwargs.values())):
-                self.raise_as_stock(call)  # bad input is not a matter of reproducibility
-            elif self.written:
-                call = (keys, self.read_first(args, kwargs), kwargs)
-        integers_pass = not reason and self.integers_pass
-        return refusal.run_unvouched(
-            self.name, self.stock, call, integers_pass=integers_pass, reason=reason
-        )
+        if self.integers_pass and not (has_floats or reason):
+            # Integer arithmetic is the same everywhere. The result is judged too: erf(1) is a float.
+            result = self.stock(keys, self.read_first(args, kwargs), kwargs)
+            if refusal.touches_floats((result,)) and not isinstance(result, float):
+                refusal.refuse(self.name, (*values, result))
+            return result
+        if route in ("dense", "complex") and self.entry.declarations and not refusal.warn_only:
+            self.raise_as_stock(call)  # bad input is not a matter of reproducibility
+        return refusal.refuse_or_run(self.name, self.stock, call, reason)
 
     def is_allowed(self) -> bool:
         if self.name.startswith("aten::"):
@@ -245,9 +247,7 @@ def graph_kernel(name: str, entry: Entry, displaced: stock.StockKernel) -> Kerne
             if type(error) is not NotImplementedError:
                 raise
             call = (keys, args, kwargs)
-            return refusal.run_unvouched(
-                name, displaced, call, integers_pass=False, reason=str(error)
-            )
+            return refusal.refuse_or_run(name, displaced, call, str(error))
         return displaced(keys, args, kwargs) if result is NotImplemented else result
 
     return kernel

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.dispatch.stock import StockKernel
+from samebits.dispatch.stock import Call, StockKernel
 from samebits.errors import UnsupportedOpError
 from samebits.ops.declare import bypass
 from samebits.primitives.dtypes import is_integral
@@ -69,22 +69,8 @@ def refuse(name: str, values: Iterable[Any], reason: str = "") -> None:
         warnings.warn(f"{problem} PyTorch's own runs, and its bits may vary.", stacklevel=2)
 
 
-def run_unvouched(
-    name: str,
-    stock: StockKernel,
-    call: tuple[Any, tuple[Any, ...], dict[str, Any]],
-    *,
-    integers_pass: bool,
-    reason: str = "",
-) -> Any:
-    """Integer arithmetic is the same everywhere. Results are judged too: erf(1) is a float."""
+def refuse_or_run(name: str, stock: StockKernel, call: Call, reason: str) -> Any:
     _, args, kwargs = call
-    values = (*args, *kwargs.values())
-    if not integers_pass or touches_floats(values):
-        refuse(name, values, reason)
-        with bypass():
-            return stock(*call)
-    result = stock(*call)
-    if touches_floats((result,)) and not isinstance(result, float):
-        refuse(name, (*values, result), reason)
-    return result
+    refuse(name, (*args, *kwargs.values()), reason)
+    with bypass():
+        return stock(*call)

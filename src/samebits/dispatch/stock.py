@@ -15,8 +15,9 @@ from samebits.dispatch import schemas
 BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect).remove(
     torch._C.DispatchKey.PythonDispatcher
 )
-_NUMBERS = (bool, int, float, complex)
+_NUMBERS = frozenset((bool, int, float, complex))
 
+Call = tuple[Any, tuple[Any, ...], dict[str, Any]]  # dispatch keys, arguments, keywords
 StockKernel = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
 # The choice is kept in PyTorch's thread-local state, which autograd hands to its own threads.
@@ -55,38 +56,51 @@ def below(name: str) -> StockKernel:
     """What comes after a kernel of ours at BackendSelect."""
     if schemas.has_kernel(name, "BackendSelect"):  # a factory, which picks its backend there
         return displaced(name, "BackendSelect")
-    return lambda keys, args, kwargs: redispatcher(name)(keys & BELOW, args, kwargs)
+    return Redispatch(name, BELOW).call
 
 
-@functools.cache
-def redispatcher(name: str) -> StockKernel:
-    """A scalar in a tensor's place reaches Python as a number, which few entry points take back."""
-    operator = schemas.handle(name)
-    redispatch = operator.redispatch_boxed
-    slots = [
-        i
-        for i, argument in enumerate(operator.schema().arguments)
-        if str(argument.type) == "Tensor" and not argument.kwarg_only
-    ]
-    op, _, overload = name.partition(".")
-    takes_numbers = op.startswith("aten::") and torch._C._should_allow_numbers_as_tensors(op[6:])
-    call_at_key = torch._C._get_operation_overload(op, overload)[1] if takes_numbers else None
+class Redispatch:
+    """Carries a call on with those of its dispatch keys that are in `mask`."""
 
-    def call(keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        for i in slots:
+    def __init__(self, name: str, mask: Any) -> None:
+        self._name, self._mask = name, mask
+        self._masked: dict[int, Any] = {}
+        self._entries: dict[int, Any] = {}
+
+    @functools.cached_property
+    def _redispatch(self) -> Any:
+        return schemas.handle(self._name).redispatch_boxed
+
+    @functools.cached_property
+    def _tensor_places(self) -> list[int]:
+        arguments = schemas.handle(self._name).schema().arguments
+        return [i for i, a in enumerate(arguments) if str(a.type) == "Tensor" and not a.kwarg_only]
+
+    def call(self, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raw = keys.raw_repr()
+        masked = self._masked.get(raw)
+        if masked is None:
+            masked = self._masked[raw] = keys & self._mask
+        for i in self._tensor_places:
             if type(args[i]) in _NUMBERS:
-                if call_at_key:
-                    key = _registered_key(name, keys.highestPriorityTypeId())
+                # A scalar in a tensor's place reaches Python as a number, which few ops take back.
+                if raw not in self._entries:
+                    self._entries[raw] = self._entry_for_numbers(masked.highestPriorityTypeId())
+                if entry := self._entries[raw]:
                     with torch._C.DisableTorchFunction():
-                        return call_at_key(key, *args, **kwargs)
+                        return entry(*args, **kwargs)
                 partner = next((x for x in args if isinstance(x, Tensor)), 0)
                 args = (*args[:i], _as_tensor(args[i], partner), *args[i + 1 :])
-        return redispatch(keys, *args, **kwargs)
+        return self._redispatch(masked, *args, **kwargs)
 
-    return call
+    def _entry_for_numbers(self, backend: Any) -> Any:
+        op, _, overload = self._name.partition(".")
+        if not (op.startswith("aten::") and torch._C._should_allow_numbers_as_tensors(op[6:])):
+            return None
+        call_at_key = torch._C._get_operation_overload(op, overload)[1]
+        return functools.partial(call_at_key, _registered_key(self._name, backend))
 
 
-@functools.cache
 def _registered_key(name: str, backend: Any) -> Any:
     """A call at a key finds only what is registered under that very key, and else crashes."""
     for key in (

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from samebits.ops.declare import Defer, exact, require
 from samebits.primitives.dtypes import FLOATS, HALVES, is_integral, round_number
-from samebits.primitives.elementwise import cast
+from samebits.primitives.elementwise import cast, identity
 
 exact.composed("_to_copy copy", "A cast, as by `copy_`.")
 
@@ -35,7 +35,8 @@ def copy_(x: Tensor, source: Tensor | float, non_blocking: bool = False) -> Any:
 def _copy_number(x: Tensor, number: complex) -> Any:
     """PyTorch's own kernels convert a scalar operand by copying it."""
     if type(number) is not complex and x.dtype in FLOATS:
-        return Defer(x, round_number(number, x.dtype)) if x.dtype in HALVES else Defer()
+        rounded = round_number(number, x.dtype) if x.dtype in HALVES else number
+        return Defer(x, rounded) if x.ndim else identity(rounded, dtype=x.dtype, out=x)
     if isinstance(number, int) and is_integral(x.dtype):
         return Defer()
     widest = torch.int64 if isinstance(number, int) else torch.float64

@@ -45,7 +45,9 @@ def pointwise(
             args = tuple(options.pop(name) for name in varying_names)
             chosen = kernel.given(**options) if options else kernel
         result = chosen.without_promotion(args, out)
-        if result is not NotImplemented:
+        if result is None and not integers:
+            return NotImplemented
+        if result is not NotImplemented and result is not None:
             return result
         dtype = result_type(x for x, counts in zip(args, promotes, strict=True) if counts)
         if is_integral(dtype):

@@ -43,7 +43,7 @@ class Kernel:
         it is written and returned if it has the results' shapes and dtypes.
         """
         result = self.without_promotion(operands, out, dtype, dim)
-        if result is NotImplemented:
+        if result is NotImplemented or result is None:
             dtype = float_result_type(operands)
             return self.without_promotion(tuple(promoted(operands, dtype)), out, dtype, dim)
         return result
@@ -51,7 +51,7 @@ class Kernel:
     def without_promotion(
         self, operands: tuple[Operand, ...], out: Any, dtype: Dtypes = None, dim: int | None = None
     ) -> Any:
-        """The same, but NotImplemented if there is no `dtype` and the tensors' dtypes differ."""
+        """The same, given `dtype` or one float dtype. Else None for integers, or NotImplemented."""
         program = self._programs.get(len(operands))
         if program is None:
             program = self._programs[len(operands)] = compile_formula(self.formula, len(operands))
@@ -80,7 +80,7 @@ def promoted(operands: tuple[Any, ...], dtype: torch.dtype) -> list[Any]:
     return [promote(x) for x in operands]
 
 
-_identity, _wide_identity = Kernel(lambda x: x), wide_kernel(lambda x: x)
+identity, _wide_identity = Kernel(lambda x: x), wide_kernel(lambda x: x)
 
 
 def _sticky(x: Tensor) -> Tensor:
@@ -97,4 +97,4 @@ def cast(x: Tensor, dtype: torch.dtype, out: Tensor | None = None) -> Tensor:
     if dtype in HALVES and x.dtype in (torch.int64, torch.uint64):
         x = _sticky(x)
     is_long = x.element_size() >= 4 and x.dtype is not torch.float32
-    return (_wide_identity if is_long and dtype in HALVES else _identity)(x, dtype=dtype, out=out)
+    return (_wide_identity if is_long and dtype in HALVES else identity)(x, dtype=dtype, out=out)
