@@ -69,6 +69,11 @@ def test_refusal_names_the_op_the_inputs_and_the_way_out():
         assert part in str(caught.value)
 
 
+def test_a_composite_that_computes_by_itself_is_refused():
+    with pytest.raises(samebits.UnsupportedOpError, match="_choose_qparams_per_tensor"):
+        torch._choose_qparams_per_tensor(torch.ones(3))
+
+
 def test_unknown_dtypes_and_devices_are_refused():
     with pytest.raises(samebits.UnsupportedOpError, match="float8"):
         torch.ones(2).to(torch.float8_e4m3fn)

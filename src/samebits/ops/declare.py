@@ -26,6 +26,7 @@ class Kind(enum.Enum):
     FORMULA = "formula"
     RANDOM = "random"
     UNTOUCHED = "untouched"
+    REFUSED = "refused"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,6 +90,16 @@ ABOVE_TRANSFORMS: set[str] = set()
 def above_transforms(names: str) -> None:
     """Makes graph ops run before torch.func sees them, as one that uses a `Rule` has to."""
     ABOVE_TRANSFORMS.update(f"aten::{name}" for name in names.split())
+
+
+def refuse_composites(overloads: str, reason: str) -> None:
+    """Refuses composites that compute by themselves, where no kernel of ours would see it."""
+
+    def refuse(*args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(reason)
+
+    for name in overloads.split():
+        _add(name, "graph", Declaration(Kind.REFUSED, reason, refuse))
 
 
 class Defer:
