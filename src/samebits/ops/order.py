@@ -8,6 +8,7 @@ from torch import Tensor
 from samebits.ops.axes import positions, wrap_dim
 from samebits.ops.declare import Defer, bypass, leave_alone, require, untouched
 from samebits.ops.extrema import as_words
+from samebits.ops.scatter.places import require_writable
 
 Selection = tuple[Tensor, Tensor]
 
@@ -91,14 +92,24 @@ def _locate(x: Tensor, value: Tensor, place: Tensor | int, dim: int) -> Tensor:
     return (tied.cumsum(dim) <= earlier_ties).sum(dim, keepdim=True)
 
 
-@untouched("kthvalue")
-def kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
+@untouched("kthvalue.values")
+def kthvalue(
+    x: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, values: Tensor, indices: Tensor
+) -> Any:
     """Element k of a stable sort."""
     if not x.ndim or not x.numel():
         return Defer()
+    require_writable(values, x)
     with bypass():
         value = x.kthvalue(k, dim, keepdim=True).values
-        return _selected(x, _locate(x, value, k - 1, dim), dim, keepdim)
+        found = _selected(x, _locate(x, value, k - 1, dim), dim, keepdim)
+        require((values.dtype, indices.dtype) == (x.dtype, torch.int64), "bad output dtypes")
+        for out, result in zip((values, indices), found, strict=True):
+            torch.ops.aten.clone.out(result, out=out)
+    return values, indices
+
+
+untouched.composed("kthvalue", "Element k of a stable sort.")
 
 
 @untouched("median.dim")

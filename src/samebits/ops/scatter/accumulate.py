@@ -35,7 +35,7 @@ def add_slices(base: Tensor, dim: int, index: Tensor, source: Tensor, **options:
     return by_parts(lambda b, s: sums.scatter_total(b, dim, index, s, **options), base, source)
 
 
-def _update(writes: Writes, combine: Combine) -> None:
+def update(writes: Writes, combine: Combine) -> None:
     """Writes the target. Where few of its places are named, only those are read."""
     target, dim, _, index, source = writes
     if target.numel() < 1 << 16 or math.prod(writes.sizes) < 8 * len(index):
@@ -54,7 +54,7 @@ def combined(x: Tensor, writes: Writes, combine: Combine, out: Tensor | None) ->
     """The result of an op whose writes have the shape of x. It works in place if `out` is x."""
     if out is x:
         require(not repeats_elements(x), "several elements of the output share a memory location")
-        _update(writes, combine)
+        update(writes, combine)
         return x
     return combine(writes.base(), writes.dim, writes.index, writes.source).view(x.shape)
 
@@ -112,7 +112,7 @@ def index_put_(
         require_writable(x, values, *given)
         if repeats_elements(x):
             raise NotImplementedError("accumulating into an expanded tensor")
-        _update(writes, add_slices)
+        update(writes, add_slices)
         return x
     if repeats_elements(x) and values.numel() > 1:
         raise NotImplementedError("writing different values into an expanded tensor")

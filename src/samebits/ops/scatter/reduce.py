@@ -9,7 +9,7 @@ from torch import Tensor
 
 from samebits.ops.axes import along, positions, wrap_dim
 from samebits.ops.casts import fill_value
-from samebits.ops.declare import Defer, bypass, formula, require
+from samebits.ops.declare import Defer, bypass, formula, insist, require
 from samebits.ops.extrema import has_negative_zero
 from samebits.ops.running_products import widened
 from samebits.ops.scatter.accumulate import add_slices, combined
@@ -147,7 +147,8 @@ def _segments(
         (bounds.cumsum(-1), bounds) if offsets is None else (bounds[..., 1:], bounds.diff())
     )
     starts = ends - lengths
-    require(((lengths >= 0) & (starts >= 0) & (ends <= size)).all(), "a segment is out of range")
+    inside = (lengths >= 0) & (starts >= 0) & (ends <= size)
+    insist(inside.all(), "a segment has a negative length, or reaches outside the data")
     outer = torch.arange(math.prod(data.shape[:axis]), device=data.device)
     starts, flat = (starts + size * outer.view(*data.shape[:axis], 1)).flatten(), lengths.flatten()
     segment = torch.repeat_interleave(flat)
