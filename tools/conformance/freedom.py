@@ -77,7 +77,7 @@ _CANONICAL = {
     "topk": _top,
     "argsort": _ordered_by,
 }
-_TIED = ("mode", "kthvalue", "median", "nanmedian", "sort")
+_TIED = ("mode", "kthvalue", "median", "nanmedian", "sort", "msort")
 
 
 def canonical(name, results, inputs):

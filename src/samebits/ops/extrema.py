@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from samebits.ops.axes import Dims, as_rows, from_rows, reduced_dims
-from samebits.ops.declare import Defer, bypass, leave_alone, untouched
+from samebits.ops.declare import Defer, bypass, formula, leave_alone, untouched
 
 _WORDS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -63,3 +63,23 @@ def aminmax(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
         return Defer()
     dims = None if dim is None else [dim]
     return amin(x, dims, keepdim), amax(x, dims, keepdim)
+
+
+def _with_shared_gradient(select: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Any]:
+    """PyTorch's derivative multiplies by a mask on CUDA and in torch.func, and else fills by it."""
+
+    def op(x: Tensor) -> Any:
+        """The elements that equal the result share its gradient, and the others get +0."""
+        if not (x.requires_grad and torch.is_grad_enabled() and x.numel()):
+            return NotImplemented
+        value = select(x.detach())
+        chosen = (x == value) | (x.isnan() & value.isnan())
+        result = torch.where(chosen, x, 0).sum() / chosen.sum()
+        result.detach().copy_(value)
+        return result
+
+    return op
+
+
+for _name in ("max", "min", "median", "nanmedian"):
+    formula(_name, on="graph")(_with_shared_gradient(getattr(torch, _name)))
