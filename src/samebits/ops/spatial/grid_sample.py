@@ -239,7 +239,9 @@ def grid_sampler(x: Tensor, grid: Tensor, *options: Any) -> Tensor:
     return sampler(x, grid, *options)
 
 
-def _base_grid(size: Sequence[int], aligned: bool, dtype: torch.dtype, device: torch.device) -> Tensor:
+def _base_grid(
+    size: Sequence[int], aligned: bool, dtype: torch.dtype, device: torch.device
+) -> Tensor:
     """(points, dims + 1): the coordinates of the output's places, last dimension first, and 1."""
     require(len(size) in (4, 5), "expected the size of a 4-D or 5-D output")
     sizes = size[2:]

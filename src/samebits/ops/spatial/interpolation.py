@@ -108,6 +108,7 @@ def _check(shape: Sizes, counts: Sizes, dims: int) -> None:
 
 def _check_gradient(grad: Tensor, shape: Sizes, counts: Sizes, dims: int) -> None:
     _check(shape, counts, dims)
+    require(grad.dtype in FLOATS, "expected a floating-point gradient")
     require(grad.shape == (*shape[:2], *counts), "the gradient has the wrong shape")
 
 
@@ -164,8 +165,7 @@ def _pass_dtypes(dtype: torch.dtype, count: int) -> list[torch.dtype]:
 
 def _declare_filter(name: str, dims: int, kind: Filter, definition: str) -> None:
     def resize(x: Tensor, counts: Sizes, aligned: bool, *scales: float | None) -> Any:
-        if x.dtype not in FLOATS and (x.dtype is not torch.uint8 or dims != 2):
-            raise NotImplementedError(f"{x.dtype} samples")
+        require(x.dtype in FLOATS or (x.dtype, dims) == (torch.uint8, 2), "unsupported dtype")
         _check(x.shape, counts, dims)
         tables = _tables(kind, x, x.shape[2:], counts, aligned, scales)[::-1]
         passes = [
@@ -178,8 +178,6 @@ def _declare_filter(name: str, dims: int, kind: Filter, definition: str) -> None
         """From the first dimension to the last, the exact sum of gradient * share, where a share
         is w / sum(w), rounded.
         """
-        if grad.dtype not in FLOATS:
-            raise NotImplementedError(f"{grad.dtype} gradients")
         _check_gradient(grad, shape, counts, dims)
         tables = _tables(kind, grad, shape[2:], counts, aligned, scales)
         dtypes = _pass_dtypes(grad.dtype, len(tables))
@@ -194,7 +192,8 @@ def _declare_filter(name: str, dims: int, kind: Filter, definition: str) -> None
     resize.__doc__ = (
         f"From the last dimension to the first, the exact mean under {definition} weights, which "
         "are worked out in float64 and rounded to the working precision. Zero weights give no terms."
-        + " uint8 is rounded half up and clamped after each dimension." * (dims == 2)
+        + " uint8 is rounded half up and clamped after each dimension."
+        * (dims == 2)
     )
     formula(name)(resize)
     formula(f"{name}_backward")(backward)
@@ -232,8 +231,7 @@ def _declare_nearest(name: str, dims: int, offset: float) -> None:
         return [_nearest(size, count, offset, scale, x.device) for size, count, scale in settings]
 
     def resize(x: Tensor, counts: Sizes, *scales: float | None) -> Any:
-        if x.dtype not in FLOATS and x.dtype is not torch.uint8:
-            raise NotImplementedError(f"{x.dtype} samples")
+        require(x.dtype in FLOATS or x.dtype is torch.uint8, "unsupported dtype")
         _check(x.shape, counts, dims)
         passes = [
             functools.partial(torch.index_select, index=places)
@@ -243,8 +241,6 @@ def _declare_nearest(name: str, dims: int, offset: float) -> None:
 
     def backward(grad: Tensor, counts: Sizes, shape: Sizes, *scales: float | None) -> Any:
         """The sum of the gradients of each element's copies."""
-        if grad.dtype not in FLOATS:
-            raise NotImplementedError(f"{grad.dtype} gradients")
         _check_gradient(grad, shape, counts, dims)
         sizes = shape[2:]
         places, repeats = zip(*sources(grad, sizes, counts, scales), strict=True)

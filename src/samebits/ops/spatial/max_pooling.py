@@ -19,7 +19,7 @@ from samebits.ops.spatial.links import counting
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, working_dtype
 from samebits.primitives.elementwise import Kernel
-from samebits.primitives.expression import Value, floor, minimum, where
+from samebits.primitives.expression import Value, trunc, where
 
 aten = torch.ops.aten
 Sizes = Sequence[int]
@@ -82,8 +82,8 @@ def _without_empty_windows(
 @Kernel
 def _fractional_start(i: Value, sample: Value, room: Value, last: Value) -> Value:
     spacing = room / last
-    start = floor((i + sample) * spacing) - floor(sample * spacing)
-    return where(i == last, room, minimum(start, room))
+    start = trunc((i + sample) * spacing) - trunc(sample * spacing)
+    return where(i == last, room, start)
 
 
 def _fractional_places(x: Tensor, kernel: Sizes, counts: Sizes, samples: Tensor) -> Tensor:
@@ -96,6 +96,7 @@ def _fractional_places(x: Tensor, kernel: Sizes, counts: Sizes, samples: Tensor)
         starts = _fractional_start(
             counting(count, x), sample, size - taps, count - 1, dtype=working_dtype(x.dtype)
         )
+        require(((starts >= 0) & (starts <= size - taps)).all(), "a sample is out of range")
         along = (starts.long()[..., None] + counting(taps, x)).flatten(-2)
         places = places[..., None] * size + along.view(*x.shape[:2], *[1] * d, count * taps)
     return places
@@ -117,7 +118,7 @@ def _declare(dims: int) -> None:
 
     @formula(f"fractional_max_pool{dims}d")
     def fractional(x: Tensor, kernel: Sizes, counts: Sizes, samples: Tensor) -> Any:
-        """As `max_pool`. Window i starts at floor((i + u) * a) - floor(u * a), for the sample u
+        """As `max_pool`. Window i starts at trunc((i + u) * a) - trunc(u * a), for the sample u
         and a = (size - kernel) / (windows - 1); the last one ends with the input.
         """
         require(x.dtype in FLOATS and samples.dtype is x.dtype, "expected one floating-point dtype")
@@ -129,7 +130,6 @@ def _declare(dims: int) -> None:
             "expected a sample for each plane and dimension",
         )
         samples = samples[: len(batch)]
-        require(((samples >= 0) & (samples <= 1)).all(), "a sample lies outside [0, 1]")
         places = _fractional_places(batch, kernel, counts, samples)
         shape = (*x.shape[:-dims], *counts)
         if not places.numel():
