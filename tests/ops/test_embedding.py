@@ -24,7 +24,7 @@ def combined(rows, terms, count):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(("padding", "by_frequency"), [(None, False), (1, True)])
-def test_the_gradient_is_exact(dtype, padding, by_frequency):
+def test_the_gradient_is_exact(on, dtype, padding, by_frequency):
     weight, grad = (
         data(0, 6, 9, dtype=dtype).requires_grad_(),
         data(1, 11, 9, dtype=dtype, spread=9),
@@ -34,16 +34,15 @@ def test_the_gradient_is_exact(dtype, padding, by_frequency):
         for i, row in enumerate(INDICES)
         if row != padding
     ]
-    with samebits.enabled():
-        y = F.embedding(torch.tensor(INDICES).int(), weight, padding, None, 2, by_frequency)
-        y.backward(scattered(grad))
+    y = F.embedding(torch.tensor(INDICES).int(), weight, padding, None, 2, by_frequency)
+    y.backward(scattered(grad))
     assert_same_bits(weight.grad, combined(grad, terms, 6))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(("padding", "by_frequency"), [(None, False), (1, True)])
 @pytest.mark.parametrize("mode", ["sum", "weighted", "mean"])
-def test_bags_and_their_gradients_are_exact(dtype, padding, by_frequency, mode):
+def test_bags_and_their_gradients_are_exact(on, dtype, padding, by_frequency, mode):
     weight, grad, scales = (
         data(n, *s, dtype=dtype, spread=6) for n, s in enumerate([(6, 9), (4, 9), (11,)])
     )
@@ -59,18 +58,17 @@ def test_bags_and_their_gradients_are_exact(dtype, padding, by_frequency, mode):
             terms.append((bag, INDICES[i], Fraction(factors[mode])))
             pairs = zip(fractions(grad[bag]), fractions(weight[INDICES[i]]), strict=True)
             of_scales[i] = sum(a * b for a, b in pairs)
-    with samebits.enabled():
-        y = F.embedding_bag(
-            torch.tensor(INDICES),
-            weight.requires_grad_(),
-            torch.tensor(OFFSETS),
-            scale_grad_by_freq=by_frequency,
-            mode="mean" if mode == "mean" else "sum",
-            per_sample_weights=scales.requires_grad_() if mode == "weighted" else None,
-            include_last_offset=True,
-            padding_idx=padding,
-        )
-        y.backward(grad)
+    y = F.embedding_bag(
+        torch.tensor(INDICES),
+        weight.requires_grad_(),
+        torch.tensor(OFFSETS),
+        scale_grad_by_freq=by_frequency,
+        mode="mean" if mode == "mean" else "sum",
+        per_sample_weights=scales.requires_grad_() if mode == "weighted" else None,
+        include_last_offset=True,
+        padding_idx=padding,
+    )
+    y.backward(grad)
     assert_same_bits(y, combined(weight, terms, 4))
     back = [(row, bag, f / (INDICES.count(row) if by_frequency else 1)) for bag, row, f in terms]
     assert_same_bits(weight.grad, combined(grad, back, 6))
@@ -100,7 +98,7 @@ def test_sparse_gradients_of_bags(on, mode):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_quotients_without_a_small_common_denominator(dtype):
+def test_quotients_without_a_small_common_denominator(on, dtype):
     sizes = [3, 6, 3, *range(1000, 1020)]
     source = data(0, len(sizes), 4, dtype=dtype, spread=4)
     eps = torch.finfo(dtype).eps
@@ -108,9 +106,8 @@ def test_quotients_without_a_small_common_denominator(dtype):
     index = [0, 0, 0, *[1, 2] * 10]
     want = combined(source, [(d, i, Fraction(1, sizes[i])) for i, d in enumerate(index)], 4)
     source[3, 3] = want[1, 3] = math.inf
-    with samebits.enabled():
-        rows = torch.arange(len(sizes))
-        got = scatter_quotients(4, torch.tensor(index), source, rows, torch.tensor(sizes))
+    rows = torch.arange(len(sizes))
+    got = scatter_quotients(4, torch.tensor(index), source, rows, torch.tensor(sizes))
     assert_same_bits(got, want)
 
 

@@ -76,7 +76,7 @@ def check(case, tensors, want):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("case", CASES)
-def test_values_and_gradients_are_exact_in_any_layout(case, dtype):
+def test_values_and_gradients_are_exact_in_any_layout(beside_stock, case, dtype):
     tensors = operands(case, dtype, spread=8)
     want = by_definition(case, *tensors)
     check(case, tensors, want)
@@ -90,7 +90,7 @@ def test_values_and_gradients_are_exact_in_any_layout(case, dtype):
 
 @pytest.mark.parametrize(("operand", "value"), [(1, math.inf), (1, math.nan), (3, math.inf)])
 @pytest.mark.parametrize("case", CASES)
-def test_padding_contributes_no_terms(case, operand, value):
+def test_padding_contributes_no_terms(beside_stock, case, operand, value):
     tensors = operands(case, F32)
     tensors[operand].view(-1)[0] = value
     check(case, tensors, by_definition(case, *tensors))
@@ -109,7 +109,7 @@ def random_case(rng):
     return Case(x, w, stride, draw(0, 3), dilation, transposed, extra, groups)
 
 
-def test_geometry_and_errors_are_stocks():
+def test_geometry_and_errors_are_stocks(beside_stock):
     """Stock is exact on small integers."""
     rng, valid = random.Random(0), 0
     for case in (random_case(rng) for _ in range(200)):
@@ -126,7 +126,7 @@ def test_geometry_and_errors_are_stocks():
 
 
 @pytest.mark.parametrize("case", [CASES[0], CASES[1], CASES[5]])
-def test_double_backward(case):
+def test_double_backward(beside_stock, case):
     tensors = [t.round() for t in operands(case, F64, exp=3)]
 
     def second():
@@ -141,7 +141,7 @@ def test_double_backward(case):
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize(("taps", "gap"), itertools.product([(2, 3), (4, 2), (3, 3)], [1, 3]))
-def test_same_padding(taps, gap):
+def test_same_padding(beside_stock, taps, gap):
     x, w = data(0, 2, 2, 5, 6, exp=4).round(), data(1, 3, 2, *taps, exp=4).round()
     want = F.conv2d(x, w, padding="same", dilation=gap)
     with samebits.enabled():
@@ -154,7 +154,7 @@ def test_uneven_same_padding_contributes_no_terms(on):
     assert got.tolist() == [[[math.inf, math.inf, 2.0]]]
 
 
-def test_conv_tbc_is_exact():
+def test_conv_tbc_is_exact(beside_stock):
     case = Case((2, 3, 7), (4, 3, 3), (1,), (2,), (1,), False, (0,), 1)
     x, w, b, grad = operands(case, F32)
     want = by_definition(case, x, w, b, grad)
@@ -166,7 +166,7 @@ def test_conv_tbc_is_exact():
 
 
 @pytest.mark.parametrize("dtype", [torch.int64, torch.complex64])
-def test_integers_and_complex_numbers(dtype):
+def test_integers_and_complex_numbers(beside_stock, dtype):
     x, w = (data(i, 2, 2, n, n, 2, exp=4).round() for i, n in enumerate((5, 3)))
     x, w = (torch.view_as_complex(t) if dtype.is_complex else t[..., 0].long() for t in (x, w))
     want = F.conv2d(x, w, padding=1)

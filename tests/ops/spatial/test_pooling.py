@@ -48,7 +48,7 @@ def applied(matrix, x, shape):
 
 
 @pytest.mark.parametrize(("op", "shape"), RATIONAL)
-def test_rational_maps_and_their_gradients_are_exact(op, shape):
+def test_rational_maps_and_their_gradients_are_exact(beside_stock, op, shape):
     zeros = torch.zeros(shape, dtype=F64)
     out_shape = op(zeros).shape
     matrix = torch.autograd.functional.jacobian(op, zeros).view(-1, zeros.numel())
@@ -87,7 +87,7 @@ MAXIMA = [
 
 @pytest.mark.parametrize("choices", [[-0.0, 0.0, -1.0], [-math.inf], [math.nan, math.inf, 1.0]])
 @pytest.mark.parametrize(("op", "shape"), MAXIMA)
-def test_ties_go_to_the_lowest_index_and_nan_wins(op, shape, choices):
+def test_ties_go_to_the_lowest_index_and_nan_wins(beside_stock, op, shape, choices):
     picks = (data(0, *shape).abs() * len(choices)).long()
     values = torch.tensor(choices)[picks]
     # Distinct keys in the contract's order, on which stock meets no tie.

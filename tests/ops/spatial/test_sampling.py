@@ -67,7 +67,7 @@ def check_formula(op, tensors):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("options", RESIZES)
-def test_interpolation(options, dtype):
+def test_interpolation(beside_stock, options, dtype):
     x = data(0, *shape_for(options), dtype=dtype)
     check_formula(lambda x: F.interpolate(x, **options), [x])
     flat = x.flatten(2)[..., 0].view(2, 9, *[1] * (x.ndim - 2))
@@ -77,7 +77,7 @@ def test_interpolation(options, dtype):
 
 
 @pytest.mark.parametrize("options", [RESIZES[2], RESIZES[5], RESIZES[7], RESIZES[9]])
-def test_bytes_are_rounded_and_clamped_after_each_dimension(options):
+def test_bytes_are_rounded_and_clamped_after_each_dimension(beside_stock, options):
     x = (data(0, 1, 3, 7, 9).abs() * 256).to(torch.uint8)
     with samebits.enabled():
         got = F.interpolate(x, **options)
@@ -93,7 +93,7 @@ def test_bytes_are_rounded_and_clamped_after_each_dimension(options):
 
 
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
-def test_nearest_picks_what_stock_picks(mode):
+def test_nearest_picks_what_stock_picks(beside_stock, mode):
     x = torch.arange(60.0).view(1, 1, 60)
     pairs = list(itertools.product([1, 7, 14, 26, 60], [1, 3, 22, 46, 82]))
     want = [F.interpolate(x[..., :n], m, mode=mode) for n, m in pairs]
@@ -111,7 +111,7 @@ def test_a_neighbour_without_weight_contributes_no_term(on):
 
 
 @pytest.mark.parametrize(("dims", "options"), SAMPLERS)
-def test_grid_sample(dims, options):
+def test_grid_sample(beside_stock, dims, options):
     for dtype in FLOATS if options["align_corners"] else [F32]:
         x = data(0, 2, 3, *(4, 6, 1)[:dims], dtype=dtype)
         grid = data(1, 2, *(3, 5, 2)[:dims], dims, dtype=dtype, exp=2, spread=3)
@@ -134,7 +134,7 @@ def test_a_large_grid_is_sampled_in_parts(on):
 @pytest.mark.parametrize(
     ("sizes", "aligned"), [((5, 7), True), ((1, 6), False), ((2, 3, 5), False)]
 )
-def test_affine_grid(sizes, aligned, dtype):
+def test_affine_grid(beside_stock, sizes, aligned, dtype):
     theta = data(0, 2, len(sizes), len(sizes) + 1, dtype=dtype)
     check_formula(lambda t: F.affine_grid(t, [len(t), 1, *sizes], aligned), [theta])
 

@@ -143,12 +143,13 @@ def _plan(
         span = dilation * (taps - 1) + 1
         if transposed:
             require(
-                extra < max(stride, dilation), "output_padding must be below stride or dilation"
+                is_empty or extra < max(stride, dilation),
+                "output_padding must be below stride or dilation",
             )
             sizes.append((size - 1) * stride - 2 * padding + span + extra)
         else:
             sizes.append((size + 2 * padding - span) // stride + 1)
-        require(sizes[-1] > 0, "the output would be empty: the kernel or the padding is too large")
+        require(sizes[-1] > -(is_empty and transposed), "the kernel or the padding is too large")
         slides.append(Slide(-padding, size if transposed else sizes[-1], stride, taps, dilation))
     return (shape[0], channels_out if channels_in else 0, *sizes), tuple(slides)
 

@@ -1,8 +1,9 @@
 """Maxima over windows, their gradients and their inverse.
 
 PyTorch's kernels visit a window in index order and move on only for a greater value or a NaN. That
-is the contract's rule except among several NaNs, of which they keep the last. So they are kept,
-and run again on the mask of NaNs if any came out.
+is the contract's rule, with two exceptions, for which they are run again. Of several NaNs they keep
+the last, so the mask of NaNs is pooled too. And with channels last, some give a wrong index for a
+window that holds only the lowest value, so a contiguous copy is pooled.
 """
 
 import math
@@ -28,7 +29,14 @@ Sizes = Sequence[int]
 def _first_maxima(pool: Callable[..., Any], x: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
     with bypass():
         values, indices = pool(x, *options)
-        if values.is_floating_point() and values.numel() and values.max().isnan():
+        if not values.numel():
+            return values, indices
+        is_float = values.is_floating_point()
+        least, lowest = values.min(), -math.inf if is_float else torch.iinfo(x.dtype).min
+        if not least > lowest and not x.is_contiguous():
+            x = x.contiguous()
+            indices.copy_(pool(x, *options)[1])
+        if least.isnan():
             first_nan = pool(x.isnan().to(x.dtype), *options)[1]
             indices.copy_(torch.where(values.isnan(), first_nan, indices))
     return values, indices
