@@ -34,6 +34,11 @@ def with_batch(x: Tensor, other: Tensor) -> Tensor:
     return x.expand(*corner.shape[:-2], *x.shape[-2:])
 
 
+def each_matrix(x: Tensor) -> tuple[Tensor, ...]:
+    """The matrices of a batch: views, if it is contiguous."""
+    return x.reshape(x.shape[:-2].numel(), *x.shape[-2:]).unbind()
+
+
 def is_vector(b: Tensor, a: Tensor) -> bool:
     """Whether PyTorch reads the right-hand side b as vectors and not as matrices."""
     return b.ndim == 1 or b.shape == a.shape[:-1]

@@ -44,6 +44,15 @@ def counting(like: Tensor, count: int) -> Tensor:
     return torch.arange(count, device=like.device)
 
 
+def mirrored(a: Tensor, hermitian: bool) -> Tensor:
+    """The Hermitian, or else symmetric, matrices with the lower triangles of a."""
+    place = counting(a, a.shape[-1])
+    full = torch.where(place.unsqueeze(-1) >= place, a, a.mH if hermitian else a.mT)
+    if hermitian and a.is_complex():
+        diagonal(full).imag.zero_()
+    return full
+
+
 def pairs(x: Tensor) -> Tensor:
     """The real and imaginary parts of a complex tensor, along a new last dimension."""
     return torch.view_as_real(x.resolve_conj().resolve_neg())

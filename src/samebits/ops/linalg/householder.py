@@ -56,7 +56,9 @@ def reflector(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     x = multiply(x, scale)
     alpha = x.narrow(-2, 0, 1)
     gap = torch.complex(_difference(alpha.real, beta), alpha.imag)
-    v, tau = (y.masked_fill(is_done != 0, 0) for y in (field.divide(x, gap), field.divide(-gap, beta)))
+    v, tau = (
+        y.masked_fill(is_done != 0, 0) for y in (field.divide(x, gap), field.divide(-gap, beta))
+    )
     v.narrow(-2, 0, 1).fill_(1)
     return v, tau, field.divide(beta, scale)
 

@@ -72,7 +72,9 @@ def factor(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             swap_rows(lu, j, chosen)
             pivot, column = lu[..., j : j + 1, j : j + 1], lu[..., j + 1 :, j : j + 1]
             column.copy_(field.divide(column, pivot.masked_fill(pivot == 0, 1)))
-            _eliminate(lu[..., j + 1 :, j + 1 : end], column, lu[..., j : j + 1, j + 1 : end], noise)
+            _eliminate(
+                lu[..., j + 1 :, j + 1 : end], column, lu[..., j : j + 1, j + 1 : end], noise
+            )
         if end < a.shape[-1]:
             rows = lu[..., start:end, end:]
             rest = residual(rows, lu[..., start:end, :start], lu[..., :start, end:])

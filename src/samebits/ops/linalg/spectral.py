@@ -8,8 +8,10 @@ from torch import Tensor
 from samebits.ops.declare import formula, require
 from samebits.ops.linalg import bands, field, sweeps
 from samebits.ops.linalg.arguments import require_matrices, require_square
-from samebits.ops.linalg.field import by_columns, by_rows, diagonal, multiply, product
+from samebits.ops.linalg.field import by_columns, by_rows, multiply, product
 from samebits.ops.linalg.householder import triangularise
+
+_OFFSET = float.fromhex("0x1p-20")
 
 
 def normalised(a: Tensor) -> tuple[Tensor, Tensor]:
@@ -37,7 +39,10 @@ def _polished(q: Tensor, dtype: torch.dtype) -> Tensor:
     """One Newton step towards orthogonality, which many rotations have worn by several ulps."""
     if dtype.to_real() is not torch.float64:
         return q
-    return product(q, field.residual(field.identity(q, *q.shape[-2:]), q.mT, q), q, alpha=0.5)
+    # I - Q^T Q cancels almost wholly, which makes its last bits slow to decide. None of them
+    # matters here, so it is rounded with an offset, to multiples of about 2^-72.
+    defect = field.residual(field.identity(q, *q.shape[-2:]) + _OFFSET, q.mT, q) - _OFFSET
+    return product(q, defect, q, alpha=0.5)
 
 
 def standard_phases(vectors: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
@@ -65,11 +70,7 @@ def eigh(a: Tensor, triangle: str = "L", compute_v: bool = True) -> tuple[Tensor
         vectors = by_columns(a, a.dtype) if compute_v else a.new_empty(0)
         return a.new_empty(a.shape[:-1], dtype=real_dtype), vectors
     lower = by_rows(a if triangle in "Ll" else a.mH)
-    place = field.counting(a, n)
-    full = torch.where(place.unsqueeze(-1) >= place, lower, lower.mH)
-    if a.is_complex():
-        diagonal(full).imag.zero_()
-    full, scale = normalised(full)
+    full, scale = normalised(field.mirrored(lower, hermitian=True))
     if n > 2 and scale.isnan().any():  # LAPACK gives NaN for the sizes that need no iteration
         raise torch.linalg.LinAlgError("linalg.eigh: the input contains non-finite values")
     main, beside, q = bands.tridiagonalise(full)

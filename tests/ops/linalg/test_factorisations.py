@@ -1,0 +1,316 @@
+"""Residuals and comparisons with stock are computed by PyTorch, in double precision."""
+
+import math
+from fractions import Fraction
+
+import pytest
+import torch
+from torch import linalg
+
+import samebits
+from oracle import F32, F64, assert_same_bits, data, rounded, scattered
+
+C64, C128 = torch.complex64, torch.complex128
+
+
+def matrices(seed, *shape, dtype=F64):
+    if dtype.is_complex:
+        return torch.view_as_complex(data(seed, *shape, 2, dtype=dtype.to_real()))
+    return data(seed, *shape, dtype=dtype)
+
+
+def run(function, *args, **kwargs):
+    with samebits.enabled():
+        return function(*args, **kwargs)
+
+
+def assert_near(got, want, ulps):
+    """Within so many of got's ulps of the largest entry."""
+    assert got.shape == want.shape
+    assert (got - want).abs().max() <= ulps * torch.finfo(got.dtype).eps * want.abs().max()
+
+
+def assert_orthonormal(q, ulps=8):
+    assert_near(q.mH @ q, torch.eye(q.shape[-1]).expand(*q.shape[:-2], -1, -1), ulps)
+
+
+def positive(a):
+    return a @ a.mH + torch.eye(a.shape[-1])
+
+
+def indefinite(a):
+    return a + a.mH
+
+
+def ldl_solve(a):
+    return linalg.ldl_solve(*linalg.ldl_factor(a, hermitian=True), a[..., :2] + 1, hermitian=True)
+
+
+# The function, and what makes its input of any square matrix. All of these results are unique.
+FUNCTIONS = {
+    "lu": (linalg.lu, torch.clone),
+    "inv": (linalg.inv, positive),
+    "solve": (lambda a: linalg.solve(a, a.flip(-1, -2)[..., :2, :], left=False), positive),
+    "det": (linalg.det, positive),
+    "slogdet": (linalg.slogdet, torch.clone),
+    "cholesky": (lambda a: linalg.cholesky(a, upper=True), positive),
+    "cholesky_inverse": (torch.cholesky_inverse, positive),
+    "triangular": (lambda a: linalg.solve_triangular(a, a.mT, upper=True), positive),
+    "qr": (linalg.qr, torch.clone),
+    "geqrf": (lambda a: torch.geqrf(a[..., 1:, :]), torch.clone),
+    "eigvalsh": (linalg.eigvalsh, indefinite),
+    "svdvals": (linalg.svdvals, torch.clone),
+    "lstsq": (lambda a: linalg.lstsq(a[..., :3], a[..., 3:], driver="gelsd"), torch.clone),
+    "gels": (lambda a: linalg.lstsq(a[..., :3, :], a[..., 2:5, :], driver="gels")[0], torch.clone),
+    "matrix_exp": (linalg.matrix_exp, torch.clone),
+    "ldl": (lambda a: linalg.ldl_factor(a, hermitian=True), indefinite),
+    "ldl_solve": (ldl_solve, indefinite),
+}
+WITH_SIGN_RULES = {
+    "eigh": (linalg.eigh, indefinite),
+    "svd": (lambda a: linalg.svd(a[..., 1:]), torch.clone),
+    "eig": (linalg.eig, torch.clone),
+    "pinv": (linalg.pinv, torch.clone),
+}
+
+
+def as_tuple(result):
+    return tuple(result) if isinstance(result, tuple) else (result,)
+
+
+@pytest.mark.parametrize(("dtype", "n"), [(F32, 6), (C64, 6), (F64, 35)])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_results_match_stock(name, dtype, n):
+    function, prepare = FUNCTIONS[name]
+    a = prepare(matrices(1, 2, n, n, dtype=dtype))
+    wide = function(a.to(C128 if dtype.is_complex else F64))
+    for got, stock, want in zip(*map(as_tuple, (run(function, a), function(a), wide)), strict=True):
+        assert got.dtype is stock.dtype
+        if got.dtype in (torch.int32, torch.int64):
+            assert torch.equal(got, want)
+        else:  # single precision is as good as rounded once; in double, stock errs too
+            assert_near(got, want, 2000 if dtype is F64 else 50 if name == "ldl_solve" else 1)
+        assert name in ("lstsq", "gels") or got.stride() == stock.stride()
+
+
+@pytest.mark.parametrize("dtype", [F64, C128])
+@pytest.mark.parametrize("name", FUNCTIONS | WITH_SIGN_RULES)
+def test_bits_ignore_batch_and_layout(name, dtype):
+    function, prepare = (FUNCTIONS | WITH_SIGN_RULES)[name]
+    a = matrices(2, 3, 5, 5, dtype=dtype)
+    a[1] = a[1].triu() / 64 + torch.eye(5)  # converges sooner than the others
+    a[2] *= 9
+    a = prepare(a)
+    together = as_tuple(run(function, a))
+    for i in (0, 1):
+        for got, want in zip(as_tuple(run(function, scattered(a[i], i))), together, strict=True):
+            assert_same_bits(got, want[i])
+
+
+def test_inverse_of_a_float32_hilbert_matrix_is_rounded_once():
+    a = 1 / (torch.arange(4.0) + torch.arange(1.0, 5)[:, None])
+    rows = [[*map(Fraction, row)] for row in torch.cat((a, torch.eye(4)), 1).tolist()]
+    for j in range(4):
+        pivot = [x / rows[j][j] for x in rows[j]]
+        rows = [[x - row[j] * y for x, y in zip(row, pivot, strict=True)] for row in rows]
+        rows[j] = pivot
+    want = torch.tensor([[rounded(x, F32) for x in row[4:]] for row in rows])
+    assert_same_bits(run(linalg.inv, a), want)
+
+
+def test_pivot_ties_go_to_the_first_row():
+    a = torch.tensor([[1.0, 0, 0], [-2, 1, 0], [2, 0, 1]])
+    assert run(linalg.lu_factor, a)[1].tolist() == [2, 3, 3]
+
+
+@pytest.mark.parametrize("dtype", [F32, F64, C64])
+def test_singular_matrices_are_reported(dtype):
+    repeated = matrices(3, 7, 7, dtype=dtype)
+    repeated[5] = repeated[2]
+    for a in (repeated, torch.tensor([[3, 6], [1, 2]], dtype=dtype), torch.ones(3, 3, dtype=dtype)):
+        assert run(linalg.det, a) == 0
+        assert run(linalg.slogdet, a) == (0, -math.inf)
+        with pytest.raises(linalg.LinAlgError, match="singular"):
+            run(linalg.inv, a)
+
+
+def test_a_matrix_one_ulp_from_singular_is_not_singular():
+    for gap in (2.0**-52, -(2.0**-53)):
+        assert run(linalg.det, torch.tensor([[1, 1], [1, 1 + gap]], dtype=F64)) == gap
+
+
+def test_determinant_survives_partial_products_out_of_range():
+    pivots = torch.tensor([2.0**900, 2.0**800, -3 * 2.0**-1070, 2.0**-600, 2.0], dtype=F64)
+    assert run(linalg.det, pivots.diag()) == -3 * 2.0**31
+
+
+def test_cholesky_reports_the_first_bad_minor_of_each_matrix():
+    a = torch.stack([torch.tensor(d).diag() for d in ([1.0, 2, 3], [1, 0, -1], [1, 1, math.nan])])
+    assert run(linalg.cholesky_ex, a)[1].tolist() == [0, 2, 3]
+    with pytest.raises(linalg.LinAlgError, match=r"Batch element 1.*order 2"):
+        run(linalg.cholesky, a)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        linalg.cholesky,
+        linalg.eigvalsh,
+        torch.cholesky_inverse,
+        lambda a: linalg.solve_triangular(a, torch.ones(4, 2, dtype=F64), upper=False),
+    ],
+)
+def test_the_other_triangle_is_not_read(function):
+    a = positive(matrices(4, 4, 4))
+    assert_same_bits(run(function, a + torch.full_like(a, math.nan).triu(1)), run(function, a))
+
+
+def hard_matrices(n):
+    random, ones = matrices(5, n, n), torch.ones(n, dtype=F64)
+    grades = 10.0 ** torch.linspace(-140, 0, n, dtype=F64)
+    return {
+        "random": random,
+        "zero": random * 0,
+        "ones": torch.outer(ones, ones),
+        "rank 2": random[:, :2] @ random[:2],
+        "cycle": ones.diag().roll(1, 0),
+        "nilpotent": ones[1:].diag(-1),
+        "wilkinson": (torch.arange(n) - n // 2).abs().diag() + ones[1:].diag(1),
+        "graded up": random * grades * grades[:, None],
+        "graded down": random * grades.flip(0) * grades.flip(0)[:, None],
+        "graded band": grades.diag() + grades[1:].diag(1),
+        "huge": random * 2.0**1015,
+        "tiny": random * 2.0**-1000,
+    }
+
+
+HARD = hard_matrices(23)
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_hard_qr(name):
+    q, r = run(linalg.qr, HARD[name])
+    assert_orthonormal(q)
+    assert_near(q @ r, HARD[name], 30)
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_hard_eigh(name):
+    a = indefinite(HARD[name])
+    values, vectors = run(linalg.eigh, a)
+    assert_orthonormal(vectors)
+    assert_near(vectors * values @ vectors.mT, a, 60)
+    assert (values.diff() >= 0).all()
+    assert (vectors.gather(0, vectors.abs().argmax(0, keepdim=True)) > 0).all()
+    assert_same_bits(run(linalg.eigvalsh, a), values)
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_hard_svd(name):
+    u, values, vh = run(linalg.svd, HARD[name])
+    assert_orthonormal(u)
+    assert_orthonormal(vh)
+    assert_near(u * values @ vh, HARD[name], 60)
+    assert (values.diff() <= 0).all() and not values.signbit().any()
+    assert (vh.gather(1, vh.abs().argmax(1, keepdim=True)) > 0).all()
+    assert_same_bits(run(linalg.svdvals, HARD[name]), values)
+
+
+@pytest.mark.parametrize("dtype", [F64, C128])
+@pytest.mark.parametrize("shape", [(1, 1), (1, 4), (9, 2), (4, 6), (37, 35)])
+def test_full_svd_of_any_shape(shape, dtype):
+    a, size = matrices(6, *shape, dtype=dtype), min(shape)
+    u, values, vh = run(linalg.svd, a)
+    assert (len(u), len(vh)) == shape
+    assert_orthonormal(u)
+    assert_orthonormal(vh)
+    assert_near(u[:, :size] * values @ vh[:size], a, 60)
+
+
+def test_complex_eigh_across_panels():
+    a = indefinite(matrices(7, 35, 35, dtype=C128))
+    values, vectors = run(linalg.eigh, a, "U")
+    assert_orthonormal(vectors)
+    assert_near(vectors * values @ vectors.mH, a, 60)
+
+
+@pytest.mark.parametrize("dtype", [F64, C128])
+@pytest.mark.parametrize("name", HARD)
+def test_hard_eig(name, dtype):
+    a = hard_matrices(7)[name] * (1 - 0.5j if dtype is C128 else 1)
+    values, vectors = run(linalg.eig, a)
+    assert (a.to(C128) @ vectors - vectors * values).abs().max() <= 2.0**-46 * a.abs().max()
+    assert_near(linalg.vector_norm(vectors, dim=0), torch.ones(7), 4)
+    assert_same_bits(run(linalg.eigvals, a), values)
+    if dtype is F64:
+        first = (values.imag > 0).nonzero()[:, 0]
+        assert 2 * len(first) == values.imag.count_nonzero()
+        assert torch.equal(values[first + 1], values[first].conj())
+        assert torch.equal(vectors[:, first + 1], vectors[:, first].conj())
+
+
+def test_eig_balances_and_reads_off_triangles():
+    scales = 2.0 ** (30 * torch.arange(5, dtype=F64))
+    a = indefinite(matrices(8, 5, 5))
+    values = run(linalg.eigvals, a * scales / scales[:, None])
+    assert_near(values.real.sort()[0], linalg.eigvalsh(a), 100)
+    assert run(linalg.eigvals, torch.ones(5, 5).tril()).tolist() == [1] * 5
+
+
+def test_least_squares_gives_the_shortest_solution():
+    solution, _, rank, _ = run(linalg.lstsq, torch.ones(3, 2), torch.tensor([1.0, 2, 9]))
+    assert (solution.tolist(), rank) == ([2, 2], 1)
+
+
+@pytest.mark.parametrize("function", [linalg.svd, linalg.eigh, linalg.eig, linalg.pinv])
+def test_nan_raises(function):
+    a = torch.ones(3, 3)
+    a[2, 0] = math.nan
+    with pytest.raises(RuntimeError, match=r"converge|NaN"):
+        run(function, a)
+
+
+@pytest.mark.parametrize("function", [linalg.svdvals, linalg.matrix_exp])
+def test_an_infinity_spoils_only_its_own_matrix(function):
+    a = matrices(9, 2, 3, 3)
+    a[0, 1, 2] = math.inf
+    result = run(function, a)
+    assert result[0].isnan().all()
+    assert_same_bits(result[1], run(function, a[1]))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda a: linalg.inv(a[:2]),
+        lambda a: linalg.qr(a.half()),
+        lambda a: linalg.qr(a, "economic"),
+        lambda a: linalg.solve(a, a[:2]),
+        lambda a: linalg.eigh(a, "X"),
+        lambda a: linalg.lu_solve(a, torch.tensor([1, 4, 3], dtype=torch.int32), a),
+        lambda a: linalg.lstsq(a, a, driver="fast"),
+        lambda a: linalg.cross(a[:, :2], a[:, :2]),
+    ],
+)
+def test_bad_input_raises_what_stock_raises(call):
+    with pytest.raises(RuntimeError) as stock:
+        call(torch.eye(3))
+    with pytest.raises(RuntimeError) as ours:
+        run(call, torch.eye(3))
+    assert str(ours.value).splitlines()[0] == str(stock.value).splitlines()[0]
+
+
+def test_cross_product_is_rounded_once():
+    x = data(10, 20, 3)
+    y = x * 3 + data(11, 20, 3, exp=-20)
+    want = [
+        [
+            rounded(
+                Fraction(p[i - 2]) * Fraction(q[i - 1]) - Fraction(p[i - 1]) * Fraction(q[i - 2]),
+                F32,
+            )
+            for i in range(3)
+        ]
+        for p, q in zip(x.tolist(), y.tolist(), strict=True)
+    ]
+    assert_same_bits(run(linalg.cross, x.T, y.T, dim=0).T, torch.tensor(want))
