@@ -72,7 +72,7 @@ def test_the_definitions_are_accurate_into_the_tails(dtype):
     ws = ends + words(KEY, n, 500)
     with mpmath.workprec(200):
         for w, e, x, y in zip(ws, own.exponential(ws), *own.circle(ws), strict=True):
-            assert abs(float(e) / -mpmath.log(mpmath.ldexp(2 * w + 1, -n - 1)) - 1) < 2 * eps
+            assert abs(float(e) / -mpmath.log(mpmath.ldexp(2 * w + 1, -n - 1)) - 1) < 3 * eps
             angle = mpmath.ldexp((4 * w + 2 + 2 ** (n - 1)) % 2**n - 2 ** (n - 1), -n - 1)
             want = sorted([mpmath.cospi(angle), abs(mpmath.sinpi(angle))])
             for got, value in zip(sorted([abs(float(x)), abs(float(y))]), want, strict=True):

@@ -11,6 +11,7 @@ import torch
 from scipy import stats
 from torch import distributions
 
+import samebits
 from oracle import F32, F64
 
 N = 50_000
@@ -161,3 +162,70 @@ def test_reparameterised_gradients_are_unbiased(family):
     (slopes,) = torch.autograd.grad(family(t).rsample().sum(), t)
     (want,) = torch.autograd.grad(family(t).mean.sum(), t)
     assert stats.ttest_1samp(slopes.numpy(), want[0].item()).pvalue > SIGNIFICANCE
+
+
+def test_gradients_at_extreme_parameters():
+    huge = torch.tensor([1e12, 1e30])
+    assert torch._standard_gamma_grad(huge, huge).tolist() == [1, 1]
+    alphas = torch.tensor([[1e-4, 1e4], [1e-9, 1], [1e-4, 1e-4]], requires_grad=True)
+    distributions.Dirichlet(alphas).rsample((99,))[..., 0].sum().backward()
+    assert alphas.grad.isfinite().all()
+    # As the second parameter goes to 0 and x to 1, the slope tends to trigamma(alpha).
+    x, alpha = torch.tensor([1 - 2**-24]), torch.ones(1)
+    assert torch._dirichlet_grad(x, alpha, alpha).item() == pytest.approx(math.pi**2 / 6, rel=1e-5)
+
+
+def _families():
+    """An instance of each of PyTorch's distributions, as a function of three positive numbers."""
+    d = distributions
+
+    def cov(t):
+        return torch.diag(t) + 0.1
+
+    one = """Chi2 Dirichlet Exponential HalfCauchy HalfNormal Poisson StudentT Categorical
+        OneHotCategorical OneHotCategoricalStraightThrough Bernoulli ContinuousBernoulli Geometric"""
+    two = """Beta Cauchy FisherSnedecor Gamma Gumbel InverseGamma Kumaraswamy Laplace LogNormal
+        LogisticNormal NegativeBinomial Normal Pareto VonMises Weibull"""
+    return {
+        **{name: getattr(d, name) for name in one.split()},
+        **{name: lambda t, f=getattr(d, name): f(t + 1, t) for name in two.split()},
+        "Binomial": lambda t: d.Binomial(40, t),
+        "GeneralizedPareto": lambda t: d.GeneralizedPareto(t, t, t),
+        "LKJCholesky": lambda t: d.LKJCholesky(3, t),
+        "LowRankMultivariateNormal": lambda t: d.LowRankMultivariateNormal(t, t[:, None], t),
+        "MixtureSameFamily": lambda t: d.MixtureSameFamily(d.Categorical(t), d.Normal(t, t)),
+        "Multinomial": lambda t: d.Multinomial(9, t),
+        "MultivariateNormal": lambda t: d.MultivariateNormal(t, cov(t)),
+        "RelaxedBernoulli": lambda t: d.RelaxedBernoulli(t[0], t),
+        "RelaxedOneHotCategorical": lambda t: d.RelaxedOneHotCategorical(t[0], t),
+        "Uniform": lambda t: d.Uniform(-t, t),
+        "Wishart": lambda t: d.Wishart(t[0] + 6, cov(t)),
+    }
+
+
+@pytest.mark.filterwarnings("ignore:Singular sample")
+@pytest.mark.parametrize("name", _families())
+def test_each_distribution_samples_and_differentiates_as_in_stock(name):
+    t = torch.tensor([0.8, 0.3, 0.55], requires_grad=True)
+    law = _families()[name](t)
+    x = law.rsample((1500,)) if law.has_rsample else law.sample((1500,))
+    (gradient,) = torch.autograd.grad(law.log_prob(x).sum() + x.sum(), t)
+    assert gradient.isfinite().all()
+    with samebits.stock():
+        theirs = law.sample((1500,))
+    assert (x.shape, x.dtype) == (theirs.shape, theirs.dtype)
+    last = [draws.detach().reshape(1500, -1)[:, -1].numpy() for draws in (x, theirs)]
+    assert stats.ks_2samp(*last, method="asymp").pvalue > SIGNIFICANCE
+
+
+@pytest.mark.parametrize(
+    "name", "uniform normal trunc_normal xavier_uniform kaiming_normal orthogonal sparse".split()
+)
+def test_initialisers_agree_with_stock_in_distribution(name):
+    def initialised():
+        sparsity = [0.3] if name == "sparse" else []
+        return getattr(torch.nn.init, f"{name}_")(torch.empty(60, 40), *sparsity).flatten().numpy()
+
+    ours = initialised()
+    with samebits.stock():
+        assert stats.ks_2samp(ours, initialised(), method="asymp").pvalue > SIGNIFICANCE

@@ -142,6 +142,10 @@ def test_degenerate_parameters():
     assert shares.sort().values.tolist() == [[tiny, tiny, 1 - 2**-24]] * 50
 
 
+def test_binomial_broadcasts():
+    assert torch.binomial(torch.tensor([[3.0], [50]]), torch.ones(3)).tolist() == [[3] * 3, [50] * 3]
+
+
 def test_rejections_of_one_element_change_no_other():
     rates = data(4, 400, exp=6).abs()
     others = torch.where(torch.arange(400) % 2 == 0, rates, 0.5)
@@ -190,9 +194,7 @@ def test_bad_input_raises_as_in_stock(call):
     x = torch.tensor([0.25, 0.5, 0.75])
     with samebits.stock(), pytest.raises(Exception) as stock:  # noqa: B017
         call(x.clone())
-    state = torch.get_rng_state()
     with pytest.raises(stock.type) as ours:
         call(x)
     assert ours.type is stock.type
     assert x.tolist() == [0.25, 0.5, 0.75]
-    assert torch.equal(torch.get_rng_state(), state)

@@ -150,7 +150,8 @@ def binomial(count: Tensor, p: Tensor, generator: Generator | None = None) -> Te
     """
     require_float(count)
     require(p.dtype is count.dtype, "binomial expects a count and a probability of one dtype")
-    p = p.expand(count.shape).reshape(-1)
+    count, p = torch.broadcast_tensors(count, p)
+    p = p.reshape(-1)
     key = next_key(generator)
     n, rare, large = _rarer_outcome(
         count.reshape(-1), p, dtype=(torch.float64, torch.float64, torch.bool)

@@ -28,6 +28,9 @@ from samebits.primitives.expression import (
 
 _SPACING = 3 / 16
 _STEPS = range(-16, 22)
+# From this alpha on, x = alpha + z sqrt(alpha) + O(1) makes the slope sqrt(x / alpha) + O(1 / alpha),
+# which is closer than the quadrature: there log x and digamma(alpha) cancel.
+_NEARLY_NORMAL = 2**36
 
 
 @Kernel
@@ -81,7 +84,8 @@ def _gamma_integral(
 def _gamma_slope(integral: Value, alpha: Value, x: Value, score: Value, step: Value) -> Value:
     # P(alpha, x) = P(alpha + 1, x) + x f(x) / alpha leads back from alpha + 1.
     slope = x * step * integral
-    return where(x == 0, 0, where(step > 0, slope, x / alpha * (slope - score)))
+    slope = where(step > 0, slope, x / alpha * (slope - score))
+    return where(x == 0, 0, where(alpha > _NEARLY_NORMAL, sqrt(x / alpha), slope))
 
 
 @formula("_standard_gamma_grad")
@@ -96,12 +100,14 @@ def standard_gamma_grad(alpha: Tensor, x: Tensor) -> Tensor:
 
 
 @wide_kernel
-def _beta_tail(x: Value, alpha: Value, total: Value) -> tuple[Value, Value, Value]:
+def _beta_tail(x: Value, alpha: Value, total: Value) -> tuple[Value, ...]:
+    # Rounding the total may have lost the second parameter. The slope has a limit as that goes to 0.
+    total = where(total > alpha, total, alpha * (1 + 1 / 2**27))
     # The parameter that rules the chosen tail is raised by 1, as for gamma.
     upward = x * (total + 2) >= alpha + 1
     a = alpha + ~upward
     step = _step(upward, (total + 1) * x - a, (total + 1) * x * (1 - x))
-    return a, log(x) - _digamma(a) + _digamma(total + 1), step
+    return total, a, log(x) - _digamma(a) + _digamma(total + 1), step
 
 
 @Kernel
@@ -125,7 +131,7 @@ def _beta_slope(
     slope = where(
         step > 0, ((1 - x) * tail + own_score) / (total - alpha), (x * tail - own_score) / alpha
     )
-    return where(x == 0, 0, x * slope)
+    return where((x == 0) | (alpha == 0), 0, x * slope)
 
 
 @formula("_dirichlet_grad")
@@ -136,6 +142,6 @@ def dirichlet_grad(x: Tensor, alpha: Tensor, total: Tensor) -> Tensor:
     require_float(x)
     require(x.dtype is alpha.dtype is total.dtype, "expected tensors of one dtype")
     alpha, total = alpha.expand(x.shape), total.expand(x.shape)
-    a, score, step = _beta_tail(x, alpha, total, dtype=torch.float64)
+    total, a, score, step = _beta_tail(x, alpha, total, dtype=torch.float64)
     integral = _integrate(_beta_integral, x, total, a, score, step)
     return _beta_slope(integral, x, alpha, total, score, step, dtype=x.dtype)

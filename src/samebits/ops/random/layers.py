@@ -130,10 +130,10 @@ def rrelu_with_noise(
     require_float(x)
     require(noise.shape == x.shape, "noise tensor shape must match self tensor shape")
     if not training:
-        return torch.nn.functional.leaky_relu(x, (lower + upper) / 2)
+        return torch.nn.functional.leaky_relu(x, (lower + upper) / 2).contiguous()
     require(noise.dtype is x.dtype, "the noise must have the input's dtype")
     require(lower <= upper, "Lower bound should be less than or equal to the upper bound")
     slopes = fill(x.new_empty(x.shape), key_to_fill(noise, generator), Law.UNIFORM, lower, upper)
     result, slopes = _rectify(x, slopes)
     noise.copy_(slopes)
-    return result
+    return result.contiguous()
