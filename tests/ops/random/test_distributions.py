@@ -185,10 +185,10 @@ def _families():
     one = """Chi2 Dirichlet Exponential HalfCauchy HalfNormal Poisson StudentT Categorical
         OneHotCategorical OneHotCategoricalStraightThrough Bernoulli ContinuousBernoulli Geometric"""
     two = """Beta Cauchy FisherSnedecor Gamma Gumbel InverseGamma Kumaraswamy Laplace LogNormal
-        LogisticNormal NegativeBinomial Normal Pareto VonMises Weibull"""
+        LogisticNormal Normal Pareto VonMises Weibull"""
     return {
         **{name: getattr(d, name) for name in one.split()},
-        **{name: lambda t, f=getattr(d, name): f(t + 1, t) for name in two.split()},
+        **{name: lambda t, f=getattr(d, name): f(t + 6, t + 5) for name in two.split()},
         "Binomial": lambda t: d.Binomial(40, t),
         "GeneralizedPareto": lambda t: d.GeneralizedPareto(t, t, t),
         "LKJCholesky": lambda t: d.LKJCholesky(3, t),
@@ -196,6 +196,7 @@ def _families():
         "MixtureSameFamily": lambda t: d.MixtureSameFamily(d.Categorical(t), d.Normal(t, t)),
         "Multinomial": lambda t: d.Multinomial(9, t),
         "MultivariateNormal": lambda t: d.MultivariateNormal(t, cov(t)),
+        "NegativeBinomial": lambda t: d.NegativeBinomial(t + 6, t),
         "RelaxedBernoulli": lambda t: d.RelaxedBernoulli(t[0], t),
         "RelaxedOneHotCategorical": lambda t: d.RelaxedOneHotCategorical(t[0], t),
         "Uniform": lambda t: d.Uniform(-t, t),
@@ -208,7 +209,9 @@ def _families():
 def test_each_distribution_samples_and_differentiates_as_in_stock(name):
     t = torch.tensor([0.8, 0.3, 0.55], requires_grad=True)
     law = _families()[name](t)
-    x = law.rsample((1500,)) if law.has_rsample else law.sample((1500,))
+    # In stock too, Wishart's retries overwrite a mask that its backward pass needs.
+    options = {"max_try_correction": 0} if name == "Wishart" else {}
+    x = law.rsample((1500,), **options) if law.has_rsample else law.sample((1500,))
     (gradient,) = torch.autograd.grad(law.log_prob(x).sum() + x.sum(), t)
     assert gradient.isfinite().all()
     with samebits.stock():

@@ -143,7 +143,10 @@ def test_degenerate_parameters():
 
 
 def test_binomial_broadcasts():
-    assert torch.binomial(torch.tensor([[3.0], [50]]), torch.ones(3)).tolist() == [[3] * 3, [50] * 3]
+    assert torch.binomial(torch.tensor([[3.0], [50]]), torch.ones(3)).tolist() == [
+        [3] * 3,
+        [50] * 3,
+    ]
 
 
 def test_rejections_of_one_element_change_no_other():
