@@ -1,4 +1,4 @@
-"""The streams as docs/random.md defines them, in integers and NumPy. Shares no code with samebits."""
+"""The streams of docs/random.md, in integers and NumPy. Shares no code with samebits."""
 
 import math
 from fractions import Fraction

@@ -154,7 +154,7 @@ def test_keep_mask_is_a_slice_of_the_whole(kernels, index):
 def test_bad_input():
     x = torch.zeros(6)
     for starts in ([-1], [2**62], [0] * 4, [], [0.0]):
-        with pytest.raises(RuntimeError, match="position|start"):
+        with pytest.raises(RuntimeError, match=r"position|start"):
             fill(x, KEY, Law.NORMAL, starts=torch.tensor(starts))
     with pytest.raises(RuntimeError, match="floating-point"):
         fill(x.long(), KEY, Law.NORMAL)

@@ -182,13 +182,16 @@ def _families():
     def cov(t):
         return torch.diag(t) + 0.1
 
-    one = """Chi2 Dirichlet Exponential HalfCauchy HalfNormal Poisson StudentT Categorical
-        OneHotCategorical OneHotCategoricalStraightThrough Bernoulli ContinuousBernoulli Geometric"""
+    def of_two(name):
+        return lambda t: getattr(d, name)(t + 6, t + 5)
+
+    one = """Chi2 Dirichlet Exponential HalfCauchy HalfNormal Poisson StudentT Categorical Geometric
+        OneHotCategorical OneHotCategoricalStraightThrough Bernoulli ContinuousBernoulli"""
     two = """Beta Cauchy FisherSnedecor Gamma Gumbel InverseGamma Kumaraswamy Laplace LogNormal
         LogisticNormal Normal Pareto VonMises Weibull"""
     return {
         **{name: getattr(d, name) for name in one.split()},
-        **{name: lambda t, f=getattr(d, name): f(t + 6, t + 5) for name in two.split()},
+        **{name: of_two(name) for name in two.split()},
         "Binomial": lambda t: d.Binomial(40, t),
         "GeneralizedPareto": lambda t: d.GeneralizedPareto(t, t, t),
         "LKJCholesky": lambda t: d.LKJCholesky(3, t),
@@ -222,7 +225,16 @@ def test_each_distribution_samples_and_differentiates_as_in_stock(name):
 
 
 @pytest.mark.parametrize(
-    "name", "uniform normal trunc_normal xavier_uniform kaiming_normal orthogonal sparse".split()
+    "name",
+    [
+        "uniform",
+        "normal",
+        "trunc_normal",
+        "xavier_uniform",
+        "kaiming_normal",
+        "orthogonal",
+        "sparse",
+    ],
 )
 def test_initialisers_agree_with_stock_in_distribution(name):
     def initialised():

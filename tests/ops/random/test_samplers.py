@@ -195,7 +195,7 @@ def test_rejections_of_one_element_change_no_other():
 )
 def test_bad_input_raises_as_in_stock(call):
     x = torch.tensor([0.25, 0.5, 0.75])
-    with samebits.stock(), pytest.raises(Exception) as stock:  # noqa: B017
+    with samebits.stock(), pytest.raises(Exception) as stock:
         call(x.clone())
     with pytest.raises(stock.type) as ours:
         call(x)

@@ -17,10 +17,10 @@ from samebits.primitives.elementwise import Kernel, wide_kernel
 from samebits.primitives.expression import (
     Value,
     exp,
-    expm1,
     function,
     log,
     log1p,
+    maximum,
     row_sum,
     sqrt,
     where,
@@ -28,8 +28,8 @@ from samebits.primitives.expression import (
 
 _SPACING = 3 / 16
 _STEPS = range(-16, 22)
-# From this alpha on, x = alpha + z sqrt(alpha) + O(1) makes the slope sqrt(x / alpha) + O(1 / alpha),
-# which is closer than the quadrature: there log x and digamma(alpha) cancel.
+# As x = alpha + z sqrt(alpha) + O(1), the slope is sqrt(x / alpha) + O(1 / alpha). From this alpha
+# on, that is closer than the quadrature, in which log x and digamma(alpha) cancel.
 _NEARLY_NORMAL = 2**36
 
 
@@ -59,6 +59,18 @@ def _digamma(x: Value) -> Value:
     return function("digamma", x)
 
 
+def _expm1(x: Value) -> Value:
+    """A series at y = x / 256, doubled 8 times: far cheaper than the correctly rounded function.
+
+    The series errs by y^6 / 7! of its sum, which is below 1e-10 for the |x| < 20 that have weight.
+    """
+    y = maximum(x, -64) * (1 / 256)
+    m = y * (1 + y * (1 / 2 + y * (1 / 6 + y * (1 / 24 + y * (1 / 120 + y * (1 / 720))))))
+    for _ in range(8):
+        m = m * (m + 2)
+    return m
+
+
 def _step(upward: Value, slope: Value, curvature: Value) -> Value:
     """The signed distance over which log f falls by about 1."""
     return where(upward, 1, -1) / (abs(slope) + sqrt(curvature))
@@ -77,7 +89,7 @@ def _gamma_integral(
     node: Value, weight: Value, x: Value, a: Value, score: Value, step: Value
 ) -> Value:
     s = step * node
-    return row_sum(weight * (score + s), exp(a * s - x * expm1(s)))
+    return row_sum(weight * (score + s), 1 + _expm1(a * s - x * _expm1(s)))
 
 
 @wide_kernel
@@ -101,7 +113,7 @@ def standard_gamma_grad(alpha: Tensor, x: Tensor) -> Tensor:
 
 @wide_kernel
 def _beta_tail(x: Value, alpha: Value, total: Value) -> tuple[Value, ...]:
-    # Rounding the total may have lost the second parameter. The slope has a limit as that goes to 0.
+    # Rounding may have dropped the second parameter. The slope has a limit as that goes to 0.
     total = where(total > alpha, total, alpha * (1 + 1 / 2**27))
     # The parameter that rules the chosen tail is raised by 1, as for gamma.
     upward = x * (total + 2) >= alpha + 1
@@ -117,9 +129,9 @@ def _beta_integral(
     # With logit t = logit x + s and r = t / x: f(t) / f(x) = r^a ((1 - t) / (1 - x))^b. The
     # smaller of x and 1 - x leads, so that nothing cancels.
     s, mirrored = step * node, x > 0.5
-    growth = log1p(where(mirrored, 1 - x, x) * expm1(where(mirrored, -s, s)))
+    growth = log1p(where(mirrored, 1 - x, x) * _expm1(where(mirrored, -s, s)))
     log_ratio = where(mirrored, a - (total + 1), a) * s - (total + 1) * growth
-    return row_sum(weight * (score + where(mirrored, 0, s) - growth), exp(log_ratio))
+    return row_sum(weight * (score + where(mirrored, 0, s) - growth), 1 + _expm1(log_ratio))
 
 
 @wide_kernel
