@@ -31,8 +31,8 @@ class Outcome:
         return f"{self.status} {self.detail}{errors}"
 
 
-def seed():
-    torch.manual_seed(0)
+def seed(number=0):
+    torch.manual_seed(number)
     random.seed(0)
     np.random.seed(0)
 
@@ -52,7 +52,7 @@ def differentiable(op, dtype):
 
 def call(function, inputs, **extra):
     first, args, kwargs = inputs
-    seed()
+    seed(42)  # as in the OpInfo wrappers of samplers, which their in-place variants lack
     return function(first, *args, **kwargs, **extra)
 
 
