@@ -1,16 +1,13 @@
 """Activation functions and their gradients."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from samebits.ops.declare import exact, formula, require
 from samebits.ops.pointwise import Coefficient, pointwise, real_function
-from samebits.primitives.dtypes import HALVES
 from samebits.primitives.expression import (
     Value,
     clamp,
@@ -24,12 +21,11 @@ from samebits.primitives.expression import (
     log1p,
     maximum,
     minimum,
+    narrow,
     sigmoid,
     tanh,
     where,
 )
-
-aten = torch.ops.aten
 
 # Piecewise linear
 
@@ -233,7 +229,7 @@ def _elu_gradient(
 ) -> Value:
     height = alpha * scale
     below = x + height if is_result else height * exp(x * input_scale)
-    return grad * where(x <= 0, input_scale * below, scale)
+    return narrow(grad * where(x <= 0, input_scale * below, scale)) + 0  # see activation_routes.py
 
 
 @formula("elu_backward")
@@ -241,7 +237,7 @@ def elu_backward(
     grad: Tensor, alpha: float, scale: float, input_scale: float, is_result: bool, x: Tensor
 ) -> Any:
     """grad * (input_scale * (alpha * scale * exp(x * input_scale))) where x <= 0, and else
-    grad * scale."""
+    grad * scale. A zero is +0."""
     require(not (is_result and alpha < 0), "an in-place elu needs an alpha of at least 0")
     return _elu_gradient(grad, x, alpha, scale, input_scale, is_result)
 
@@ -330,41 +326,6 @@ def logit_backward(grad: Value, x: Value, eps: float | None = None) -> Value:
     """grad / (x * (1 - x)); 0 outside [eps, 1 - eps], or without eps, NaN outside [0, 1]."""
     low, outside = (0.0, math.nan) if eps is None else (eps, 0.0)
     return where((x >= low) & (x <= 1 - low), grad / (x * (1 - x)), outside)
-
-
-def _is_differentiated(x: Tensor) -> bool:
-    recorded = x.requires_grad and torch.is_grad_enabled()
-    return recorded or forward_ad.unpack_dual(x).tangent is not None
-
-
-def _differentiated_in_float32(op: Callable[..., Tensor]) -> Callable[..., Any]:
-    """Those separate ops would each round to 16 bits, so they are given float32."""
-
-    def replacement(x: Tensor, *args: Any) -> Any:
-        if x.dtype not in HALVES or not _is_differentiated(x):
-            return NotImplemented
-        result = op(x.float(), *args).to(x.dtype)
-        result.detach().copy_(op(x.detach(), *args))  # the value itself must not round twice
-        return result
-
-    replacement.__doc__ = "The same value; a 16-bit input is differentiated in float32."
-    return replacement
-
-
-def _differentiated_out_of_place(op: Callable[..., Tensor]) -> Callable[..., Any]:
-    def replacement(x: Tensor, *args: Any) -> Any:
-        return x.copy_(op(x.clone(), *args)) if _is_differentiated(x) else NotImplemented
-
-    replacement.__doc__ = "The value and the gradient of the op that is not in place."
-    return replacement
-
-
-for _name, _kind in (("silu", exact), ("mish", formula), ("logit", formula)):
-    _kind(_name, on="graph")(_differentiated_in_float32(getattr(aten, _name).default))
-    _kind(f"{_name}_", on="graph")(_differentiated_out_of_place(getattr(aten, _name).default))
-# In place, PyTorch would take the slope from the result, which has lost it where elu is flat.
-for _name in ("elu", "celu"):
-    formula(f"{_name}_", on="graph")(_differentiated_out_of_place(getattr(aten, _name).default))
 
 
 # Gated

@@ -64,6 +64,7 @@ def arange(*bounds: float, out: Tensor | None = None, **options: Any) -> Any:
     if whole and is_integral(dtype):
         return Defer()
     _check_range(start, end, step)
+    require(dtype is not torch.int64 or abs(step) >= 1, "an int64 range needs a step of at least 1")
     if dtype is torch.int64 and float(step).is_integer():  # PyTorch counts between whole bounds
         count = -((int(start) - int(end)) // int(step))
     else:

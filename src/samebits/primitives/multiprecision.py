@@ -18,7 +18,7 @@ _LONGEST_SERIES = 50  # beyond it, the asymptotic series reach exp(-100)
 
 def _map(function: Callable[..., float], operands: tuple[Any, ...], dtype: torch.dtype) -> Tensor:
     tensors = [x for x in operands if isinstance(x, Tensor)]
-    shape = torch.broadcast_shapes(*(x.shape for x in tensors))
+    shape = torch.broadcast_tensors(*tensors)[0].shape
     columns = [
         x.expand(shape).flatten().tolist() if isinstance(x, Tensor) else [x] * shape.numel()
         for x in operands

@@ -48,6 +48,9 @@ def _times(a: Value, b: Value) -> Value:
 def _rotated(z: Complex, along: Value, across: Value, excess: Value) -> Complex:
     """(along cos y, across sin y) * excess, the last factor being what would have overflowed."""
     re, im = _times(along, real.cos(z.im)), _times(across, real.sin(z.im))
+    # A factor that has only underflowed to zero does not hide a NaN.
+    excess = where(is_finite(z.re) & (z.re != 0) & ~is_finite(z.im), math.nan, excess)
+    re, im = (where(real.isnan(excess) & (z.im != 0), excess, part) for part in (re, im))
     is_unbounded = (excess == math.inf) & ~is_finite(z.im) & ~is_finite(z.re)
     return Complex(where(is_unbounded, along * excess, _times(re, excess)), _times(im, excess))
 
@@ -105,9 +108,9 @@ def tanh(z: Complex) -> Complex:
     b = fma(t, t, 1)
     divisor = fma(b * odd, odd, 1)
     near = Complex(where(z.re == 0, z.re, b * odd * even / divisor), where(t == 0, t, t / divisor))
-    sign = where(is_finite(z.im) | ~is_finite(z.re), copysign(1, z.re), math.nan)
-    far = Complex(sign, _times(4 * t / b, real.exp(-2 * abs(z.re))))
-    return choose(abs(z.re) > 22, far, near)  # from here 1 - tanh |x| is below 2^-62
+    far = Complex(copysign(1, z.re), _times(4 * t / b, real.exp(-2 * abs(z.re))))
+    is_far = (abs(z.re) > 22) & (is_finite(z.im) | ~is_finite(z.re))
+    return choose(is_far, far, near)  # from 22 on, 1 - tanh |x| is below 2^-62
 
 
 @_elementary("sin")
@@ -238,7 +241,7 @@ def atanh(z: Complex) -> Complex:
     size = modulus(z * 0.5)
     far = Complex(
         where(size == math.inf, 0, 0.25 * x / size / size),
-        where(real.isnan(y), y, copysign(math.pi / 2, y)),
+        where(real.isnan(size), size, where(real.isnan(y), y, copysign(math.pi / 2, y))),
     )
     result = choose(_is_huge(z), far, Complex(where(x == 0, 0, re), im))
     return Complex(copysign(result.re, z.re), result.im)
