@@ -15,10 +15,14 @@ pytestmark = pytest.mark.usefixtures("on")
 
 IN_PLACE = {
     name: getattr(F, name)
-    for name in ["relu", "relu6", "elu", "selu", "celu", "silu", "mish", "leaky_relu", "hardtanh", "hardswish", "hardsigmoid"]
+    for name in (
+        *("relu", "relu6", "elu", "selu", "celu", "silu", "mish"),
+        *("leaky_relu", "hardtanh", "hardswish", "hardsigmoid"),
+    )
 }
 ACTIVATIONS = IN_PLACE | {
-    **{name: getattr(F, name) for name in ["gelu", "softplus", "logsigmoid", "softshrink", "hardshrink"]},
+    **{name: getattr(F, name) for name in ("gelu", "softplus", "logsigmoid", "softshrink")},
+    "hardshrink": F.hardshrink,
     "gelu_tanh": functools.partial(F.gelu, approximate="tanh"),
     "sigmoid": torch.sigmoid,
     "tanh": torch.tanh,

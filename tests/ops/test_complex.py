@@ -14,7 +14,10 @@ from oracle import F32, F64, assert_same_bits, data, scattered, tensor
 
 pytestmark = pytest.mark.usefixtures("on")
 
-IN_CMATH = ["sqrt", "exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh", "atanh"]
+IN_CMATH = (
+    *("sqrt", "exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh"),
+    *("asin", "acos", "atan", "asinh", "acosh", "atanh"),
+)
 FUNCTIONS = {name: getattr(mpmath, name) for name in [*IN_CMATH, "log10", "log1p", "expm1"]} | {
     "reciprocal": lambda z: 1 / z,
     "rsqrt": lambda z: 1 / mpmath.sqrt(z),
@@ -91,6 +94,13 @@ def test_real_operands_act_on_each_part(dtype):
         assert_same_bits(z / other, torch.complex(z.real / other, z.imag / other))
         assert_same_bits(z * other, torch.complex(z.real * other, z.imag * other))
         assert_same_bits(other - z, torch.complex(other - z.real, -z.imag))
+
+
+def test_sums_in_any_layout():
+    z, w = numbers(11, 12).view(3, 1, 4), numbers(12, 8).view(2, 4)
+    want = torch.complex(z.real + w.real, z.imag + w.imag)
+    assert_same_bits(scattered(z) + scattered(w).expand(3, 2, 4), want)
+    assert_same_bits(z + w.cfloat(), z + w.cfloat().cdouble())
 
 
 def test_quotients_by_zero_and_infinity():

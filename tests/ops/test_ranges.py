@@ -52,6 +52,8 @@ def points(start, end, steps):
     [
         (-3, 3, 21),
         (0.1, 0.7, 300),
+        (2**24 - 3, 2**24 + 12.5, 94),
+        (2.0**-24, -(2.0**-21), 37),
         (-1.7e308, 1.7e308, 9),
         (5e-324, -3e-323, 12),
         (1e-300, 2 + 2**-22, 5),
@@ -120,6 +122,7 @@ def test_windows(name):
     [
         lambda: torch.arange(0, 1, 0.0),
         lambda: torch.arange(0, 1, -0.5),
+        lambda: torch.arange(0, 2, 0.5, dtype=torch.int64),
         lambda: torch.arange(0, math.inf),
         lambda: torch.arange(0, 1e300, 1e-300),
         lambda: torch.arange(2.0, dtype=torch.bool),

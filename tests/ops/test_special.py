@@ -100,6 +100,11 @@ def test_polygamma(n):
     assert_same_bits(x.clone().polygamma_(n), x.polygamma(n))
 
 
+def test_ndtr_keeps_its_lower_tail():
+    got = special.ndtr(torch.tensor([-10, 0, 1]))
+    assert got.tolist() == pytest.approx([float(mpmath.ncdf(x)) for x in (-10, 0, 1)], 1e-5, abs=0)
+
+
 def test_zeta():
     def reference(s, q):
         with mpmath.workprec(600):  # mpmath's error is absolute here

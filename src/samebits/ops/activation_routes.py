@@ -28,7 +28,7 @@ def _is_differentiated(x: Tensor) -> bool:
 
 def _in_float32(op: Op, *, in_place: bool) -> Op:
     def replacement(x: Tensor, *args: Any) -> Any:
-        """The same value; a 16-bit input is differentiated in float32, and a zero gradient is +0."""
+        """The same value. A 16-bit input is differentiated in float32; a zero gradient is +0."""
         if x.dtype not in HALVES or not _is_differentiated(x):
             return NotImplemented
         result = op(x.float(), *args).to(x.dtype)

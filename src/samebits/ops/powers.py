@@ -37,7 +37,7 @@ _NARROW_SHORTCUTS = {
     -2: wide_kernel(lambda x: 1 / (x * x)),
 }
 
-_wide_power = wide_kernel(power)
+_plain_power, _wide_power = Kernel(power), wide_kernel(power)
 
 
 @pointwise
@@ -50,18 +50,21 @@ def pow_number(x: Tensor, y: complex, *, out: Tensor | None = None) -> Any:
     """x^y. An integer exponent is used exactly."""
     if isinstance(y, complex) or x.is_complex():
         return NotImplemented
-    if not x.is_floating_point():
+    dtype = x.dtype
+    if not dtype.is_floating_point:
         if isinstance(y, int):
             return NotImplemented
-        (x,) = promoted((x,), torch.get_default_dtype())
-    dtype = torch.get_default_dtype() if is_integral(x.dtype) else x.dtype
+        dtype = torch.get_default_dtype()
+        (x,) = promoted((x,), dtype)
     if isinstance(y, int) and abs(y) > 2**24:
         exponent = torch.tensor(y, dtype=torch.int64 if y < 2**63 else torch.uint64, device="cpu")
         return _pow_integers(x, exponent.to(x.device), dtype, out)
     if y not in _SHORTCUTS:
         y = scalar(y, dtype)
-    shortcut = _SHORTCUTS.get(y) or (dtype is not torch.float64 and _NARROW_SHORTCUTS.get(y))
-    return shortcut(x, dtype=dtype, out=out) if shortcut else _power(x, y, out=out)
+    shortcut = _SHORTCUTS.get(y) or (None if dtype is torch.float64 else _NARROW_SHORTCUTS.get(y))
+    if shortcut:
+        return shortcut(x, dtype=dtype, out=out)
+    return _plain_power(x, y, dtype=dtype, out=out)
 
 
 @exact("pow.Tensor_Tensor", "pow.Scalar")

@@ -2,7 +2,7 @@
 
 import math
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from samebits.ops.declare import Defer, bypass, exact, formula, require
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, is_integral, round_number
 from samebits.primitives.elementwise import cast, wide_kernel
-from samebits.primitives.expression import power, where
+from samebits.primitives.expression import copysign, power, where
 
 Options = dict[str, Any]
 
@@ -41,7 +41,8 @@ def _check_range(start: float, end: float, step: float) -> None:
     require(end >= start if step > 0 else end <= start, "the bounds do not fit the step's sign")
 
 
-_affine = wide_kernel(lambda i, start, step: start + where(i == 0, 0, i * step))
+# The first value is the start even if the step is infinite.
+_affine = wide_kernel(lambda i, start, step: start + where(i == 0, copysign(0, step), i * step))
 
 
 def _progression(
@@ -62,7 +63,10 @@ def arange(*bounds: float, out: Tensor | None = None, **options: Any) -> Any:
     whole = all(isinstance(bound, int) for bound in bounds)
     dtype = options.get("dtype") or (torch.int64 if whole else torch.get_default_dtype())
     if whole and is_integral(dtype):
-        return Defer()
+        if out is not None:
+            return Defer()
+        with bypass():  # PyTorch's factory would come back here with an out= tensor
+            return torch.arange(start, end, step, **options)
     _check_range(start, end, step)
     require(dtype is not torch.int64 or abs(step) >= 1, "an int64 range needs a step of at least 1")
     if dtype is torch.int64 and float(step).is_integer():  # PyTorch counts between whole bounds
@@ -92,10 +96,37 @@ def _pieces(number: float) -> list[float]:
     return [head, float(rest)] if rest else [head]
 
 
+class _Ratios(NamedTuple):
+    """The points as (origin + i * rise) / denominator, in integers below `bound` in size."""
+
+    origin: int
+    rise: int
+    denominator: int
+    bound: int
+
+
+def _ratios(start: float, end: float, last: int) -> _Ratios:
+    low, high = Fraction(start), Fraction(end)
+    scale = max(low.denominator, high.denominator)
+    origin, rise, denominator = int(low * scale * last), int((high - low) * scale), scale * last
+    return _Ratios(origin, rise, denominator, max(abs(origin) + abs(rise) * last, denominator) + 1)
+
+
+# If the integers fit in float64, only the quotient rounds. Rounding it again to a narrower dtype is
+# harmless if the denominator has at most 28 significant bits: its product with a midpoint m of 25
+# bits is then a double, which is the numerator or differs from it by 2^-53 of its size or more. So
+# the quotient is m, or is too far from m to round to it.
+_quotient = wide_kernel(lambda i, origin, rise, denominator: (origin + i * rise) / denominator)
+
+
 def _real_points(start: float, end: float, index: Tensor, dtype: torch.dtype) -> Tensor:
     last = len(index) - 1
     if last < 1:
         return index.new_full(index.shape, round_number(start, dtype), dtype=dtype)
+    if last < 2**28 and math.isfinite(start) and math.isfinite(end):
+        *integers, bound = _ratios(start, end, last)
+        if bound <= 2**53:
+            return _quotient(index, *doubles(index, *integers), dtype=dtype)
     first, second = _pieces(start), _pieces(end)
     rising = cast(index, torch.float64)
     weights = torch.stack([rising.flip(0)] * len(first) + [rising] * len(second))
@@ -104,18 +135,14 @@ def _real_points(start: float, end: float, index: Tensor, dtype: torch.dtype) ->
 
 
 def _integer_points(start: float, end: float, index: Tensor, dtype: torch.dtype) -> Tensor:
-    """The points are (origin + i * rise) / denominator, in integers."""
     require(dtype is not torch.bool, "linspace cannot give bools")
-    require(math.isfinite(start) and math.isfinite(end), f"unsupported range: {start} -> {end}")
-    low, high, last = Fraction(start), Fraction(end), max(len(index) - 1, 1)
     limits = torch.iinfo(dtype)
     require(
-        all(limits.min <= int(bound) <= limits.max for bound in (low, high)),
+        all(limits.min - 1 < x < limits.max + 1 for x in (start, end)),
         f"{dtype} cannot hold the range {start} -> {end}",
     )
-    scale = max(low.denominator, high.denominator)
-    origin, rise, denominator = int(low * scale * last), int((high - low) * scale), scale * last
-    if max(abs(origin) + abs(rise) * last, denominator) < 2**63:
+    origin, rise, denominator, bound = _ratios(start, end, max(len(index) - 1, 1))
+    if bound <= 2**63:
         return torch.div(index * rise + origin, denominator, rounding_mode="trunc").to(dtype)
     numerators = (origin + i * rise for i in range(len(index)))
     points = [n // denominator if n > 0 else -(-n // denominator) for n in numerators]

@@ -1,5 +1,7 @@
 """Complex sums, products and quotients."""
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,12 +10,24 @@ from torch import Tensor
 from samebits.ops.complex.parts import Complex, choose, complex_dtype, complex_pointwise
 from samebits.ops.declare import exact, formula, require
 from samebits.ops.pointwise import wide_pointwise
+from samebits.primitives.elementwise import Kernel
 from samebits.primitives.expression import Value, as_value, cos, function, sin, where
 
 ONE = Complex(as_value(1), as_value(0))
 
-_add = complex_pointwise(lambda x, y: x + y, wide=False)
-_subtract = complex_pointwise(lambda x, y: x - y, wide=False)
+
+def _part_by_part(combine: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Tensor]:
+    general, interleaved = complex_pointwise(combine, wide=False), Kernel(combine)
+
+    def op(x: Any, y: Any) -> Tensor:
+        if isinstance(x, Tensor) and isinstance(y, Tensor) and x.dtype is y.dtype:
+            return torch.view_as_complex(interleaved(torch.view_as_real(x), torch.view_as_real(y)))
+        return general(x, y)
+
+    return op
+
+
+_add, _subtract = _part_by_part(operator.add), _part_by_part(operator.sub)
 _add_scaled = complex_pointwise(lambda x, y, alpha: x + alpha * y, promoting=2)
 _subtract_scaled = complex_pointwise(lambda x, y, alpha: x - alpha * y, promoting=2)
 
@@ -111,25 +125,17 @@ def lerp(start: Tensor, end: Tensor, weight: Any) -> Tensor:
 
 
 def modulus(z: Complex) -> Value:
+    """hypot(re, im)."""
     return function("hypot", z.re, z.im)
 
 
 def argument(z: Complex) -> Value:
+    """atan2(im, re)."""
     return function("atan2", z.im, z.re)
 
 
-def _magnitude(z: Complex) -> Value:
-    """hypot(re, im)."""
-    return modulus(z)
-
-
-def _angle(z: Complex) -> Value:
-    """atan2(im, re)."""
-    return argument(z)
-
-
-exact("abs", on="complex")(complex_pointwise(_magnitude, wide=False))
-exact("angle", on="complex")(complex_pointwise(_angle, wide=False))
+exact("abs", on="complex")(complex_pointwise(modulus, wide=False))
+exact("angle", on="complex")(complex_pointwise(argument, wide=False))
 
 
 @formula("sgn", on="complex")

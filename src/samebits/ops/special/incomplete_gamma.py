@@ -168,7 +168,7 @@ _close_fraction = Kernel(lambda a, x, tail, weight: weight * (a / ((x - a) + 1 +
 
 
 def _fraction(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-    """Legendre's continued fraction. After n terms it errs by about exp(-4 sqrt(n x)), and x >= 1."""
+    """Legendre's continued fraction: n terms err by about exp(-4 sqrt(n x)), and x >= 1."""
     tail: Tensor | float = 0.0
     for first in reversed(range(1, 120, _BATCH)):
         tail = _fraction_terms(a, x, tail, first)

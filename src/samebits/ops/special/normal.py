@@ -3,9 +3,14 @@
 import math
 from fractions import Fraction
 
-from samebits.ops.declare import formula
+import torch
+from torch import Tensor
+
+from samebits.ops.declare import formula, require
 from samebits.ops.pointwise import wide_real_function
 from samebits.ops.special.series import horner
+from samebits.primitives.dtypes import working_dtype
+from samebits.primitives.elementwise import float_result_type
 from samebits.primitives.expression import (
     Value,
     clamp,
@@ -41,6 +46,14 @@ def _erfcx(x: Value) -> Value:
 def erfcx(x: Value) -> Value:
     """exp(x^2) * erfc(x) in float64, with x^2 in two parts; above 26, the asymptotic series."""
     return _erfcx(x)
+
+
+@formula("special_ndtr", on="graph")
+def ndtr(x: Tensor) -> Tensor:
+    """erfc(-x / sqrt(2)) / 2, which keeps its accuracy in the lower tail."""
+    require(not x.is_complex(), "ndtr needs a real argument")
+    dtype = float_result_type((x,))
+    return (0.5 * torch.erfc(x.to(working_dtype(dtype)) * -_ROOT_HALF)).to(dtype)
 
 
 def _scaled_lower_tail(x: Value) -> Value:
