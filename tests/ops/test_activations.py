@@ -114,6 +114,12 @@ def test_nan_comes_through(name):
     assert ACTIVATIONS[name](torch.full((2,), math.nan)).isnan().all()
 
 
+def test_integers_keep_their_dtype():
+    n = torch.tensor([-1, 2, 9])
+    assert_same_bits(F.relu6(n), torch.tensor([0, 2, 6]))
+    assert_same_bits(F.threshold(n, 0.5, 7.0), torch.tensor([7, 2, 9]))
+
+
 def test_bad_arguments():
     x = torch.ones(3)
     for call in (

@@ -136,4 +136,6 @@ def test_spellings_and_lazy_conjugates():
     with pytest.raises(RuntimeError):
         z.real.mul_(w)
     with pytest.raises(RuntimeError):
+        z.abs_()
+    with pytest.raises(RuntimeError):
         torch.add(z.real, w.real, alpha=1j)

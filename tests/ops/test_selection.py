@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 
+import samebits
 from oracle import BF16, FLOATS, FORMATS, assert_same_bits, data, special_values, tensor
 
 pytestmark = pytest.mark.usefixtures("on")
@@ -94,6 +95,14 @@ def test_nextafter_takes_one_step(dtype):
 def test_signbit_reads_nan_as_positive(dtype):
     x = sample(dtype)
     assert x.signbit().tolist() == [sign_of(v) < 0 for v in x.tolist()]
+
+
+def test_the_gradient_of_sgn_is_an_ordinary_zero():
+    """PyTorch gives it no memory."""
+    x = torch.ones(3, requires_grad=True)
+    (zeros,) = torch.autograd.grad(x.sgn(), x, torch.ones(3))
+    assert samebits.fingerprint(zeros) == samebits.fingerprint(torch.zeros(3))
+    assert_same_bits(torch.ops.aten.add.Scalar(zeros, 2), torch.full((3,), 2.0))
 
 
 def test_clamp():

@@ -155,6 +155,10 @@ class Operator:
             return self.unvouched(call, route, str(error))
         if isinstance(error, UnsupportedOpError):
             raise UnsupportedOpError(f"{self.name} cannot run, because {error}") from None
+        keys, args, kwargs = call
+        if args and isinstance(args[0], Tensor) and args[0]._is_zerotensor() and not self.written:
+            # PyTorch gives such zeros memory before any op but add.Scalar, mul.Scalar and a few.
+            return self.kernel(keys, torch.zeros_like(args[0]), *args[1:], **kwargs)
         if isinstance(error, _BAD_INPUT) and not isinstance(error, Unchecked):
             self.raise_as_stock(call)
         raise error

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import exact, formula, require
+from samebits.ops.declare import Defer, exact, formula, require
 from samebits.ops.pointwise import Coefficient, pointwise, real_function
+from samebits.primitives.dtypes import is_integral
 from samebits.primitives.expression import (
     Value,
     clamp,
@@ -37,11 +38,15 @@ def relu(x: Value) -> Value:
     return maximum(x, 0)
 
 
-@exact("threshold")
 @pointwise
-def threshold(x: Value, threshold: Coefficient, value: Coefficient) -> Value:
-    """The value where x <= threshold, and else x."""
+def _threshold(x: Value, threshold: Coefficient, value: Coefficient) -> Value:
     return where(x <= threshold, value, x)
+
+
+@exact("threshold")
+def threshold(x: Tensor, threshold: float, value: float, *, out: Tensor | None = None) -> Any:
+    """The value where x <= threshold, and else x."""
+    return Defer() if is_integral(x.dtype) else _threshold(x, threshold, value, out=out)
 
 
 @exact("threshold_backward")
@@ -51,11 +56,15 @@ def threshold_backward(grad: Value, x: Value, threshold: Coefficient) -> Value:
     return where(x <= threshold, 0, grad)
 
 
-@exact("hardtanh")
 @pointwise
-def hardtanh(x: Value, low: Coefficient = -1, high: Coefficient = 1) -> Value:
-    """clamp(x, min_val, max_val)."""
+def _hardtanh(x: Value, low: Coefficient, high: Coefficient) -> Value:
     return clamp(x, low, high)
+
+
+@exact("hardtanh")
+def hardtanh(x: Tensor, low: float = -1, high: float = 1, *, out: Tensor | None = None) -> Any:
+    """clamp(x, min_val, max_val); integers truncate the bounds."""
+    return Defer() if is_integral(x.dtype) else _hardtanh(x, low, high, out=out)
 
 
 @exact("hardtanh_backward")
@@ -258,12 +267,16 @@ def softplus_backward(grad: Value, x: Value, beta: Coefficient, threshold: Coeff
     return where(z > threshold, grad, grad * sigmoid(z))
 
 
-@formula("log_sigmoid_forward")
 @pointwise
-def log_sigmoid(x: Value) -> tuple[Value, Value]:
-    """min(x, 0) - log1p(exp(-|x|))."""
+def _log_sigmoid(x: Value) -> tuple[Value, Value]:
     decay = exp(-abs(x))
     return minimum(x, 0) - log1p(decay), decay
+
+
+@formula("log_sigmoid_forward")
+def log_sigmoid(x: Tensor) -> Any:
+    """min(x, 0) - log1p(exp(-|x|))."""
+    return _log_sigmoid(x.contiguous())  # callers may view PyTorch's result, which is contiguous
 
 
 @pointwise
@@ -279,6 +292,7 @@ def log_sigmoid_backward(grad: Tensor, x: Tensor, buffer: Tensor) -> Any:
 
 # Under create_graph, PyTorch differentiates silu, mish and logit with separate ops. Their
 # gradients here take the very same steps, so that both routes give the same bits.
+# activation_routes.py does the rest for 16-bit inputs.
 
 
 @exact("silu")

@@ -1,4 +1,4 @@
-"""Complex sums, products and quotients."""
+"""Complex sums, products and quotients. The real ops see each call first, and check it."""
 
 import operator
 from collections.abc import Callable
@@ -32,21 +32,15 @@ _add_scaled = complex_pointwise(lambda x, y, alpha: x + alpha * y, promoting=2)
 _subtract_scaled = complex_pointwise(lambda x, y, alpha: x - alpha * y, promoting=2)
 
 
-def _is_bool(x: Any) -> bool:
-    return getattr(x, "dtype", type(x)) in (torch.bool, bool)
-
-
 @formula("add.Tensor", "add.Scalar", on="complex")
 def add(x: Any, y: Any, alpha: complex = 1) -> Tensor:
     """Part by part; with alpha, x + alpha * y in float64."""
-    require(not _is_bool(alpha), "Boolean alpha only supported for Boolean results")
     return _add(x, y) if alpha == 1 else _add_scaled(x, y, alpha)
 
 
 @formula("sub.Tensor", "sub.Scalar", on="complex")
 def sub(x: Any, y: Any, alpha: complex = 1) -> Tensor:
     """Part by part; with alpha, x - alpha * y in float64."""
-    require(not any(map(_is_bool, (x, y, alpha))), "cannot subtract with a bool")
     return _subtract(x, y) if alpha == 1 else _subtract_scaled(x, y, alpha)
 
 
@@ -119,13 +113,10 @@ _lerp = complex_pointwise(_interpolate, promoting=2)
 @formula("lerp.Scalar", "lerp.Tensor", on="complex")
 def lerp(start: Tensor, end: Tensor, weight: Any) -> Tensor:
     """start + w (end - start) if |w| < 1/2, and else end + (w - 1) (end - start), in float64."""
-    tensors = [end, weight] if getattr(weight, "ndim", 0) else [end]
-    require(all(x.dtype is start.dtype for x in tensors), "lerp expected equal dtypes")
     return _lerp(start, end, weight)
 
 
 def modulus(z: Complex) -> Value:
-    """hypot(re, im)."""
     return function("hypot", z.re, z.im)
 
 
@@ -134,7 +125,16 @@ def argument(z: Complex) -> Value:
     return function("atan2", z.im, z.re)
 
 
-exact("abs", on="complex")(complex_pointwise(modulus, wide=False))
+_modulus = complex_pointwise(modulus, wide=False)
+
+
+@exact("abs", on="complex")
+def abs_(z: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """hypot(re, im)."""
+    require(out is not z, "In-place abs is not supported for complex tensors.")
+    return _modulus(z)
+
+
 exact("angle", on="complex")(complex_pointwise(argument, wide=False))
 
 
