@@ -56,7 +56,7 @@ def _shortened(x: Value, norm: Value, max_norm: Value) -> Value:
 
 @formula("embedding_renorm_")
 def embedding_renorm_(weight: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Any:
-    """A named row whose norm exceeds max_norm becomes x * (max_norm / (norm + 1e-7)), in float64."""
+    """A named row longer than max_norm becomes x * (max_norm / (norm + 1e-7)), in float64."""
     if weight.dtype not in FLOATS:
         return NotImplemented
     require(weight.ndim == 2, "expected a 2-D weight")

@@ -67,6 +67,8 @@ MAXIMA = [
     (P(F.max_pool1d, kernel_size=3, stride=2, padding=1), (2, 3, 9)),
     (P(F.max_pool2d, kernel_size=3, stride=2, padding=1, ceil_mode=True), (2, 19, 5, 6)),
     (P(F.max_pool2d, kernel_size=2, stride=1, dilation=2), (3, 5, 5)),
+    (P(F.max_pool2d, kernel_size=2), (1, 3, 4, 5)),
+    (P(F.max_pool2d, kernel_size=2, dilation=2), (1, 3, 7, 7)),
     (P(F.max_pool3d, kernel_size=2, stride=1, padding=1), (1, 19, 2, 3, 2)),
     (P(F.adaptive_max_pool2d, output_size=(2, 3)), (1, 19, 5, 4)),
     (P(F.adaptive_max_pool3d, output_size=2), (1, 19, 3, 3, 3)),

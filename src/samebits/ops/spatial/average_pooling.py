@@ -1,16 +1,16 @@
 """Means over windows, and their gradients, which are exact sums of quotients."""
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from samebits.ops.declare import exact, require
 from samebits.ops.quotients import LARGEST_DENOMINATOR, multipliers, scatter_quotients
+from samebits.ops.spatial.caching import keep_small
 from samebits.ops.spatial.layout import empty, format_of, in_format
 from samebits.ops.spatial.links import as_rows, counting, from_rows, joined, outer_product, summed
 from samebits.ops.spatial.sliding import Slide, Slides, per_dimension, phases, places, windows
@@ -18,8 +18,13 @@ from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS
 
 Sizes = Sequence[int]
-Ranges = list[range]
-"""Along one dimension, the places in each window."""
+
+
+class Ranges(NamedTuple):
+    """The windows along one dimension."""
+
+    starts: Tensor
+    lengths: Tensor
 
 
 def _require_planes(x: Tensor, dims: int) -> None:
@@ -50,42 +55,38 @@ def _slides(x: Tensor, dims: int, kernel: Sizes, stride: Sizes, pad: Sizes, ceil
     return tuple(slides)
 
 
-def _ranges(size: int, slide: Slide, margin: int = 0) -> Ranges:
+def _ranges(size: int, slide: Slide, device: torch.device, margin: int = 0) -> Ranges:
     """The windows, cut off `margin` places outside the input."""
-    starts = range(slide.start, slide.start + slide.count * slide.stride, slide.stride)
-    return [range(max(s, -margin), min(s + slide.taps, size + margin)) for s in starts]
+    starts = torch.arange(slide.count, device=device) * slide.stride + slide.start
+    ends, starts = (starts + slide.taps).clamp(max=size + margin), starts.clamp(min=-margin)
+    return Ranges(starts, ends - starts)
 
 
-@functools.lru_cache(maxsize=64)
+@keep_small
 def _divisors(
     sizes: Sizes, slides: Slides, counts_padding: bool, device: torch.device
 ) -> tuple[int | Tensor, int]:
     """Each window's divisor, as one number if they agree, and their least common multiple."""
     lengths = [
-        [len(window) for window in _ranges(size, slide, -slide.start * counts_padding)]
+        _ranges(size, slide, device, -slide.start * counts_padding).lengths
         for size, slide in zip(sizes, slides, strict=True)
     ]
-    common = math.prod(math.lcm(*set(axis)) for axis in lengths)
-    if all(len(set(axis)) == 1 for axis in lengths):
-        return common, common
-    return outer_product([torch.tensor(axis, device=device) for axis in lengths]), common
-
-
-def _links(ranges: Ranges, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The window and the place of every membership, and each window's length."""
-    starts = torch.tensor([r.start for r in ranges], device=like.device, dtype=torch.int64)
-    lengths = torch.tensor([len(r) for r in ranges], device=like.device, dtype=torch.int64)
-    window = torch.repeat_interleave(lengths)
-    place = counting(len(window), like) + (starts + lengths - lengths.cumsum(0))[window]
-    return window, place, lengths
+    distinct = [axis.unique_consecutive().tolist() for axis in lengths]
+    common = math.prod(math.lcm(*axis) for axis in distinct)
+    return common if all(len(axis) == 1 for axis in distinct) else outer_product(lengths), common
 
 
 def _all_links(axes: list[Ranges], x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    window, place, lengths = zip(*[_links(ranges, x) for ranges in axes], strict=True)
+    """The window and the place of every membership, and each window's size."""
+    owners, members = [], []
+    for starts, lengths in axes:
+        window = torch.repeat_interleave(lengths)
+        owners.append(window)
+        members.append(counting(len(window), x) + (starts + lengths - lengths.cumsum(0))[window])
     return (
-        joined(window, [len(ranges) for ranges in axes]),
-        joined(place, x.shape[-len(axes) :]),
-        outer_product(lengths).reshape(-1),
+        joined(owners, [len(axis.starts) for axis in axes]),
+        joined(members, x.shape[-len(axes) :]),
+        outer_product([axis.lengths for axis in axes]).reshape(-1),
     )
 
 
@@ -102,7 +103,8 @@ def _shares(grad: Tensor, x: Tensor, slides: Slides, divisor: int | Tensor, comm
     dims = len(slides)
     sizes, lead = x.shape[-dims:], x.ndim - dims
     if not isinstance(divisor, int) and common > LARGEST_DENOMINATOR:
-        window, place, _ = _all_links(list(map(_ranges, sizes, slides)), x)
+        axes = [_ranges(n, slide, x.device) for n, slide in zip(sizes, slides, strict=True)]
+        window, place, _ = _all_links(axes, x)
         return _scattered_shares(grad, x, dims, window, place, divisor.reshape(-1))
     weights = None if isinstance(divisor, int) else multipliers(common, divisor)
     out = empty(x.shape, x, _format(x, dims))
@@ -139,8 +141,13 @@ def _require_gradient(grad: Tensor, x: Tensor, sizes: Sizes) -> None:
     require(grad.dtype is x.dtype, "the gradient has the wrong dtype")
 
 
-def _adaptive_ranges(size: int, count: int) -> Ranges:
-    return [range(i * size // count, -(-(i + 1) * size // count)) for i in range(count)]
+def _adaptive_links(x: Tensor, counts: Sizes) -> tuple[Tensor, Tensor, Tensor]:
+    axes = []
+    for size, count in zip(x.shape[-len(counts) :], counts, strict=True):
+        edges = counting(count, x) * size
+        starts = edges // count
+        axes.append(Ranges(starts, (edges + size + count - 1) // count - starts))
+    return _all_links(axes, x)
 
 
 def _even_slides(sizes: Sizes, counts: Sizes) -> Slides | None:
@@ -206,7 +213,7 @@ def _declare(dims: int) -> None:
             return x.new_empty(*x.shape[:-dims], *counts)
         if slides := _even_slides(sizes, counts):
             return _means(x, slides, math.prod(slide.taps for slide in slides))
-        window, place, lengths = _all_links(list(map(_adaptive_ranges, sizes, counts)), x)
+        window, place, lengths = _adaptive_links(x, counts)
         return in_format(summed(x, dims, counts, window, place, lengths), _format(x, dims))
 
     @exact(f"_adaptive_avg_pool{dims}d_backward")
@@ -221,7 +228,7 @@ def _declare(dims: int) -> None:
         if slides := _even_slides(sizes, counts):
             length = math.prod(slide.taps for slide in slides)
             return _shares(grad, x, slides, length, length)
-        links = _all_links(list(map(_adaptive_ranges, sizes, counts)), x)
+        links = _adaptive_links(x, counts)
         return _scattered_shares(grad, x, dims, *links)
 
     @exact(f"adaptive_avg_pool{dims}d", on="graph")

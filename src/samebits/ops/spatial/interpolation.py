@@ -11,6 +11,7 @@ from torch import Tensor
 from samebits.ops.declare import exact, formula, require
 from samebits.ops.quotients import zeros_along
 from samebits.ops.spatial import filters
+from samebits.ops.spatial.caching import keep_small
 from samebits.ops.spatial.layout import format_of, in_format
 from samebits.ops.spatial.links import joined, summed
 from samebits.ops.spatial.sliding import Slide, windows
@@ -67,7 +68,7 @@ _whole = wide_kernel(filters.whole)
 _share = wide_kernel(lambda weight, total: weight / total)
 
 
-@functools.lru_cache(maxsize=128)
+@keep_small
 def _table(
     kind: Filter,
     size: int,
@@ -191,7 +192,7 @@ def _declare_filter(name: str, dims: int, kind: Filter, definition: str) -> None
 
     resize.__doc__ = (
         f"From the last dimension to the first, the exact mean under {definition} weights, which "
-        "are worked out in float64 and rounded to the working precision. Zero weights give no terms."
+        "are worked out in float64 and rounded to the working precision. Zeros give no terms."
         + " uint8 is rounded half up and clamped after each dimension."
         * (dims == 2)
     )
@@ -210,7 +211,7 @@ _declare_filter("_upsample_lanczos2d_aa", 2, LANCZOS, "widened three-lobed Lancz
 _nearest_place = Kernel(lambda i, offset, step: floor((i + offset) * step))
 
 
-@functools.lru_cache(maxsize=128)
+@keep_small
 def _nearest(
     size: int, count: int, offset: float, scale: float | None, device: torch.device
 ) -> tuple[Tensor, bool]:

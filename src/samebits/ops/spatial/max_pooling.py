@@ -57,7 +57,16 @@ def _all_within(indices: Tensor, area: int) -> bool:
     return not indices.numel() or (int(indices.min()) >= 0 and int(indices.max()) < area)
 
 
-def _routed(grad: Tensor, x: Tensor, indices: Tensor, dims: int) -> Any:
+def _placed(source: Tensor, targets: Tensor, count: int) -> Tensor | None:
+    """The sums, if none has two terms other than zero: then no such term is overwritten."""
+    source = source + 0.0  # a sum of one -0 is +0
+    with bypass():
+        totals = source.new_zeros(count).scatter_(0, targets, source)
+        return totals if totals.count_nonzero() == source.count_nonzero() else None
+
+
+def _routed(grad: Tensor, x: Tensor, indices: Tensor, dims: int, *, apart: bool = False) -> Any:
+    """`apart` is a hint that the windows do not overlap."""
     if grad.dtype not in FLOATS:
         return NotImplemented
     require(1 <= x.ndim - dims <= 2, f"expected {dims + 1} or {dims + 2} dimensions")
@@ -66,16 +75,17 @@ def _routed(grad: Tensor, x: Tensor, indices: Tensor, dims: int) -> Any:
     require(grad.dtype is x.dtype and indices.dtype is torch.int64, "wrong dtype")
     area = math.prod(x.shape[-dims:])
     require(_all_within(indices, area), "an index is out of range")
-    source = grad.reshape(-1)
-    base = zeros_along(source, 0, x.numel())
-    totals = sums.scatter_total(base, 0, _flat_places(indices, dims, area), source)
+    source, targets = grad.reshape(-1), _flat_places(indices, dims, area)
+    totals = _placed(source, targets, x.numel()) if apart else None
+    if totals is None:
+        totals = sums.scatter_total(zeros_along(source, 0, x.numel()), 0, targets, source)
     return in_format(totals.view(x.shape), _format(x, dims))
 
 
 def _without_empty_windows(
     grad: Tensor, indices: Tensor, sizes: Sizes, *options: Sizes
 ) -> tuple[Tensor, Tensor]:
-    """A dilated window can hold padding alone. Its index means nothing, and its gradient is lost."""
+    """A dilated window can hold padding alone. Its index means nothing: drop its gradient."""
     dims = len(sizes)
     expanded = [list(values) * (dims // len(values)) for values in options]
     for dim, size, taps, step, before, gap in zip(range(-dims, 0), sizes, *expanded, strict=True):
@@ -160,7 +170,7 @@ def _declare(dims: int) -> None:
         """The sum of the gradients of the windows that each element won."""
         options = (kernel, stride or kernel, padding, dilation)
         grad, indices = _without_empty_windows(grad, indices, x.shape[-dims:], *options)
-        return _routed(grad, x, indices, dims)
+        return _routed(grad, x, indices, dims, apart=min(stride or kernel) >= max(kernel))
 
     @exact(f"adaptive_max_pool{dims}d_backward", f"fractional_max_pool{dims}d_backward")
     def other_backward(grad: Tensor, x: Tensor, *options: Any) -> Any:

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from samebits.ops.declare import exact, require
-from samebits.ops.quotients import zeros_along
 from samebits.ops.spatial.layout import format_of, in_format
 from samebits.ops.spatial.links import counting, joined, outer_product, summed
 from samebits.primitives import sums

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from samebits.ops.declare import require
+from samebits.ops.spatial.caching import keep_small
 
 
 class Slide(NamedTuple):
@@ -54,7 +55,7 @@ def windows(x: Tensor, slides: Slides) -> Tensor:
     )
 
 
-@functools.lru_cache(maxsize=64)
+@keep_small
 def presence(sizes: Sequence[int], slides: Slides, device: torch.device) -> Tensor | None:
     """(*taps, *windows): False at padding. None if there is none."""
     if not any(_overhang(sizes, slides)):
