@@ -24,6 +24,16 @@ def _setting(read: Callable[[], bool], write: Callable[[bool], Any]) -> Iterator
 
 
 @contextlib.contextmanager
+def _scripts_as_written() -> Iterator[None]:
+    """From its second call on, TorchScript would swap in derivative formulas of its own."""
+    before = torch._C._jit_set_profiling_mode(False)
+    try:
+        yield
+    finally:
+        torch._C._jit_set_profiling_mode(before)
+
+
+@contextlib.contextmanager
 def _eager_only(dynamo: ModuleType) -> Iterator[None]:
     """torch.compile emits its own kernels. A stance asked for meanwhile takes effect afterwards."""
     frames = dynamo.eval_frame
@@ -88,6 +98,7 @@ def _never(is_available: Any) -> bool:
 def patches() -> list[Patch]:
     return [
         once_imported("torch._dynamo", _eager_only),
+        _scripts_as_written(),
         _setting(torch._C._jit_texpr_fuser_enabled, torch._C._jit_set_texpr_fuser_enabled),
         _setting(torch._C._jit_can_fuse_on_cpu, torch._C._jit_override_can_fuse_on_cpu),
         _setting(torch.backends.mha.get_fastpath_enabled, torch.backends.mha.set_fastpath_enabled),

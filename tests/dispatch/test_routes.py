@@ -1,0 +1,84 @@
+"""However PyTorch is asked to run a model, its results and gradients are those of eager mode."""
+
+import contextlib
+
+import pytest
+import torch
+from oracle import data
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
+
+from samebits import fingerprint
+
+pytestmark = [pytest.mark.usefixtures("on"), pytest.mark.filterwarnings("ignore")]
+
+
+class Subclass(torch.Tensor):
+    pass
+
+
+@pytest.fixture
+def model():
+    torch.manual_seed(0)
+    layers = nn.Linear(16, 32), nn.LayerNorm(32), nn.GELU(), nn.Linear(32, 8), nn.SiLU()
+    return nn.Sequential(*layers, nn.Softmax(-1))
+
+
+def bits(model, call, **options):
+    y = call(data(0, 3, 5, 16))
+    gradients = torch.autograd.grad(y, list(model.parameters()), data(1, 3, 5, 8), **options)
+    return fingerprint([y, gradients])
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        torch.jit.script,
+        lambda m: torch.jit.trace(m, data(2, 3, 5, 16)),
+        torch.fx.symbolic_trace,
+        lambda m: lambda x: m(x.as_subclass(Subclass)),
+        lambda m: lambda x: checkpoint(m, x, use_reentrant=False),
+    ],
+)
+def test_wrapped_models(model, wrap):
+    call = wrap(model)
+    assert {bits(model, call) for _ in range(4)} == {bits(model, model)}
+
+
+@pytest.mark.parametrize(
+    "context",
+    [
+        lambda: torch.device("meta"),
+        lambda: FlopCounterMode(display=False),
+        torch.autograd.detect_anomaly,
+        torch.autograd.graph.save_on_cpu,
+        contextlib.nullcontext,
+    ],
+)
+def test_modes(model, context):
+    x, want = data(0, 3, 5, 16), bits(model, model)
+    upstream = data(1, 3, 5, 8)
+    with context():
+        y = model(x)
+        y.backward(upstream)
+    assert fingerprint([y, [p.grad for p in model.parameters()]]) == want
+
+
+def test_a_graph_of_the_gradient(model):
+    assert bits(model, model, create_graph=True) == bits(model, model)
+
+
+def test_function_transforms(model):
+    x, upstream = data(0, 3, 5, 16), data(1, 3, 5, 8)
+    parameters = dict(model.named_parameters())
+    _, pull_back = torch.func.vjp(lambda p: torch.func.functional_call(model, p, x), parameters)
+    got = [torch.func.vmap(model)(x), list(pull_back(upstream)[0].values())]
+    assert fingerprint(got) == bits(model, model)
+
+
+def test_einsum_ignores_opt_einsum(monkeypatch):
+    a, b, c = data(0, 9, 2), data(1, 2, 9), data(2, 9, 1)
+    monkeypatch.setattr(torch.backends.opt_einsum.m, "_opt_einsum", object())
+    assert not torch.backends.opt_einsum.is_available()
+    assert fingerprint(torch.einsum("ij,jk,kl->il", a, b, c)) == fingerprint((a @ b) @ c)
