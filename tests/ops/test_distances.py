@@ -3,9 +3,9 @@ from fractions import Fraction
 
 import pytest
 import torch
-from oracle import BF16, F16, F32, F64, assert_same_bits, data, rounded_root, scattered, tensor
 
 import samebits
+from oracle import BF16, F16, F32, F64, assert_same_bits, data, rounded_root, scattered, tensor
 from samebits.ops import distances
 
 pytestmark = pytest.mark.usefixtures("on")

@@ -7,8 +7,9 @@ import random
 
 import pytest
 import torch
-from oracle import BF16, F32, F64, FLOATS, assert_same_bits, data, fractions, scattered, tensor
 
+from oracle import BF16, F32, F64, FLOATS, assert_same_bits, data, fractions, scattered, tensor
+from samebits.ops import extrema
 from samebits.ops.order import sort_keys
 
 pytestmark = pytest.mark.usefixtures("on")
@@ -50,7 +51,10 @@ def assert_selects(got, x, indices):
 
 
 @pytest.mark.parametrize("name", ["max", "min"])
-def test_extremes(x, name):
+@pytest.mark.parametrize("few", [0, 1000])
+def test_extremes(x, name, few, monkeypatch):
+    monkeypatch.setattr(extrema, "_FEW", few)
+
     def first(row):
         return order(row, name == "max")[0] if first_nan(row) is None else first_nan(row)
 
@@ -71,6 +75,8 @@ def test_extremes(x, name):
 def test_ties_share_the_gradient_by_one_route(op):
     x = torch.tensor([0.1, 0.7, 0.3] * 3, requires_grad=True)
     assert_same_bits(op(x), op(x.detach()))
+    with torch.autocast("cpu"):
+        assert op(x.bfloat16()).dtype is BF16
     want = torch.where(x == op(x), -1 / 3, 0)
     assert_same_bits(torch.autograd.grad(-op(x), x)[0], want)
     batch = x.detach().expand(2, 9)
@@ -96,6 +102,14 @@ def test_sort_and_topk(x, descending):
         assert_selects(x.topk(k, largest=descending, sorted=False), x, firsts)
         assert scattered(x).T.topk(k, 0, descending).indices.T.tolist() == firsts
         assert x[0].topk(k, largest=descending).indices.tolist() == firsts[0]
+
+
+@pytest.mark.parametrize("levels", [3, 700, 3000])
+def test_topk_of_a_long_row(levels):
+    x = (data(3, 2, 5000) * levels).round()
+    x[1, [7, 4000]] = NAN
+    assert_selects(x.topk(10), x, [order(row, True)[:10] for row in x.tolist()])
+    assert x[0].topk(10).indices.tolist() == order(x[0].tolist(), True)[:10]
 
 
 def test_selection(x):

@@ -7,6 +7,9 @@ from fractions import Fraction
 import mpmath
 import pytest
 import torch
+from torch.linalg import vector_norm
+
+import samebits
 from oracle import (
     BF16,
     F16,
@@ -21,9 +24,6 @@ from oracle import (
     scattered,
     tensor,
 )
-from torch.linalg import vector_norm
-
-import samebits
 
 pytestmark = pytest.mark.usefixtures("on")
 
@@ -77,6 +77,7 @@ def test_dtype_casts_the_terms_first():
     assert torch.tensor([0.9, 1.9, NAN]).sum(dtype=torch.int32).item() == 1
     assert torch.tensor([2**24 + 1] * 3).sum(dtype=F32).item() == 3 * 2**24
     assert torch.sum(x, 0, out=torch.empty((), dtype=F64)).item() == float(sum(fractions(x)))
+    assert torch.var(x, 0, out=torch.empty((), dtype=F64)).item() == float(variance(fractions(x)))
     assert x.half().sum(dtype=BF16).item() == rounded(sum(fractions(x.half().bfloat16())), BF16)
 
 
@@ -84,6 +85,7 @@ def test_special_values():
     assert_same_bits(torch.tensor([-0.0, -0.0]).sum(), torch.tensor(0.0))
     assert torch.tensor([NAN, 2.0, INF]).nansum().item() == INF
     assert torch.tensor([3e38, 3e38, -3e38]).sum().item() == rounded(3e38, F32)
+    assert torch.tensor([NAN, *[999.0] * 4097], dtype=F16).nanmean().item() == 999
     assert torch.empty(0).mean().isnan()
     assert_same_bits(vector_norm(torch.tensor([-0.0, 1.0]), -INF), torch.tensor(0.0))
     assert torch.tensor([[1e30, 7], [7, -1e30]]).trace().item() == 0
@@ -131,6 +133,11 @@ def test_other_orders_on_special_values(p):
     with samebits.stock():
         want = vector_norm(x, p, 1)
     torch.testing.assert_close(vector_norm(x, p, 1), want, equal_nan=True)
+
+
+def test_a_small_order_counts_tiny_elements():
+    got = vector_norm(torch.tensor([2.0**80, 2.0**-80]), 1 / 16)
+    assert got.item() == rounded((32 + Fraction(1, 32)) ** 16, F32)
 
 
 def test_renorm_leaves_short_slices_alone():

@@ -5,9 +5,9 @@ from fractions import Fraction
 
 import pytest
 import torch
-from oracle import BF16, F32, F64, FLOATS, assert_same_bits, data, rounded, scattered, tensor
 
 import samebits
+from oracle import BF16, F32, F64, FLOATS, assert_same_bits, data, rounded, scattered, tensor
 from samebits.ops.scatter.overwrite import agreeing_elements
 
 pytestmark = pytest.mark.usefixtures("on")
@@ -62,6 +62,9 @@ SUBSCRIPTS = [
     (torch.tensor([True, False, True, True]), integers(7, 2, 7, 3)),
     (..., integers(8, 3, 300)),
     (integers(9, 2, 4, 5).bool(),),
+    (torch.tensor([3, -1]),),
+    (torch.tensor([1, 2, 1]), torch.tensor([0, 0, 4])),
+    (torch.tensor([1, 2, 1]), torch.tensor([4])),
     (torch.tensor([], dtype=torch.int64),),
 ]
 

@@ -4,10 +4,10 @@ from fractions import Fraction
 
 import pytest
 import torch
-from oracle import BF16, F32, F64, FLOATS, assert_same_bits, data, exact_sum, rounded, tensor
 from torch import nn
 
 import samebits
+from oracle import BF16, F32, F64, FLOATS, assert_same_bits, data, exact_sum, rounded, tensor
 
 pytestmark = [pytest.mark.usefixtures("on"), pytest.mark.filterwarnings("ignore:.*[Ss]parse")]
 

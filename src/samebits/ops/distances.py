@@ -70,7 +70,7 @@ def _euclidean(x: Tensor, y: Tensor, result: Tensor) -> None:
     wide_x, wide_y = cast(x, torch.float64), cast(y, torch.float64)
     xx, yy = (sums.dot(v, v, [2], keepdim=True, dtype=torch.float64) for v in (x, y))
     width, dtypes = x.shape[2], (x.dtype, torch.bool)
-    for b, i in _blocks(x, y.shape[1]):
+    for b, i in _blocks(x, min(y.shape[1], _BLOCK // 16)):  # a product needs some rows to be fast
         with bypass():
             xy = wide_x[b, i].bmm(wide_y[b].mT)
         block, undecided = _decide_distance(xx[b, i], yy[b].mT, xy, width + 8, dtype=dtypes)
@@ -192,7 +192,7 @@ def cdist_backward(grad: Tensor, x: Tensor, y: Tensor, p: float, distances: Tens
 def differentiable_cdist_backward(
     grad: Tensor, x: Tensor, y: Tensor, p: float, distances: Tensor
 ) -> Any:
-    """If p is 2, its own derivative is that of x * sum(w) - w @ y in float64, w = grad / distance."""
+    """For p = 2, differentiated as x * sum(w) - w @ y in float64, with w = grad / distance."""
     inputs = grad, x, y, distances
     if p != 2 or not (torch.is_grad_enabled() and any(v.requires_grad for v in inputs)):
         return NotImplemented

@@ -10,6 +10,7 @@ from samebits.ops.axes import Dims, as_rows, from_rows, reduced_dims
 from samebits.ops.declare import Defer, bypass, formula, leave_alone, untouched
 
 _WORDS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+_FEW = 4096  # so many elements are searched one by one sooner than a result is checked
 
 # The CPU and the CUDA kernels both order (value, index) pairs totally.
 leave_alone("max min argmax argmin", "NaN wins, and ties go to the lowest index.")
@@ -36,12 +37,17 @@ def _extreme(
     """PyTorch's vectorised kernels are right but for the sign of a zero."""
     if not x.is_floating_point():
         return Defer()
-    with bypass():
-        result = fast(x, dim or (), keepdim)
-        if result.all() or not has_negative_zero(x):
-            return result
-        dims = reduced_dims(x, dim)
-        return from_rows(first(*as_rows(x, dims)).values, x, dims, keepdim)
+    if not 0 < x.numel() <= _FEW:
+        with bypass():
+            result = fast(x, dim or (), keepdim)
+            if result.all() or not has_negative_zero(x):
+                return result
+    if not dim and not keepdim:
+        return first(x.flatten(), 0).values
+    dims = reduced_dims(x, dim)
+    if len(dims) == 1:
+        return first(x, dims[0], keepdim).values
+    return from_rows(first(*as_rows(x, dims)).values, x, dims, keepdim)
 
 
 @untouched("amax", "max")
@@ -74,7 +80,7 @@ def _with_shared_gradient(select: Callable[[Tensor], Tensor]) -> Callable[[Tenso
             return NotImplemented
         value = select(x.detach())
         chosen = (x == value) | (x.isnan() & value.isnan())
-        result = torch.where(chosen, x, 0).sum() / chosen.sum()
+        result = torch.where(chosen, x, 0).sum(dtype=x.dtype) / chosen.sum()
         result.detach().copy_(value)
         return result
 

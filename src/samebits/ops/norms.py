@@ -21,10 +21,13 @@ _power = Kernel(lambda x, p: power(abs(x), p))
 
 
 @Kernel
-def _scaled_power_sum(x: Value, p: Value, *, negative: bool) -> tuple[Value, Value]:
-    """The dominant term becomes 1, so that no power overflows and not all of them underflow."""
-    dominant = abs(row_max(-abs(x) if negative else abs(x)))
-    scale = where((dominant > 0) & (dominant < math.inf), dominant, 1)
+def _scaled_power_sum(x: Value, *, p: float) -> tuple[Value, Value]:
+    """The dominant term becomes 1, so that no power overflows and not all of them underflow.
+
+    Powers below 1 narrow the range by themselves, and a quotient that left it would still count.
+    """
+    dominant = abs(row_max(abs(x) if p > 0 else -abs(x)))
+    scale = where((dominant > 0) & (dominant < math.inf) & float(abs(p) >= 1), dominant, 1)
     return row_sum(power(abs(x) / scale, p)), scale
 
 
@@ -55,8 +58,8 @@ def p_norm(x: Tensor, p: float, dims: list[int], keepdim: bool, dtype: torch.dty
     if math.isinf(p):
         result = (_largest if p > 0 else _smallest)(rows, dim=axis, dtype=dtype)
     else:
-        p, terms = scalar(p, dtype), _scaled_power_sum.given(negative=p < 0)
-        total, scale = terms(rows, p, dim=axis, dtype=working_dtype(dtype))
+        p = scalar(p, dtype)
+        total, scale = _scaled_power_sum.given(p=p)(rows, dim=axis, dtype=working_dtype(dtype))
         result = _scaled_root.given(p=p)(total, scale, dtype=dtype)
     return from_rows(result, x, dims, keepdim)
 
@@ -85,8 +88,8 @@ def vector_norm(
     out: Tensor | None = None,
 ) -> Tensor:
     """Orders 0, 1, 2 and infinity are exact; complex moduli are rounded first, except for order 2.
-    Other orders are the formula m * sum((|x| / m)^p)^(1/p), where m is the dominant |x|, with the
-    root and the product in float64.
+    Other orders are the formula m * sum((|x| / m)^p)^(1/p), with the root and the product in
+    float64, where m is the dominant |x|, or 1 if |p| < 1.
     """
     require(not isinstance(p, complex), "expected a real order")
     return p_norm(x, p, reduced_dims(x, dim), keepdim, _real_dtype(x, dtype, out))

@@ -36,9 +36,11 @@ def stable_sort(x: Tensor, dim: int, descending: bool = False) -> Selection:
 
 
 @untouched("sort.stable")
-def sort(x: Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Selection:
+def sort(x: Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Any:
     """A stable sort, whatever `stable` says. NaN is the largest value; -0 and +0 tie."""
-    return tuple(stable_sort(x, dim, descending))  # type: ignore[return-value]
+    if x.is_cpu:
+        return Defer(x, stable=True, dim=dim, descending=descending)
+    return stable_sort(x, dim, descending)
 
 
 def _compare(x: Tensor, pivot: Tensor, descending: bool) -> tuple[Tensor, Tensor]:
@@ -59,20 +61,20 @@ def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = 
     with bypass():
         if length <= 2 * k:
             return _first(stable_sort(x, dim, largest), dim, k)
-        # PyTorch finds the right values. One more than k shows whether a tie straddles the cut.
-        values, indices = x.topk(k + 1, dim, largest)
-        early, late = values.narrow(dim, 0, k), values.narrow(dim, 1, k)
-        apart = early > late if largest else early < late
-        if apart.all():
+        # PyTorch finds the right values. Those beyond k show whether it has met all that tie.
+        spare = k + 16 if length > 256 * k else 1
+        values, indices = x.topk(k + spare, dim, largest)
+        precedes = torch.gt if largest else torch.lt
+        if precedes(values.narrow(dim, 0, k), values.narrow(dim, 1, k)).all():
             return _first((values, indices), dim, k)
-        indices = indices.narrow(dim, 0, k)
-        if not apart.select(dim, -1).all():
-            before, tied = _compare(x, values.narrow(dim, k - 1, 1), largest)
+        cut = values.narrow(dim, k - 1, 1)
+        if not precedes(cut, values.narrow(dim, -1, 1)).all():
+            before, tied = _compare(x, cut, largest)
             ranks = torch.where(tied, positions(x, dim), length).masked_fill_(before, -1)
             indices = ranks.topk(k, dim, largest=False, sorted=False).indices
         indices = indices.sort(dim).values
         values, order = stable_sort(x.gather(dim, indices), dim, largest)
-        return values, indices.gather(dim, order)
+        return _first((values, indices.gather(dim, order)), dim, k)
 
 
 def _first(selection: Selection, dim: int, k: int) -> Selection:

@@ -65,6 +65,16 @@ def mean(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Dtype = N
     return _total(x, dims, keepdim, dtype, count(x, dims))
 
 
+@formula("nanmean", on="graph")
+def nanmean(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Dtype = None) -> Any:
+    """`nansum` over the count, both in float64."""
+    dtype = dtype or x.dtype
+    if x.dtype not in FLOATS or dtype not in FLOATS:
+        return NotImplemented
+    total = read_as(x, dtype).nansum(dim, keepdim, dtype=torch.float64)
+    return (total / (x == x).sum(dim, keepdim)).to(dtype)
+
+
 @exact("trace")
 def trace(x: Tensor) -> Any:
     """The sum of the diagonal."""
@@ -82,7 +92,14 @@ def _joint_deviation(real: Value, imaginary: Value) -> Value:
     return sqrt(real + imaginary)
 
 
-def _spread(x: Tensor, dim: Dims, correction: float | None, keepdim: bool, root: bool) -> Tensor:
+def _spread(
+    x: Tensor,
+    dim: Dims,
+    correction: float | None,
+    keepdim: bool,
+    root: bool,
+    out: Tensor | None = None,
+) -> Tensor:
     require(not is_integral(x.dtype), "std and var only support floating point and complex dtypes")
     dims = reduced_dims(x, dim)
     correction = 1 if correction is None else correction
@@ -92,29 +109,41 @@ def _spread(x: Tensor, dim: Dims, correction: float | None, keepdim: bool, root:
             "less than the number of elements reduced.",
             stacklevel=2,
         )
+    dtype = out.dtype if out is not None and out.dtype in FLOATS else x.dtype.to_real()
     if not x.is_complex():
-        return sums.variance(x, dims, correction, root=root, keepdim=keepdim)
+        x = read_as(x, dtype)
+        return sums.variance(x, dims, correction, root=root, keepdim=keepdim, dtype=dtype)
     parts = (
         sums.variance(part, dims, correction, keepdim=keepdim, dtype=torch.float64)
         for part in (x.real, x.imag)
     )
-    return (_joint_deviation if root else _joint_variance)(*parts, dtype=x.dtype.to_real())
+    return (_joint_deviation if root else _joint_variance)(*parts, dtype=dtype)
 
 
 @exact("var.correction")
 def var(
-    x: Tensor, dim: Dims = None, *, correction: float | None = None, keepdim: bool = False
+    x: Tensor,
+    dim: Dims = None,
+    *,
+    correction: float | None = None,
+    keepdim: bool = False,
+    out: Tensor | None = None,
 ) -> Tensor:
     """sum((x - mean)^2) / (n - correction). Those of complex parts are added in float64."""
-    return _spread(x, dim, correction, keepdim, root=False)
+    return _spread(x, dim, correction, keepdim, root=False, out=out)
 
 
 @exact("std.correction")
 def std(
-    x: Tensor, dim: Dims = None, *, correction: float | None = None, keepdim: bool = False
+    x: Tensor,
+    dim: Dims = None,
+    *,
+    correction: float | None = None,
+    keepdim: bool = False,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The square root of the exact variance. Those of complex parts are added in float64."""
-    return _spread(x, dim, correction, keepdim, root=True)
+    return _spread(x, dim, correction, keepdim, root=True, out=out)
 
 
 @exact("var_mean.correction")

@@ -39,7 +39,7 @@ def _merge(top: Value, total: Value, next_top: Value, next_total: Value) -> tupl
 
 
 def _running_exponentials(top: Tensor, total: Tensor) -> None:
-    """Scans the first dimension in place, in linear time: each prefix is a tree of aligned pairs."""
+    """Scans the first dimension in place and in linear time, by a tree of aligned pairs."""
     count = len(top)
     if count < 2:
         return

@@ -14,6 +14,7 @@ from samebits.ops.scatter.places import (
     MASK_DTYPES,
     Indices,
     Writes,
+    are_few_and_distinct,
     by_elements,
     by_offsets,
     by_slices,
@@ -101,21 +102,20 @@ def index_put_(
 ) -> Any:
     """x + the sum of the values sent to each place; without `accumulate`, the last value."""
     given = [index for index in indices if index is not None]
-    if not accumulate and len(given) == 1 and given[0].dtype in MASK_DTYPES:
-        return Defer()
     if not x.numel():
+        return Defer()
+    if not x.is_contiguous() and repeats_elements(x) and (accumulate or values.numel() > 1):
+        raise NotImplementedError("writing different values into an expanded tensor")
+    is_mask = len(given) == 1 and given[0].dtype in MASK_DTYPES
+    if not accumulate and (is_mask or are_few_and_distinct(x, indices)):
         return Defer()
     writes = by_subscripts(x, indices, values)
     if accumulate:
         if is_integral(x.dtype):
             return Defer()
         require_writable(x, values, *given)
-        if repeats_elements(x):
-            raise NotImplementedError("accumulating into an expanded tensor")
         update(writes, add_slices)
         return x
-    if repeats_elements(x) and values.numel() > 1:
-        raise NotImplementedError("writing different values into an expanded tensor")
     agreeing = agreeing_source(writes)
     if agreeing is None:
         return Defer()

@@ -9,15 +9,13 @@ from torch import Tensor
 from samebits.ops.axes import positions
 from samebits.ops.casts import fill_value
 from samebits.ops.declare import Defer, bypass, exact, untouched
-from samebits.ops.scatter.places import Writes, by_slices, in_range
-
-_FEW = 256  # so many indices are compared sooner in Python than by PyTorch's kernels
+from samebits.ops.scatter.places import FEW, Writes, by_slices, in_range
 
 
 def last_writers(index: Tensor, size: int) -> Tensor | None:
     """For each write, the last one that goes to the same place; None if no place repeats."""
     count = len(index)
-    if count <= _FEW and len(set(index.tolist())) == count:
+    if count <= FEW and len(set(index.tolist())) == count:
         return None
     with bypass():
         if (index[1:] > index[:-1]).all():

@@ -14,6 +14,7 @@ Indices = Sequence[Tensor | None]
 
 INDEX_DTYPES = (torch.int64, torch.int32)
 MASK_DTYPES = (torch.bool, torch.uint8)
+FEW = 256  # so many indices are examined sooner in Python than by PyTorch's kernels
 
 
 def in_range(index: Tensor, size: int, *, wrap: bool = False) -> Tensor:
@@ -22,11 +23,29 @@ def in_range(index: Tensor, size: int, *, wrap: bool = False) -> Tensor:
         return index.long()
     require(index.dtype in INDEX_DTYPES, "expected int32 or int64 indices")
     with bypass():
-        low, high = (int(end) for end in index.aminmax())
+        few = index.numel() <= FEW
+        seen = index.flatten().tolist() if few else [int(end) for end in index.aminmax()]
+        low, high = min(seen), max(seen)
         if high >= size or low < -size * wrap:
             culprit = high if high >= size else low
             raise IndexError(f"index {culprit} is out of bounds for a dimension with size {size}")
         return index.long() % size if low < 0 else index.long()
+
+
+def are_few_and_distinct(x: Tensor, indices: Indices) -> bool:
+    """Whether these are short vectors that name different places of x. False says nothing."""
+    columns = []
+    for index, size in zip(indices, x.shape, strict=False):
+        if index is None:
+            continue
+        if index.ndim != 1 or index.dtype not in INDEX_DTYPES or not 0 < index.numel() <= FEW:
+            return False
+        column = index.tolist()
+        if min(column) < 0 or max(column) >= size:
+            return False
+        columns.append(column)
+    longest = max(map(len, columns), default=1)
+    return len(set(zip(*columns, strict=False))) == longest
 
 
 def require_writable(out: Tensor | None, *inputs: Tensor | None) -> None:

@@ -103,7 +103,7 @@ def _matrix_entries(x: Tensor) -> Entries:
 
 
 def _pairs(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """For each term of a @ b: its index and its factor from a; the values of b, and which it takes."""
+    """Each term of a @ b has an index, a factor from a, and a place among the values of b."""
     (row, inner), left, _ = _matrix_entries(a)
     (line, column), right, _ = _matrix_entries(b)
     line, order = line.sort()
@@ -295,7 +295,7 @@ def mm_reduce(a: Tensor, b: Tensor, reduce: str) -> tuple[Tensor, Tensor]:
 def mm_reduce_backward(
     a: Tensor, grad: Tensor, b: Tensor, reduce: str, chosen: Tensor, wanted: list[bool]
 ) -> tuple[Tensor | None, Tensor | None]:
-    """Exact sums over the terms that count. For a mean, the gradient is first divided in float64."""
+    """Exact sums over the terms that count. A mean first divides the gradient in float64."""
     (row, inner), weights, _ = _matrix_entries(a)
     source, rows, factors, columns = grad, row, b, inner
     if reduce == "mean":

@@ -18,7 +18,7 @@ leave_alone(
     """sparse_coo_tensor sparse_compressed_tensor _sparse_coo_tensor_with_dims
     _sparse_coo_tensor_with_dims_and_tensors _sparse_compressed_tensor_with_dims sparse_resize
     sparse_resize_and_clear resize_as_sparse copy_sparse_to_sparse _sparse_broadcast_to
-    _sparse_broadcast_to_copy _sparse_sum_backward""",
+    _sparse_broadcast_to_copy _sparse_sum_backward _spdiags""",
     "Builds a sparse tensor of copied values.",
 )
 leave_alone(
