@@ -249,6 +249,20 @@ def test_a_transformer_ignores_padding_and_grad_mode():
     assert_same_bits(got[:1], want)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu"}])
+def test_scripted_layers_keep_the_bits(options):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True, **options).eval()
+    scripted, x = torch.jit.script(layer), data(1, 2, 5, 8)
+    future, padding = torch.ones(5, 5).triu(1).bool(), torch.arange(5) >= torch.tensor([[3], [5]])
+    with torch.no_grad():
+        for masks in (), (future,), (None, padding), (future, padding):
+            assert_same_bits(scripted(x, *masks), layer(x, *masks))
+        attention = layer.self_attn
+        fused = torch._native_multi_head_attention(x, x, x, 8, 2, *attention.parameters())
+        assert_all_same(fused, attention(x, x, x))
+
+
 def test_bad_input():
     q, k, v = qkv()
     for inputs in (

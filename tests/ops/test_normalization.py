@@ -55,9 +55,10 @@ def test_accuracy(name, dtype):
     )
 
 
+@pytest.mark.parametrize("dtype", [F32, BF16])
 @pytest.mark.parametrize("name", NORMS)
-def test_layout_and_grad_mode_change_nothing(name):
-    x, w, b = inputs(F32)
+def test_layout_and_grad_mode_change_nothing(name, dtype):
+    x, w, b = inputs(dtype)
     want = value_and_gradients(NORMS[name], x, w, b)
     for run in (
         value_and_gradients(NORMS[name], scattered(x), scattered(w), b),

@@ -107,7 +107,8 @@ def native_batch_norm(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """fma(x - mean - c, rsqrt(var + eps) * weight, bias), with the exact mean and variance of each
     channel. The correction c is what rounding took from a mean over 4 standard deviations from
-    zero, and else 0. A running statistic becomes fma(momentum, new, (1 - momentum) * old) in float64.
+    zero, and else 0. A running statistic becomes fma(momentum, new, (1 - momentum) * old), in
+    float64.
     """
     channels = _Channels(x, weight, bias, running_mean, running_variance)
     require((running_mean is None) == (running_variance is None), "expected both statistics")

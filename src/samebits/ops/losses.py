@@ -13,7 +13,7 @@ from torch import Tensor
 from samebits.ops.declare import formula, require
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, HALVES, result_type, working_dtype
-from samebits.primitives.elementwise import Kernel, Operand, promoted
+from samebits.primitives.elementwise import Kernel, Operand, promoted, wide_kernel
 from samebits.primitives.expression import (
     Value,
     copysign,
@@ -136,13 +136,13 @@ def _softplus(x: Value) -> Value:
     return maximum(x, 0) + log1p(exp(-abs(x)))
 
 
-_soft_margin = Kernel(lambda x, target: _softplus(-x * target))
+_soft_margin = wide_kernel(lambda x, target: _softplus(-x * target))
 _soft_margin_gradient = _gradient(lambda x, target: -target * sigmoid(-x * target))
 
 
 @formula("soft_margin_loss")
 def soft_margin_loss(x: Tensor, target: Tensor, reduction: int = MEAN) -> Tensor:
-    """max(z, 0) + log1p(exp(-|z|)), with z = -x * target."""
+    """max(z, 0) + log1p(exp(-|z|)), with z = -x * target, in float64."""
     return reduced(_soft_margin, x, target.expand(x.shape), reduction=reduction, dtype=x.dtype)
 
 

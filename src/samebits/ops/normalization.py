@@ -9,7 +9,7 @@ from torch import Tensor
 
 from samebits.ops.declare import formula, insist, require
 from samebits.primitives import sums
-from samebits.primitives.dtypes import FLOATS, HALVES, working_dtype
+from samebits.primitives.dtypes import FLOATS, HALVES, result_type, working_dtype
 from samebits.primitives.elementwise import Kernel, cast
 from samebits.primitives.expression import Value, fma, row_mean, rsqrt
 
@@ -277,6 +277,10 @@ def native_group_norm_backward(
     )
 
 
+def _rms_eps(x: Tensor, eps: float | None) -> float:
+    return torch.finfo(working_dtype(x.dtype)).eps if eps is None else eps
+
+
 @formula("_fused_rms_norm", on="graph")
 def fused_rms_norm(
     x: Tensor, shape: Sequence[int], weight: Tensor | None, eps: float | None
@@ -285,8 +289,8 @@ def fused_rms_norm(
     _rows(x, shape, weight)
     require(x.is_floating_point() or x.is_complex(), "rms_norm needs a floating-point input")
     wide = x.to(working_dtype(x.dtype))
-    square = (wide * wide).mean(tuple(range(-len(shape), 0)), keepdim=True)
-    rstd = torch.rsqrt(square + (torch.finfo(wide.dtype).eps if eps is None else eps))
+    square = wide.square().mean(tuple(range(-len(shape), 0)), keepdim=True)
+    rstd = torch.rsqrt(square + _rms_eps(x, eps))
     y = wide * rstd
     return (y if weight is None else y * weight).to(x.dtype).contiguous(), rstd
 
@@ -299,13 +303,29 @@ def rms_norm(
     return fused_rms_norm(x, shape, weight, eps)[0]
 
 
+@Kernel
+def _rms_normalise(x: Value, weight: Value, *, eps: float) -> Value:
+    return x * rsqrt(row_mean(x * x) + eps) * weight
+
+
+@formula("rms_norm")
+def rms_norm_without_graph(
+    x: Tensor, shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
+) -> Any:
+    """x * rsqrt(mean(x * x) + eps) * weight, from left to right."""
+    _rows(x, shape, weight)
+    if x.dtype not in FLOATS or len(shape) > 1 or not (weight is None or weight.dtype is x.dtype):
+        return NotImplemented
+    kernel = _rms_normalise.given(eps=_rms_eps(x, eps))
+    return kernel(x, _flat(weight, 1, 1.0), dtype=x.dtype, dim=-1)
+
+
 @formula("_weight_norm", on="graph")
 def weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
     """v * (g / norm(v)), the 2-norm being over all dimensions but `dim`."""
     wide = v.to(working_dtype(v.dtype))
-    return (wide * (g.to(working_dtype(g.dtype)) / torch.norm_except_dim(wide, 2, dim))).to(
-        torch.promote_types(v.dtype, g.dtype)
-    )
+    scale = g.to(working_dtype(g.dtype)) / torch.norm_except_dim(wide, 2, dim)
+    return (wide * scale).to(result_type((v, g)))
 
 
 def _along(v: Tensor, dim: int, *vectors: Tensor) -> tuple[list[int], list[Tensor]]:

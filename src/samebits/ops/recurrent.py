@@ -108,7 +108,8 @@ _CELLS = {
         _gru_step,
         3,
         "fma(z, h - n, n), with r = sigmoid(a_r + b_r), z = sigmoid(a_z + b_z) and "
-        "n = tanh(fma(r, b_n, a_n)), where a = linear(x, W_ih, b_ih) and b = linear(h, W_hh, b_hh).",
+        "n = tanh(fma(r, b_n, a_n)), where a = linear(x, W_ih, b_ih) and "
+        "b = linear(h, W_hh, b_hh).",
     ),
 }
 

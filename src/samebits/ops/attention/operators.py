@@ -234,7 +234,8 @@ def attention(
     q, k, v, mask = map(autocast_lower, (q, k, v, mask))  # under torch.func, autocast comes later
     scale = _checked_scale(q, k, v, mask, dropout, scale)
     lead, *inputs = _regular(q, k, v, mask, enable_gqa)
-    return _shaped(_rule(dropout, causal, scale)(*inputs, _seed(dropout))[0], lead)
+    (out,) = _rule(dropout, causal, scale)(*inputs, _seed(dropout))
+    return _shaped(out.contiguous() if mask is not None and mask.requires_grad else out, lead)
 
 
 @formula("scaled_dot_product_attention")

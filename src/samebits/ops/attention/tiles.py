@@ -48,7 +48,7 @@ class _Pairs:
         return row_max(self.only(s, -math.inf))
 
     def exponentials(self, s: Value, top: Value) -> Value:
-        return self.only(exp(self.only(s - top)))
+        return self.only(exp(s - top))
 
 
 @Kernel
@@ -222,9 +222,9 @@ class Attention:
         grad = self.grouped(grad)
         # A second pass computes the scores again, so it has to skip a lot to be worth it.
         tiles = self.row_tiles(3 * STRIP)
-        whole = dmask is None and all(t.rows.stop in (None, self.length) for t in tiles)
-        whole = whole and (tiles == [_WHOLE] or not self.causal or self.width <= self.length)
-        whole = whole and self.length > 0
+        matrix = _Tile(rows=slice(0, self.length), columns=slice(0, self.width))
+        whole = bool(tiles) and all(t is _WHOLE or t[2:] == matrix[2:] for t in tiles)
+        whole = whole and dmask is None
         shape = *self.groups, self.length, 1
         row_sums = [grad.new_empty(shape, dtype=self.working) for _ in range(0 if whole else 3)]
         kernel = _along_rows.given(whole=whole)
