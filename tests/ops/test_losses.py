@@ -1,4 +1,5 @@
 import math
+from fractions import Fraction
 from functools import partial
 
 import pytest
@@ -113,6 +114,13 @@ def test_more_samples_than_float16_can_count():
     loss = F.nll_loss(x, torch.zeros(70000, dtype=torch.int64))
     assert loss == 2
     assert_same_bits(torch.autograd.grad(loss, x)[0][0], tensor([-1 / 70000], torch.float16))
+
+
+def test_a_count_beyond_float32_is_used_exactly():
+    count = 2**24 + 1
+    x = torch.ones(()).expand(count)
+    grad = torch.ops.aten.mse_loss_backward(torch.ones(()), x, torch.zeros(()).expand(count), 1)
+    assert_same_bits(grad[:1], tensor([Fraction(2, count)], F32))
 
 
 def test_confident_logits_keep_their_small_loss():

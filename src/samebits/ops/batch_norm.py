@@ -40,9 +40,6 @@ def _training_gradient(grad: Value, z: Value, mean: Value, along: Value, scale: 
     return fma(z, -along, grad - mean) * scale
 
 
-_divide = Kernel(lambda a, b: a / b)
-
-
 class _Channels:
     """An input, whose statistics are shaped to broadcast against it."""
 
@@ -149,7 +146,7 @@ def native_batch_norm_backward(
         mean, rstd = channels.tracked(running_mean, running_variance, eps)
     if mean is None or rstd is None:
         raise Unchecked("training needs the saved statistics")
-    dims, working = channels.dims, channels.working
+    dims, n, working = channels.dims, channels.count, channels.working
     scale = per_channel(channels.scale(rstd, weight), x)
     dx = dweight = dbias = None
     if wanted[1] or wanted[2] or training:
@@ -158,7 +155,7 @@ def native_batch_norm_backward(
         dweight = sums.dot(grad, z, dims, dtype=working)
         dbias = sums.total(grad, dims, dtype=working)
         if wanted[0] and training:
-            means = (per_channel(_divide(s, channels.count), x) for s in (dbias, dweight))
+            means = (per_channel(sums.total(s, (), divisor=n), x) for s in (dbias, dweight))
             out = z if x.dtype is working else torch.empty_like(z, dtype=x.dtype)
             dx = _training_gradient(grad, z, *means, scale, dtype=x.dtype, out=out)
         dweight, dbias = cast(dweight, channels.dtype), cast(dbias, channels.dtype)
@@ -183,16 +180,21 @@ def _reserve(x: Tensor) -> Tensor:
     return x.new_empty(0, dtype=torch.uint8)
 
 
+def _in_mode(training: bool, args: Sequence[Any]) -> tuple[Tensor, ...]:
+    arguments = [*args[:5], training, *args[5:]]
+    return *native_batch_norm(*arguments), _reserve(args[0])
+
+
 @formula("_batch_norm_with_update")
 def batch_norm_with_update(*args: Any) -> tuple[Tensor, ...]:
     """As `native_batch_norm` in training."""
-    return *native_batch_norm(*args[:5], True, *args[5:]), _reserve(args[0])
+    return _in_mode(True, args)
 
 
 @formula("_batch_norm_no_update")
 def batch_norm_no_update(*args: Any) -> tuple[Tensor, ...]:
     """As `native_batch_norm` in evaluation."""
-    return *native_batch_norm(*args[:5], False, *args[5:]), _reserve(args[0])
+    return _in_mode(False, args)
 
 
 formula.composed(

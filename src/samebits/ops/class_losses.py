@@ -11,7 +11,7 @@ from samebits.ops.losses import MEAN, NONE, SUM, reduced
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, HALVES, working_dtype
 from samebits.primitives.elementwise import Kernel, Operand
-from samebits.primitives.expression import Value, maximum, row_mean, row_sum, where
+from samebits.primitives.expression import Real, Value, maximum, row_mean, row_sum, where
 
 aten = torch.ops.aten
 
@@ -201,7 +201,7 @@ def _margin_operands(
     return x, own, is_target, margin, 1.0 if weight is None else weight[index]
 
 
-def _violation(x: Value, own: Value, is_target: Value, margin: Value) -> Value:
+def _violation(x: Value, own: Value, is_target: Value, margin: Real) -> Value:
     return where(is_target, 0, maximum(x - own + margin, 0))
 
 

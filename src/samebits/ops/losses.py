@@ -56,7 +56,12 @@ def _gradient(slope: Callable[..., Value]) -> Callable[..., Tensor]:
         count = x.numel() if reduction == MEAN else 1
         if reduction == MEAN and x.shape != target.shape:
             count = math.prod(torch.broadcast_shapes(x.shape, target.shape))
-        return kernel(grad, count, x, target, *rest, dtype=result_type((x, target)))
+        dtype = result_type((x, target))
+        if count <= 2**24:
+            return kernel(grad, count, x, target, *rest, dtype=dtype)
+        # As an operand, a larger count would be rounded.
+        undivided = kernel(grad, 1, x, target, *rest, dtype=working_dtype(dtype))
+        return sums.total(undivided, (), dtype=dtype, divisor=count)
 
     return backward
 

@@ -175,7 +175,7 @@ def _regular(
     """The dimensions that come before the matrices, and the tensors as `tiles` takes them."""
     if _is_regular(q, k, v, mask, grouped):
         return q.shape[:2], q, k, v, mask
-    leads = [x.shape[:-2] for x in (q, k, v)]
+    leads = [tuple(x.shape[:-2]) for x in (q, k, v)]
     key_heads = max((x.shape[-3] for x in (k, v) if x.ndim > 2), default=1)
     if grouped:
         heads, counts = q.shape[-3], (k.shape[-3], v.shape[-3])
