@@ -1,13 +1,11 @@
 """However PyTorch is asked to run a model, its results and gradients are those of eager mode."""
 
-import contextlib
-
 import pytest
 import torch
 from oracle import data
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
-from torch.utils.flop_counter import FlopCounterMode
 
 from samebits import fingerprint
 
@@ -16,6 +14,11 @@ pytestmark = [pytest.mark.usefixtures("on"), pytest.mark.filterwarnings("ignore"
 
 class Subclass(torch.Tensor):
     pass
+
+
+class Watching(TorchDispatchMode):
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        return op(*args, **(kwargs or {}))
 
 
 @pytest.fixture
@@ -50,10 +53,9 @@ def test_wrapped_models(model, wrap):
     "context",
     [
         lambda: torch.device("meta"),
-        lambda: FlopCounterMode(display=False),
+        Watching,
         torch.autograd.detect_anomaly,
         torch.autograd.graph.save_on_cpu,
-        contextlib.nullcontext,
     ],
 )
 def test_modes(model, context):

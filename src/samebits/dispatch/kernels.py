@@ -18,6 +18,7 @@ from samebits.ops.declare import Defer, Inputs, Unchecked, bypass, thread
 
 Kernel = Callable[..., Any]
 
+_is_alias_of = torch._C._is_alias_of  # type: ignore[attr-defined]
 _autocast_is_on = torch._C._is_any_autocast_enabled
 _ROUTES = {
     "CPU": "dense",
@@ -204,7 +205,7 @@ class Operator:
 
 
 def _overlaps_unseen(x: Any, out: Tensor) -> bool:
-    if x is out or not isinstance(x, Tensor) or not torch._C._is_alias_of(x, out):
+    if x is out or not isinstance(x, Tensor) or not _is_alias_of(x, out):
         return False
     dense = torch.ops.aten.is_non_overlapping_and_dense.default
     return not (dense(x) and dense(out))

@@ -40,7 +40,8 @@ def touches_floats(values: Iterable[Any]) -> bool:
 
 
 def _describe(values: Iterable[Any]) -> str:
-    dtypes, devices = {}, {}
+    dtypes: dict[str, None] = {}  # sets that keep their order
+    devices: dict[str, None] = {}
     for x in leaves(values):
         if isinstance(x, Tensor):
             layout = "" if x.layout == torch.strided else f"{x.layout} "

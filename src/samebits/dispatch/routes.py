@@ -74,7 +74,7 @@ def _subnormals_kept() -> Iterator[None]:
 
 def _divide_number(reciprocal_times: Any, x: Tensor, number: Any) -> Any:
     if is_active() and isinstance(number, (int, float, complex, Tensor)):
-        return torch.div(number, x)
+        return torch.div(number, x)  # type: ignore[arg-type]
     return reciprocal_times(x, number)
 
 

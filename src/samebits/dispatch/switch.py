@@ -60,7 +60,7 @@ def _install() -> contextlib.ExitStack:
     cpu.requested()  # a bad SAMEBITS_KERNELS has its own message
     with contextlib.ExitStack() as stack:
         try:
-            cpu.select(torch._C._dynamo.guards._empty_strided_cpu)
+            cpu.select(torch._C._dynamo.guards._empty_strided_cpu)  # type: ignore[attr-defined]
             for patch in _patches():
                 stack.enter_context(patch)
         except (AttributeError, TypeError, RuntimeError) as error:
@@ -77,7 +77,7 @@ def _settle() -> None:
         refusal.warned.clear()
         _installed = _install()
     elif not _holders and _installed is not None:
-        _installed, stack = None, _installed
+        stack, _installed = _installed, None
         stack.close()
     refusal.warn_only = mode() == "warn"
 

@@ -34,7 +34,7 @@ def copy_(x: Tensor, source: Tensor | float, non_blocking: bool = False) -> Any:
 
 def _copy_number(x: Tensor, number: complex) -> Any:
     """PyTorch's own kernels convert a scalar operand by copying it."""
-    if type(number) is not complex and x.dtype in FLOATS:
+    if isinstance(number, (int, float)) and x.dtype in FLOATS:
         rounded = round_number(number, x.dtype) if x.dtype in HALVES else number
         return Defer(x, rounded) if x.ndim else identity(rounded, dtype=x.dtype, out=x)
     if isinstance(number, int) and is_integral(x.dtype):
