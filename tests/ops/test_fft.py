@@ -91,3 +91,10 @@ def test_stft_and_its_inverse():
     assert spectrum.stride() == want.stride()
     assert_near(spectrum, want, 1)
     assert_near(restored, x[:, : restored.shape[1]], 2)
+
+
+@pytest.mark.parametrize("function", [fft.ihfft2, fft.ihfftn])
+def test_out_is_written_for_a_single_dimension(function, on):
+    x, out = data(5, 5, 2), torch.empty(0, dtype=torch.complex64)
+    function(x, dim=(0,), out=out)
+    assert_same_bits(out, fft.ihfft(x, dim=0))

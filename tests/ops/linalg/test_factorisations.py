@@ -1,5 +1,3 @@
-"""Residuals and comparisons with stock are computed by PyTorch, in double precision."""
-
 import math
 from fractions import Fraction
 
@@ -10,6 +8,8 @@ from torch import linalg
 import samebits
 from oracle import F32, F64, assert_same_bits, data, rounded, scattered
 
+pytestmark = pytest.mark.usefixtures("on")
+
 C64, C128 = torch.complex64, torch.complex128
 
 
@@ -17,11 +17,6 @@ def matrices(seed, *shape, dtype=F64):
     if dtype.is_complex:
         return torch.view_as_complex(data(seed, *shape, 2, dtype=dtype.to_real()))
     return data(seed, *shape, dtype=dtype)
-
-
-def run(function, *args, **kwargs):
-    with samebits.enabled():
-        return function(*args, **kwargs)
 
 
 def assert_near(got, want, ulps):
@@ -83,8 +78,9 @@ def as_tuple(result):
 def test_results_match_stock(name, dtype, n):
     function, prepare = FUNCTIONS[name]
     a = prepare(matrices(1, 2, n, n, dtype=dtype))
-    wide = function(a.to(C128 if dtype.is_complex else F64))
-    for got, stock, want in zip(*map(as_tuple, (run(function, a), function(a), wide)), strict=True):
+    with samebits.stock():
+        references = function(a), function(a.to(C128 if dtype.is_complex else F64))
+    for got, stock, want in zip(*map(as_tuple, (function(a), *references)), strict=True):
         assert got.dtype is stock.dtype
         if got.dtype in (torch.int32, torch.int64):
             assert torch.equal(got, want)
@@ -101,9 +97,9 @@ def test_bits_ignore_batch_and_layout(name, dtype):
     a[1] = a[1].triu() / 64 + torch.eye(5)  # converges sooner than the others
     a[2] *= 9
     a = prepare(a)
-    together = as_tuple(run(function, a))
+    together = as_tuple(function(a))
     for i in (0, 1):
-        for got, want in zip(as_tuple(run(function, scattered(a[i], i))), together, strict=True):
+        for got, want in zip(as_tuple(function(scattered(a[i], i))), together, strict=True):
             assert_same_bits(got, want[i])
 
 
@@ -115,40 +111,40 @@ def test_inverse_of_a_float32_hilbert_matrix_is_rounded_once():
         rows = [[x - row[j] * y for x, y in zip(row, pivot, strict=True)] for row in rows]
         rows[j] = pivot
     want = torch.tensor([[rounded(x, F32) for x in row[4:]] for row in rows])
-    assert_same_bits(run(linalg.inv, a), want)
+    assert_same_bits(linalg.inv(a), want)
 
 
 def test_pivot_ties_go_to_the_first_row():
     a = torch.tensor([[1.0, 0, 0], [-2, 1, 0], [2, 0, 1]])
-    assert run(linalg.lu_factor, a)[1].tolist() == [2, 3, 3]
+    assert linalg.lu_factor(a)[1].tolist() == [2, 3, 3]
 
 
-@pytest.mark.parametrize("dtype", [F32, F64, C64])
+@pytest.mark.parametrize("dtype", [F32, F64, C64, C128])
 def test_singular_matrices_are_reported(dtype):
     repeated = matrices(3, 7, 7, dtype=dtype)
     repeated[5] = repeated[2]
     for a in (repeated, torch.tensor([[3, 6], [1, 2]], dtype=dtype), torch.ones(3, 3, dtype=dtype)):
-        assert run(linalg.det, a) == 0
-        assert run(linalg.slogdet, a) == (0, -math.inf)
+        assert linalg.det(a) == 0
+        assert linalg.slogdet(a) == (0, -math.inf)
         with pytest.raises(linalg.LinAlgError, match="singular"):
-            run(linalg.inv, a)
+            linalg.inv(a)
 
 
 def test_a_matrix_one_ulp_from_singular_is_not_singular():
     for gap in (2.0**-52, -(2.0**-53)):
-        assert run(linalg.det, torch.tensor([[1, 1], [1, 1 + gap]], dtype=F64)) == gap
+        assert linalg.det(torch.tensor([[1, 1], [1, 1 + gap]], dtype=F64)) == gap
 
 
 def test_determinant_survives_partial_products_out_of_range():
     pivots = torch.tensor([2.0**900, 2.0**800, -3 * 2.0**-1070, 2.0**-600, 2.0], dtype=F64)
-    assert run(linalg.det, pivots.diag()) == -3 * 2.0**31
+    assert linalg.det(pivots.diag()) == -3 * 2.0**31
 
 
 def test_cholesky_reports_the_first_bad_minor_of_each_matrix():
     a = torch.stack([torch.tensor(d).diag() for d in ([1.0, 2, 3], [1, 0, -1], [1, 1, math.nan])])
-    assert run(linalg.cholesky_ex, a)[1].tolist() == [0, 2, 3]
+    assert linalg.cholesky_ex(a)[1].tolist() == [0, 2, 3]
     with pytest.raises(linalg.LinAlgError, match=r"Batch element 1.*order 2"):
-        run(linalg.cholesky, a)
+        linalg.cholesky(a)
 
 
 @pytest.mark.parametrize(
@@ -162,7 +158,7 @@ def test_cholesky_reports_the_first_bad_minor_of_each_matrix():
 )
 def test_the_other_triangle_is_not_read(function):
     a = positive(matrices(4, 4, 4))
-    assert_same_bits(run(function, a + torch.full_like(a, math.nan).triu(1)), run(function, a))
+    assert_same_bits(function(a + torch.full_like(a, math.nan).triu(1)), function(a))
 
 
 def hard_matrices(n):
@@ -189,7 +185,7 @@ HARD = hard_matrices(23)
 
 @pytest.mark.parametrize("name", HARD)
 def test_hard_qr(name):
-    q, r = run(linalg.qr, HARD[name])
+    q, r = linalg.qr(HARD[name])
     assert_orthonormal(q)
     assert_near(q @ r, HARD[name], 30)
 
@@ -197,30 +193,30 @@ def test_hard_qr(name):
 @pytest.mark.parametrize("name", HARD)
 def test_hard_eigh(name):
     a = indefinite(HARD[name])
-    values, vectors = run(linalg.eigh, a)
+    values, vectors = linalg.eigh(a)
     assert_orthonormal(vectors)
     assert_near(vectors * values @ vectors.mT, a, 60)
     assert (values.diff() >= 0).all()
     assert (vectors.gather(0, vectors.abs().argmax(0, keepdim=True)) > 0).all()
-    assert_same_bits(run(linalg.eigvalsh, a), values)
+    assert_same_bits(linalg.eigvalsh(a), values)
 
 
 @pytest.mark.parametrize("name", HARD)
 def test_hard_svd(name):
-    u, values, vh = run(linalg.svd, HARD[name])
+    u, values, vh = linalg.svd(HARD[name])
     assert_orthonormal(u)
     assert_orthonormal(vh)
     assert_near(u * values @ vh, HARD[name], 60)
     assert (values.diff() <= 0).all() and not values.signbit().any()
     assert (vh.gather(1, vh.abs().argmax(1, keepdim=True)) > 0).all()
-    assert_same_bits(run(linalg.svdvals, HARD[name]), values)
+    assert_same_bits(linalg.svdvals(HARD[name]), values)
 
 
 @pytest.mark.parametrize("dtype", [F64, C128])
 @pytest.mark.parametrize("shape", [(1, 1), (1, 4), (9, 2), (4, 6), (37, 35)])
 def test_full_svd_of_any_shape(shape, dtype):
     a, size = matrices(6, *shape, dtype=dtype), min(shape)
-    u, values, vh = run(linalg.svd, a)
+    u, values, vh = linalg.svd(a)
     assert (len(u), len(vh)) == shape
     assert_orthonormal(u)
     assert_orthonormal(vh)
@@ -229,7 +225,7 @@ def test_full_svd_of_any_shape(shape, dtype):
 
 def test_complex_eigh_across_panels():
     a = indefinite(matrices(7, 35, 35, dtype=C128))
-    values, vectors = run(linalg.eigh, a, "U")
+    values, vectors = linalg.eigh(a, "U")
     assert_orthonormal(vectors)
     assert_near(vectors * values @ vectors.mH, a, 60)
 
@@ -238,10 +234,10 @@ def test_complex_eigh_across_panels():
 @pytest.mark.parametrize("name", HARD)
 def test_hard_eig(name, dtype):
     a = hard_matrices(7)[name] * (1 - 0.5j if dtype is C128 else 1)
-    values, vectors = run(linalg.eig, a)
+    values, vectors = linalg.eig(a)
     assert (a.to(C128) @ vectors - vectors * values).abs().max() <= 2.0**-46 * a.abs().max()
     assert_near(linalg.vector_norm(vectors, dim=0), torch.ones(7), 4)
-    assert_same_bits(run(linalg.eigvals, a), values)
+    assert_same_bits(linalg.eigvals(a), values)
     if dtype is F64:
         first = (values.imag > 0).nonzero()[:, 0]
         assert 2 * len(first) == values.imag.count_nonzero()
@@ -252,13 +248,14 @@ def test_hard_eig(name, dtype):
 def test_eig_balances_and_reads_off_triangles():
     scales = 2.0 ** (30 * torch.arange(5, dtype=F64))
     a = indefinite(matrices(8, 5, 5))
-    values = run(linalg.eigvals, a * scales / scales[:, None])
-    assert_near(values.real.sort()[0], linalg.eigvalsh(a), 100)
-    assert run(linalg.eigvals, torch.ones(5, 5).tril()).tolist() == [1] * 5
+    values = linalg.eigvals(a * scales / scales[:, None])
+    with samebits.stock():
+        assert_near(values.real.sort()[0], linalg.eigvalsh(a), 100)
+    assert linalg.eigvals(torch.ones(5, 5).tril()).tolist() == [1] * 5
 
 
 def test_least_squares_gives_the_shortest_solution():
-    solution, _, rank, _ = run(linalg.lstsq, torch.ones(3, 2), torch.tensor([1.0, 2, 9]))
+    solution, _, rank, _ = linalg.lstsq(torch.ones(3, 2), torch.tensor([1.0, 2, 9]))
     assert (solution.tolist(), rank) == ([2, 2], 1)
 
 
@@ -267,16 +264,16 @@ def test_nan_raises(function):
     a = torch.ones(3, 3)
     a[2, 0] = math.nan
     with pytest.raises(RuntimeError, match=r"converge|NaN"):
-        run(function, a)
+        function(a)
 
 
 @pytest.mark.parametrize("function", [linalg.svdvals, linalg.matrix_exp])
 def test_an_infinity_spoils_only_its_own_matrix(function):
     a = matrices(9, 2, 3, 3)
     a[0, 1, 2] = math.inf
-    result = run(function, a)
+    result = function(a)
     assert result[0].isnan().all()
-    assert_same_bits(result[1], run(function, a[1]))
+    assert_same_bits(result[1], function(a[1]))
 
 
 @pytest.mark.parametrize(
@@ -293,10 +290,10 @@ def test_an_infinity_spoils_only_its_own_matrix(function):
     ],
 )
 def test_bad_input_raises_what_stock_raises(call):
-    with pytest.raises(RuntimeError) as stock:
+    with samebits.stock(), pytest.raises(RuntimeError) as stock:
         call(torch.eye(3))
     with pytest.raises(RuntimeError) as ours:
-        run(call, torch.eye(3))
+        call(torch.eye(3))
     assert str(ours.value).splitlines()[0] == str(stock.value).splitlines()[0]
 
 
@@ -313,4 +310,4 @@ def test_cross_product_is_rounded_once():
         ]
         for p, q in zip(x.tolist(), y.tolist(), strict=True)
     ]
-    assert_same_bits(run(linalg.cross, x.T, y.T, dim=0).T, torch.tensor(want))
+    assert_same_bits(linalg.cross(x.T, y.T, dim=0).T, torch.tensor(want))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -123,3 +124,20 @@ def c2r(x: Tensor, dims: Sequence[int], normalization: int, n: int) -> Tensor:
     half = _complex_passes(x.narrow(last, 0, n // 2 + 1), others, False, torch.complex128, 1.0)
     result = _along(half, last, lambda re, im: real.to_real((re, im), n), n, x.real.dtype, divisor)
     return _signals_innermost(result, [*sorted(others), last])
+
+
+@formula("fft_ihfftn.out", on="graph")
+def ihfftn_into(x: Tensor, *options: Any, out: Tensor) -> Tensor:
+    """`ihfftn`. For a single dimension, PyTorch's own kernel leaves the output unwritten."""
+    require(out.is_complex(), "expected a complex output")
+    require(not (torch.is_grad_enabled() and x.requires_grad), "out= cannot be differentiated")
+    result = torch.fft.ihfftn(x, *options)
+    return out.resize_(result.shape).copy_(result)
+
+
+@formula("fft_ihfft2.out", on="graph")
+def ihfft2_into(
+    x: Tensor, sizes: Any = None, dims: Any = (-2, -1), norm: str | None = None, *, out: Tensor
+) -> Tensor:
+    """As `fft_ihfftn.out`."""
+    return ihfftn_into(x, sizes, dims, norm, out=out)

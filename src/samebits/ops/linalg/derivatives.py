@@ -21,7 +21,7 @@ def _needs_backward_only(*tensors: Tensor) -> bool:
     return (
         torch.is_grad_enabled()
         and any(x.requires_grad for x in tensors)
-        and all(torch.func.debug_unwrap(x) is x for x in tensors)
+        and all(torch.func.debug_unwrap(x) is x and not x.is_meta for x in tensors)
         and all(forward_ad.unpack_dual(x).tangent is None for x in tensors)
     )
 

@@ -42,7 +42,15 @@ def _eliminate(block: Tensor, column: Tensor, row: Tensor, noise: float) -> None
         _eliminate_real(block, column.clone(), row.clone(), noise, out=block)
 
 
-def swap_rows(a: Tensor, row: int, others: Tensor) -> None:
+def _multipliers(column: Tensor, pivot: Tensor) -> Tensor:
+    divisor = pivot.masked_fill(pivot == 0, 1)  # the whole column is then zero
+    quotients = field.divide(column, divisor)
+    if column.is_complex():  # z / z can miss 1 by an ulp
+        quotients.masked_fill_((column == divisor) & divisor.isfinite(), 1)
+    return quotients
+
+
+def _swap_rows(a: Tensor, row: int, others: Tensor) -> None:
     """Exchanges a row of each matrix with the one that `others`, of shape (..., 1), names."""
     index = others.unsqueeze(-1).expand(*a.shape[:-2], 1, a.shape[-1])
     with bypass():  # moves values, each to a place of its own
@@ -69,9 +77,9 @@ def factor(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             pivots.narrow(-1, j, 1).copy_(chosen)
             if j + 1 == a.shape[-2]:
                 break
-            swap_rows(lu, j, chosen)
+            _swap_rows(lu, j, chosen)
             pivot, column = lu[..., j : j + 1, j : j + 1], lu[..., j + 1 :, j : j + 1]
-            column.copy_(field.divide(column, pivot.masked_fill(pivot == 0, 1)))
+            column.copy_(_multipliers(column, pivot))
             _eliminate(
                 lu[..., j + 1 :, j + 1 : end], column, lu[..., j : j + 1, j + 1 : end], noise
             )

@@ -16,7 +16,7 @@ from samebits.ops.linalg.householder import reflector
 from samebits.ops.linalg.sweeps import NEGLIGIBLE, ROUNDOFF
 
 Number = Any
-"""An mpfr or an mpc."""
+"""An mpfr or an mpc. An mpc counts as true even if it is zero."""
 
 _PATIENCE, _SWEEPS_PER_ROW = 10, 60
 
@@ -39,7 +39,7 @@ def _eigenvalues(a: Number, b: Number, c: Number, d: Number) -> tuple[Number, Nu
         return gmpy2.mpc(half, root), gmpy2.mpc(half, -root)
     root = gmpy2.sqrt(square)
     far = half + root if (half * _conjugate(root)).real >= 0 else half - root
-    return far, -b * c / far if far else far
+    return far, -b * c / far if far != 0 else far
 
 
 class Schur:
@@ -75,10 +75,10 @@ class Schur:
 
     def _reflect(self, i: int, x: list[Number], first_column: int) -> None:
         """Transforms rows and columns from i on, by a reflection that takes x to the first axis."""
-        if not any(x[1:]):
+        if all(value == 0 for value in x[1:]):
             return
         length = gmpy2.sqrt(sum(abs(value) * abs(value) for value in x))
-        head = x[0] + (x[0] / abs(x[0]) if x[0] else 1) * length
+        head = x[0] + (x[0] / abs(x[0]) if x[0] != 0 else 1) * length
         v, tau = [1, *(value / head for value in x[1:])], abs(head) / length
         number = complex if self._both.is_complex() else float
         mirror = self._both.new_tensor(
