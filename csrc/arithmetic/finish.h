@@ -7,6 +7,7 @@
 namespace samebits {
 
 // The result is (alpha * sum + beta * bias) / divisor, or its square root, rounded to `dtype`.
+// The divisor is a whole number.
 struct Finish {
   double alpha = 1;
   double beta = 0;  // zero: there is no bias
@@ -31,14 +32,19 @@ SB_INLINE V plain_numerator(const Finish& finish, V sum, V bias) {
   return V(finish.alpha) * sum + (finish.beta != 0 ? V(finish.beta) * bias : V(0.0));
 }
 
-// The test of tier 1, for a moderate finish and a sum within kSlackMargin * slack of `sum`.
+template <class V>
+struct Interval {
+  V lower, upper;
+};
+
+// Tier 1: encloses the result of a moderate finish, for a sum within kSlackMargin * slack of `sum`.
 //
 // With size = |alpha * sum| + |beta * bias|, the products, their sum, the reciprocal, the product
 // with it and each end of the interval err by at most u * size each, before division. The rounding
 // of a root is worth 2u * size under it. That makes 7u * size, and the radius takes 8u.
 // A divisor of zero makes an end NaN.
 template <class V>
-SB_INLINE auto round_roughly(const Finish& finish, V sum, V slack, V bias, V divisor, V& result) {
+SB_INLINE Interval<V> enclose(const Finish& finish, V sum, V slack, V bias, V divisor) {
   V x = V(finish.alpha) * sum + V(0.0);  // a zero is +0
   V size = abs(x);
   if (finish.beta != 0) {
@@ -52,9 +58,16 @@ SB_INLINE auto round_roughly(const Finish& finish, V sum, V slack, V bias, V div
     x *= reciprocal;
     radius *= reciprocal;
   }
-  const V lower = x - radius, upper = x + radius;
-  if (finish.root) return rounds_alike(sqrt(lower), sqrt(upper), finish.dtype, result);
-  return rounds_alike(lower, upper, finish.dtype, result);
+  if (finish.root) return {sqrt(x - radius), sqrt(x + radius)};
+  return {x - radius, x + radius};
+}
+
+// The test of tier 1.
+template <class V>
+SB_INLINE auto round_roughly(const Finish& finish, const Compensated<V>& x, V bias, V divisor,
+                             V& result) {
+  const Interval<V> ends = enclose(finish, x.hi, x.slack + abs(x.lo), bias, divisor);
+  return rounds_alike(ends.lower, ends.upper, finish.dtype, result);
 }
 
 // a + b if that is a double, and otherwise its neighbour with an odd significand. No rounding
@@ -77,17 +90,23 @@ SB_INLINE auto round_carefully(const Finish& finish, Compensated<V> x, V bias, V
   } else if (finish.beta != 0) {
     x.add_product(V(finish.beta), bias);
   }
+  const bool wide = finish.dtype == Dtype::float64;
+  if (!finish.root && all((x.lo == V(0.0)) & (x.slack == V(0.0)))) {
+    // The numerator is a double, and dividing it rounds twice without harm. A boundary m of a
+    // narrow format times a small divisor is a double too. Any other numerator is more than a
+    // factor 1 + u away from that, so its quotient does not round to m.
+    if (!finish.divides || all((divisor >= V(1.0)) & (divisor <= V(0x1p27)))) {
+      const V numerator = x.hi + V(0.0);
+      result = round_to(finish.divides ? numerator / divisor : numerator, finish.dtype);
+      return is_finite(x.hi);
+    }
+  }
   if (finish.divides) x = over(x, divisor);
   if (finish.root) x = square_root(x);
-  if (all((x.lo == V(0.0)) & (x.slack == V(0.0)))) {
-    result = round_to(x.hi + V(0.0), finish.dtype);
-    return is_finite(x.hi);
-  }
   x = x.normalised();
   const V padded = mul_add(abs(x.lo), V(4 * kUnitRoundoff), x.slack * V(kSlackMargin));
   const V radius = select(x.slack == V(0.0), V(0.0), padded);
   const V below = x.lo - radius, above = x.lo + radius;
-  const bool wide = finish.dtype == Dtype::float64;
   const V lower = wide ? x.hi + below : sum_rounded_to_odd(x.hi, below);
   const V upper = wide ? x.hi + above : sum_rounded_to_odd(x.hi, above);
   const auto finite = is_finite(below);

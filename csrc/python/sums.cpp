@@ -270,7 +270,7 @@ nb::object variance(nb::handle x, nb::handle dims, double correction, bool root,
                     nb::handle dtype) {
   require(correction > -infinity(), "the correction is NaN or minus infinity");
   Reduction call(x, {}, dims, keepdim);
-  call.sums.is_variance = call.sums.finish.divides = true;
+  call.sums.is_variance = true;
   call.sums.correction = min(correction, 0x1p64);  // above any count
   call.sums.finish.root = root;
   return call.finish(dtype);

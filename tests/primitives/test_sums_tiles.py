@@ -82,7 +82,7 @@ def test_errors_that_all_point_one_way_cross_a_boundary(tier, length):
     row = [1.0, 2.0**-12, -small * (length * 3 // 4)] + [small] * length
     column = [1.0, 2.0**-12, small] + [small] * length
     a, b = torch.tensor([row] * 13), torch.tensor([column] * 17).T
-    for x, y in transposes(a, b) + transposes(a[:1], b):
+    for x, y in transposes(a, b) + transposes(a[:1], b) + transposes(a[:3], b[:, :1]):
         assert (sums.matmul(x, y) == 1 + 2.0**-23).all()
 
 
@@ -102,3 +102,15 @@ def test_float64_next_to_a_tie(kernels, bit):
         row = torch.cat([noise, torch.tensor(small[0], dtype=F64), noise])
         column = torch.cat([noise, torch.tensor(small[1], dtype=F64), -noise])
         assert (sums.matmul(row.repeat(9, 1), column.repeat(9, 1).T) == want).all()
+
+
+@pytest.mark.parametrize("dtype", [F32, BF16, F16], ids=str)
+@pytest.mark.parametrize("rows", range(1, 10))
+def test_few_rows_times_a_matrix(kernels, rows, dtype):
+    a = oracle.data(0, 2, rows, 555, exp=7).long()
+    b = oracle.data(1, 2, 555, 83, exp=7).long()
+    want = (a @ b).to(F32)
+    with threads(1 + rows % 3):
+        for y in (b.to(dtype), b.to(dtype).mT.contiguous().mT):
+            assert_same_bits(sums.matmul(a.float(), y), want)
+            assert_same_bits(sums.matmul(y.mT, a.to(dtype).mT, dtype=F32), want.mT)

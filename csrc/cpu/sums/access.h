@@ -76,6 +76,16 @@ SB_INLINE Doubles gather_doubles(const S* from, int64_t step) {
 using HalfOfWords = Vec<uint32_t, kLanes>;
 using HalfOfHalves = Vec<uint16_t, kLanes>;
 
+#if defined(__AVX512F__)
+SB_INLINE bool all_of_half(HalfOfFloats::Mask mask) {
+  return _mm256_movemask_ps(HalfOfFloats::of(mask).raw) == kAllLanes;
+}
+#elif defined(__AVX2__)
+SB_INLINE bool all_of_half(HalfOfFloats::Mask mask) {
+  return _mm_movemask_ps(HalfOfFloats::of(mask).raw) == kAllLanes;
+}
+#endif
+
 SB_INLINE Doubles load_doubles(const Bfloat16* from) {
 #if defined(__AVX512F__)
   const auto words = _mm256_cvtepu16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
@@ -114,6 +124,13 @@ SB_INLINE void store_doubles(Float16* to, Doubles x) {
 #endif
 }
 
+// Asks for data[at], which need not lie inside the tensor.
+template <class S>
+SB_INLINE void prefetch(const S* data, int64_t at) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(data) + at * sizeof(S);
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+}
+
 SB_INLINE Doubles lane_numbers() {
   return make_doubles([](int lane) SB_LAMBDA { return static_cast<double>(lane); });
 }
@@ -140,32 +157,36 @@ struct Operand {
 
   // `count` elements, `step` apart, followed by zeros.
   SB_INLINE Doubles load(int64_t at, int64_t step, int count) const {
-    if (step != 1 || count != kLanes) return gather(at, step, count);
+    if (step != 1 || count != kLanes) return gather(*this, at, step, count);
     return with_stored(dtype,
                        [&](auto s) SB_LAMBDA { return load_doubles(as<decltype(s)>() + at); });
   }
 
   // Writes the given lanes, whose values the dtype holds exactly.
   SB_INLINE void store(int64_t at, int64_t step, unsigned lanes, Doubles x) const {
-    if (step != 1 || lanes != kAllLanes) return scatter(at, step, lanes, x);
+    if (step != 1 || lanes != kAllLanes) return scatter(*this, at, step, lanes, x);
     with_stored(dtype, [&](auto s) SB_LAMBDA { store_doubles(as<decltype(s)>() + at, x); });
   }
 
  private:
-  __attribute__((noinline)) Doubles gather(int64_t at, int64_t step, int count) const {
-    return with_stored(dtype, [&](auto s) SB_LAMBDA {
-      const auto* from = as<decltype(s)>() + at;
+  __attribute__((noinline)) static Doubles gather(Operand operand, int64_t at, int64_t step,
+                                                  int count) {
+    return with_stored(operand.dtype, [&](auto s) SB_LAMBDA {
+      const auto* from = operand.as<decltype(s)>() + at;
       if (count == kLanes) return step ? gather_doubles(from, step) : Doubles(value_of(*from));
       return make_doubles(
           [&](int lane) SB_LAMBDA { return lane < count ? value_of(from[lane * step]) : 0.0; });
     });
   }
 
-  __attribute__((noinline)) void scatter(int64_t at, int64_t step, unsigned lanes,
-                                         Doubles x) const {
-    with_stored(dtype, [&](auto s) SB_LAMBDA {
+  __attribute__((noinline)) static void scatter(Operand operand, int64_t at, int64_t step,
+                                                unsigned lanes, Doubles x) {
+    with_stored(operand.dtype, [&](auto s) SB_LAMBDA {
+      decltype(s) values[kLanes];
+      store_doubles(values, x);
+#pragma GCC unroll 8
       for (int lane = 0; lane < kLanes; ++lane) {
-        if (lanes >> lane & 1) assign(as<decltype(s)>()[at + lane * step], x[lane]);
+        if (lanes >> lane & 1) operand.as<decltype(s)>()[at + lane * step] = values[lane];
       }
     });
   }

@@ -24,6 +24,10 @@ class Blocks {
   bool done() const { return position_ == end_; }
   const int64_t* offsets(int role) const { return offsets_[role]; }
 
+  int64_t distance_to_next(int role) const {
+    return sums_.reduced && !done() ? longest_ * (*sums_.reduced)[0].step[role] : 0;
+  }
+
   // Moves to the next block and returns its length.
   int next() {
     const int count = static_cast<int>(std::min<int64_t>(longest_, end_ - position_));
@@ -60,6 +64,7 @@ SB_INLINE void add_block(const T& terms, const Blocks& blocks, int length, const
   const int64_t *x = blocks.offsets(terms.x_role), *y = blocks.offsets(terms.y_role);
   Doubles sum[kWidth], size[kWidth];
   for (int j = 0; j < kWidth; ++j) sum[j] = size[j] = 0.0;
+  const int64_t ahead = blocks.distance_to_next(terms.x_role);
   int64_t x_at[kWidth], y_at[kWidth];
   bool shares_y = T::kReadsTwo && kWidth > 1;
   for (int j = 0; j < kWidth; ++j) {
@@ -68,6 +73,7 @@ SB_INLINE void add_block(const T& terms, const Blocks& blocks, int length, const
   }
   const auto add_terms = [&](int y_stride) SB_LAMBDA {
     for (int k = 0; k < length; ++k) {
+      if (kWidth > 1) terms.prefetch(x_at[0] + x[k] + ahead);
 #pragma GCC unroll 4
       for (int j = 0; j < kWidth; ++j) {
         T::add(terms.read(x_at[j] + x[k], y_at[j * y_stride] + y[k]), sum[j], size[j]);
@@ -85,6 +91,7 @@ template <class T>
 void estimate_roughly(const T terms, Blocks& blocks, const Slot* slots, int count,
                       Estimate* estimates) {
   Doubles sums[kMaxSlots], sizes[kMaxSlots];
+
   for (bool is_first = true; !blocks.done(); is_first = false) {
     int taken = 0, longest = 0;
     for (; taken < kBlocksPerFlush && !blocks.done(); ++taken) {
@@ -117,8 +124,10 @@ void estimate_carefully(const T terms, Blocks& blocks, const Slot* slots, int co
     const int64_t *x = blocks.offsets(terms.x_role), *y = blocks.offsets(terms.y_role);
     for (int i = 0; i < count; ++i) {
       const int64_t x_at = slots[i].at[terms.x_role], y_at = slots[i].at[terms.y_role];
-      Estimate estimate = is_first ? Estimate::zero() : estimates[i];
-      for (int k = 0; k < length; ++k) terms.add(terms.read(x_at + x[k], y_at + y[k]), estimate);
+      Estimate estimate =
+          is_first ? terms.start(terms.read(x_at + x[0], y_at + y[0])) : estimates[i];
+      for (int k = is_first; k < length; ++k)
+        terms.add(terms.read(x_at + x[k], y_at + y[k]), estimate);
       estimates[i] = estimate;
     }
   }

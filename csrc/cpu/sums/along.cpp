@@ -7,6 +7,7 @@ namespace {
 
 // Additions to one plain accumulator before it joins the compensated sum.
 constexpr int64_t kBlockSteps = 128;
+constexpr int64_t kPrefetchDistance = 1024;
 
 template <class T>
 struct Along {
@@ -36,8 +37,8 @@ struct Along {
   }
 
   // Tier 1 for a whole vector of outputs, with one accumulator each.
-  SB_INLINE Estimate rough_vector(const Offsets& first, int64_t y_lane) const {
-    const int64_t x_lane = sums.lane_step[terms.x_role];
+  SB_INLINE Estimate rough_vector(const Offsets& first) const {
+    const int64_t x_lane = sums.lane_step[terms.x_role], y_lane = sums.lane_step[terms.y_role];
     Estimate estimate = Estimate::zero();
     Cursor cursor(*sums.reduced, begin);
     for (int64_t position = begin; position < end;) {
@@ -50,7 +51,8 @@ struct Along {
             std::min({cursor.left_in_run(), end - position, kBlockSteps * kLanes});
         const int64_t x = first[terms.x_role] + cursor.at()[terms.x_role];
         const int64_t y = first[terms.y_role] + cursor.at()[terms.y_role];
-        for (int64_t i = 0; i + kLanes <= count; i += kLanes) {
+        for (uint64_t i = 0; i + kLanes <= static_cast<uint64_t>(count); i += kLanes) {
+          terms.prefetch(x + i + (kLanes + i / kLanes % kLanes) * x_lane);  // for the next slot
 #pragma GCC unroll 8
           for (int j = 0; j < kLanes; ++j) {
             T::add(read(x + j * x_lane, y + j * y_lane, i), sum[j], size[j]);
@@ -91,6 +93,7 @@ struct Along {
         const int64_t y = first[terms.y_role] + cursor.at()[terms.y_role];
         int64_t i = 0;
         for (; i + kChains * kLanes <= count; i += kChains * kLanes, ++steps) {
+          terms.prefetch(x + i + kPrefetchDistance);
 #pragma GCC unroll 4
           for (int j = 0; j < kChains; ++j) T::add(read(x, y, i + j * kLanes), sum[j], size[j]);
         }
@@ -119,12 +122,7 @@ struct Along {
 
   Estimate estimate(const Slot& slot, int tier) const {
     const bool rough = T::kHasTierOne && tier == 1;
-    if (rough && slot.undecided == kAllLanes) {
-      // One row times a matrix: the row is read once for all lanes.
-      const int64_t y_lane = sums.lane_step[terms.y_role];
-      if (T::kReadsTwo && T::kIsContiguous && y_lane == 0) return rough_vector(slot.at, 0);
-      return rough_vector(slot.at, y_lane);
-    }
+    if (rough && slot.undecided == kAllLanes) return rough_vector(slot.at);
     Estimate result = Estimate::zero();
     for_each_lane(slot.undecided, [&](int lane) {
       const Offsets at = slot.at.advanced(sums.lane_step, lane);

@@ -33,7 +33,9 @@ void put_cheapest_innermost(Axes& axes, Cost cost) {
 
 void choose_lanes(Sums& sums, const Axes& outputs) {
   sums.lane_step = outputs[0].step;
-  sums.along = prefers_along(sums, outputs[0]);
+  // A lone vector of outputs waits for each addition in turn.
+  const double across = cost_across(outputs[0]) * (outputs.size() <= kLanes ? 3 : 1);
+  sums.along = sums.length > 12 && cost_along((*sums.reduced)[0]) < across;
   for (int role : {kA, kB}) sums.last_start[role] = outputs.reach(role);
 }
 
@@ -42,7 +44,7 @@ void stream(Sums sums, Axes& outputs) {
   choose_lanes(sums, outputs);
   const int64_t count = outputs.size();
   // Too few outputs to share: the threads then share the terms of each.
-  const int64_t fewest = sums.along ? kLanes : kMaxSlots * kLanes / 2;
+  const int64_t fewest = sums.along ? kLanes : kMaxSlots * kLanes / 4;
   if (count < fewest * thread_count() && sums.length >= 1024) {
     Tally tally;
     return settle_range(sums, outputs, {}, 0, count, tally);
@@ -55,23 +57,28 @@ void stream(Sums sums, Axes& outputs) {
   });
 }
 
-// Multiplies packed panels if the outputs form matrices large enough to pay for the packing.
+// Uses the kernels for matrices, if the outputs form any that are large enough.
 bool multiply_if_matrices(const Sums& sums, const Axes& outputs, Axes& reduced) {
   if (sums.term != Term::product || sums.operands[kDivisor] || sums.length == 0) return false;
   int64_t lines[2] = {1, 1};
+  const Axis* innermost[2] = {};
   int fastest = -1;
   for (const Axis& axis : outputs) {
     if ((axis.step[kA] == 0) == (axis.step[kB] == 0)) continue;
     const int role = axis.step[kA] != 0 ? kA : kB;
     lines[role] *= axis.size;
+    if (!innermost[role]) innermost[role] = &axis;
     if (fastest < 0) fastest = role;
   }
-  if (std::min(lines[kA], lines[kB]) < 2 || std::max(lines[kA], lines[kB]) < 8) return false;
-  if (tiers.first == 3 || lines[kA] * lines[kB] * sums.length < 512) return false;
+  const int more = lines[kA] > lines[kB] ? kA : kB, fewer = kA + kB - more;
+  if (lines[more] < 8 || tiers.first == 3) return false;
+  const bool has_few_rows = innermost[more]->size == lines[more] &&
+                            suits_few_rows(sums, lines[fewer], *innermost[more], more);
+  if (!has_few_rows && (lines[fewer] < 2 || lines[kA] * lines[kB] * sums.length < 512))
+    return false;
 
   // Vectors run along the columns: the way that the result does, if that fills them.
-  const int other = kA + kB - fastest;
-  const bool swaps = (lines[fastest] > 4 || lines[fastest] >= lines[other] ? fastest : other) == kA;
+  const bool swaps = (has_few_rows || lines[fastest] <= 4 ? more : fastest) == kA;
   MatrixProduct product{sums, {}, {}, {}};
   product.sums.along = true;
   if (swaps) {
@@ -86,15 +93,11 @@ bool multiply_if_matrices(const Sums& sums, const Axes& outputs, Axes& reduced) 
                         : product.columns)
         .add_outer(axis);
   }
-  multiply(product);
+  has_few_rows ? multiply_few_rows(product) : multiply(product);
   return true;
 }
 
 }  // namespace
-
-bool prefers_along(const Sums& sums, const Axis& outputs) {
-  return sums.length > 12 && cost_along((*sums.reduced)[0]) < cost_across(outputs);
-}
 
 void contract(Sums sums, Axes& outputs, Axes& reduced) {
   if (outputs.size() == 0) return;

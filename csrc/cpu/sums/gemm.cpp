@@ -192,6 +192,7 @@ class Tile {
       const double* a = work_->row_panels + (row - top) * depth_;
       const int offset = (row - top) * kPanelVectors, height = bottom - row;
       Doubles* hi = work_->hi + first_place + offset;
+      if (is_last && blocks_ > 1) prefetch_results(row, column);
       if (tier == 2) {
         const auto kernel =
             sums_.has_narrow_terms() ? multiply_carefully<false> : multiply_carefully<true>;
@@ -210,11 +211,17 @@ class Tile {
     with_stored(sums_.finish.dtype, [&](auto stored) {
       using S = decltype(stored);
       if constexpr (!std::is_same_v<S, double>) {
-        const bool is_plain = sums_.finish.alpha == 1 && !sums_.finish.divides;
-        is_plain ? finish_roughly<S, true>(top, bottom, column, last, first_place)
-                 : finish_roughly<S, false>(top, bottom, column, last, first_place);
+        finish_roughly<S>(top, bottom, column, last, first_place);
       }
     });
+  }
+
+  SB_INLINE void prefetch_results(int row, int column) const {
+    const Operand& out = sums_.operands[kOut];
+    const int64_t size = size_of(out.dtype),
+                  at = origin_[kOut] + columns_.out[column + kPanelColumns - 1];
+    for (int i = 0; i < kPanelRows; ++i)
+      __builtin_prefetch(out.data + (at + rows_.out[row + i]) * size, 1, 2);
   }
 
   unsigned lanes_at(int column) const {
@@ -263,44 +270,47 @@ class Tile {
     return Doubles::load(columns_.norms + column) * (rows_.norms[row] * error_);
   }
 
-  // As finish_vector<1> on every vector, with the common case spelt out for the compiler.
-  template <class S, bool kIsPlain>
+  // As finish_vector<1> on every vector, but faster where contiguous ones are wholly decided.
+  template <class S>
   void finish_roughly(int top, int bottom, int first_column, const Doubles* sums, int first_place) {
-    Finish finish = sums_.finish;
-    finish.dtype = kStoredDtype<S>, finish.root = false;
-    if (kIsPlain) finish.alpha = 1, finish.divides = false;
-    const Doubles divisor = exact_or_zero(sums_.divisor);
-    const Bias bias = bias_;
-    S* const out = sums_.operands[kOut].as<S>() + origin_[kOut];
-    Doubles slacks[kPanelVectors];
-    S* runs[kPanelVectors];
     for (int j = 0; j < kPanelVectors; ++j) {
       const int column = first_column + j * kLanes;
-      slacks[j] = Doubles::load(columns_.norms + column) * error_;
-      runs[j] = columns_.out.is_run(column) ? out + columns_.out[column] : nullptr;
-    }
-    const int vectors =
-        std::min<int>(kPanelVectors, ceil_div(columns_.count - first_column, kLanes));
-    for (int row = top; row < bottom; ++row) {
-      const Doubles norm = rows_.norms[row];
-      const int64_t at = rows_.out[row];
-#pragma GCC unroll 4
-      for (int j = 0; j < kPanelVectors; ++j) {
-        if (j == vectors) break;
-        const int v = (row - top) * kPanelVectors + j, column = first_column + j * kLanes;
-        const Doubles slack = slacks[j] * norm;
-        Doubles result;
-        if (!all(round_roughly(finish, sums[v], slack, bias_at(bias, row, column), divisor,
-                               result))) {
-          work_->hi[first_place + v] = sums[v];
-          finish_vector<1>(row, column, lanes_at(column), {sums[v], 0.0, slack});
-        } else if (runs[j]) {
-          store_doubles(runs[j] + at, result);
-        } else {
-          write(row, column, lanes_at(column), result);
-        }
+      const unsigned lanes = lanes_at(column);
+      const bool is_run = columns_.out.is_run(column);
+      for (int row = top; lanes != 0 && row < bottom; ++row) {
+        const auto place = [&] { return (row - top) * kPanelVectors + j; };
+        if (is_run && (row = store_decided<S>(row, bottom, column, sums + place())) == bottom)
+          break;
+        work_->hi[first_place + place()] = sums[place()];
+        finish_vector<1>(row, column, lanes, {sums[place()], 0.0, slack_at(row, column)});
       }
     }
+  }
+
+  // Stores one vector for each row, and returns the row at which a lane was undecided.
+  template <class S>
+  SB_INLINE int store_decided(int row, int bottom, int column, const Doubles* sums) const {
+    S* const out = sums_.operands[kOut].as<S>() + origin_[kOut] + columns_.out[column];
+    const Lines& rows = rows_;
+    const Doubles slacks = Doubles::load(columns_.norms + column) * error_;
+    const auto store = [&](const Finish finish, Doubles divisor, auto bias) SB_LAMBDA {
+      for (; row < bottom; ++row, sums += kPanelVectors) {
+        const auto ends = enclose(finish, *sums, slacks * rows.norms[row], bias(), divisor);
+        if (!store_if_decided(out + rows.out[row], ends)) break;
+      }
+      return row;
+    };
+    // The common finishes are spelt out, so that the compiler can simplify them.
+    const Finish& finish = sums_.finish;
+    if (finish.alpha == 1 && !finish.divides) {
+      if (bias_ == Bias::none) return store({}, 1.0, []() SB_LAMBDA { return Doubles(0.0); });
+      if (finish.beta == 1 && bias_ == Bias::by_column) {
+        const Doubles bias = Doubles::load(columns_.biases + column);
+        return store({1, 1}, 1.0, [bias]() SB_LAMBDA { return bias; });
+      }
+    }
+    return store(finish, exact_or_zero(sums_.divisor),
+                 [&]() SB_LAMBDA { return bias_at(bias_, row, column); });
   }
 
   // An infinite sigma makes a sum NaN whatever the result is, so that sum tells nothing.

@@ -13,4 +13,8 @@ struct MatrixProduct {
 
 void multiply(const MatrixProduct& product);
 
+// Whether multiply_few_rows can take so many rows times the operand `matrix`, with these columns.
+bool suits_few_rows(const Sums& sums, int64_t rows, const Axis& columns, int matrix);
+void multiply_few_rows(const MatrixProduct& product);
+
 }  // namespace samebits

@@ -39,6 +39,15 @@ SB_INLINE int place_of_column(int column, int k, int depth) {
   return (column / kPanelColumns * depth + k) * kPanelColumns + column % kPanelColumns;
 }
 
+// Keeps the compiler from reordering the steps of a register tile, which makes it spill.
+SB_INLINE void pin(Doubles& x) {
+#if defined(__x86_64__)
+  asm volatile("" : "+v"(x.raw));
+#else
+  asm volatile("" : "+w"(x.raw));
+#endif
+}
+
 // Calls step(a, b) for each term, where row i has the factor a[i * kLanes] and column j has b[j].
 template <class Step>
 SB_INLINE void for_each_term(const double* a, const double* b, int terms, Step step) {
@@ -66,6 +75,7 @@ __attribute__((noinline)) void multiply_roughly(const double* a_panel, const dou
     for (int v = 0; v < kCount; ++v) {
       sums[v] = mul_add(Doubles(a[v / kPanelVectors * kLanes]),
                         Doubles::load(b + v % kPanelVectors * kLanes), sums[v]);
+      pin(sums[v]);
     }
   });
 #pragma GCC unroll 32
@@ -100,6 +110,7 @@ __attribute__((noinline)) void multiply_carefully(const double* a_panel, const d
         const Doubles x = a[i * kLanes], next = fused(x, y, sums[i]);
         lost[i] += fused(x, y, sums[i] - next);
         sums[i] = next;
+        pin(lost[i]);
       }
     });
 #pragma GCC unroll 16

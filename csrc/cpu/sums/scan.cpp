@@ -22,9 +22,7 @@ struct LazyTotal {
 class Scan {
  public:
   Scan(Operand x, Operand out, const Offsets& lane_step, const Axis& along)
-      : x_(x), out_(out), lane_step_(lane_step), along_(along) {
-    finish_.dtype = out.dtype;
-  }
+      : x_(x), out_(out), lane_step_(lane_step), along_(along) {}
 
   // One line in each lane.
   void run_across(const Slot* slots, int count) {
@@ -40,7 +38,7 @@ class Scan {
         for (int64_t i = begin; i < end; ++i) {
           total.add(x_.load(slot.at[kA] + i * along_.step[kA], lane_step_[kA], slot.count));
           Doubles result;
-          for_each_lane(slot.undecided & ~decide(total, result), [&](int lane) {
+          for_each_lane(slot.undecided & ~decide(total, slot.undecided, result), [&](int lane) {
             const int64_t start = slot.at[kA] + lane * lane_step_[kA];
             result.raw[lane] = exactly(exact[s * kLanes + lane], start, i);
           });
@@ -50,7 +48,7 @@ class Scan {
         totals[s] = total;
       }
     }
-    for (int s = 0; s < count; ++s) count_outputs(slots[s].count);
+    for (int s = 0; s < count; ++s) tally_.outputs += slots[s].count * along_.size;
   }
 
   // One line, with consecutive totals in the lanes for rounding.
@@ -72,18 +70,24 @@ class Scan {
         const Estimate totals{Doubles::load(hi + i), Doubles::load(lo + i),
                               Doubles::load(slack + i)};
         Doubles result;
-        for_each_lane(lanes & ~decide(totals, result), [&](int lane) {
+        for_each_lane(lanes & ~decide(totals, lanes, result), [&](int lane) {
           result.raw[lane] = exactly(exact, at[kA], begin + i + lane);
         });
         out_.store(at[kOut] + (begin + i) * along_.step[kOut], along_.step[kOut], lanes, result);
       }
     }
-    count_outputs(1);
+    tally_.outputs += along_.size;
   }
 
  private:
-  SB_INLINE unsigned decide(const Estimate& total, Doubles& result) const {
-    auto decided = round_carefully(finish_, total, Doubles(0.0), Doubles(1.0), result);
+  SB_INLINE unsigned decide(const Estimate& total, unsigned wanted, Doubles& result) {
+    Finish finish;
+    finish.dtype = out_.dtype;
+    if (tries_tier_one_ && all(round_roughly(finish, total, Doubles(0.0), Doubles(1.0), result))) {
+      return kAllLanes;
+    }
+    tally_.to_second += __builtin_popcount(wanted);
+    auto decided = round_carefully(finish, total, Doubles(0.0), Doubles(1.0), result);
     if (!all(decided) && x_.dtype != Dtype::float64) {
       const auto unbounded = !is_finite(total.hi);
       result = select(unbounded, total.hi, result);
@@ -105,16 +109,12 @@ class Scan {
     return total.unbounded != 0 ? total.unbounded : round_big(total.finite.value(), out_.dtype);
   }
 
-  void count_outputs(int64_t lines) {
-    tally_.outputs += lines * along_.size;
-    tally_.to_second += lines * along_.size;
-  }
-
   const Operand x_, out_;
   const Offsets lane_step_;
   const Axis along_;
   const unsigned may_decide_ = tiers.first <= 2 ? kAllLanes : 0;
-  Finish finish_;
+  const bool tries_tier_one_ =
+      tiers.first == 1 && x_.dtype != Dtype::float64 && out_.dtype != Dtype::float64;
   Tally tally_;
 };
 

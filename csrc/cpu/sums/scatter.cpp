@@ -55,31 +55,48 @@ void copy_base(const Scatter& scatter) {
   });
 }
 
+struct Entry {
+  int64_t number;
+  int64_t place;  // of its destination in its bucket
+};
+
 // The entries in order of their bucket, index >> shift: a counting sort.
 class Buckets {
  public:
   Buckets(const Scatter& scatter, int shift)
-      : count_(((scatter.destinations - 1) >> shift) + 1),
+      : index_(scatter.index),
+        shift_(shift),
+        count_(((scatter.destinations - 1) >> shift) + 1),
         starts_(count_ + 2, 0),
-        entries_(count_ > 1 ? scatter.entries : 0) {
+        sorted_(count_ > 1 ? scatter.entries : 0) {
+    const int64_t entries = scatter.entries, mask = (1 << shift) - 1;
     if (count_ == 1) {
-      starts_[1] = scatter.entries;
+      starts_[1] = entries;
       return;
     }
-    const Indices index = scatter.index;
-    for (int64_t i = 0; i < scatter.entries; ++i) ++starts_[(index[i] >> shift) + 2];
+    const Indices index = index_;
+    for (int64_t i = 0; i < entries; ++i) ++starts_[(index[i] >> shift) + 2];
     for (int64_t b = 2; b < count_ + 2; ++b) starts_[b] += starts_[b - 1];
-    for (int64_t i = 0; i < scatter.entries; ++i) entries_[starts_[(index[i] >> shift) + 1]++] = i;
+    for (int64_t i = 0; i < entries; ++i) {
+      const int64_t d = index[i];
+      sorted_[starts_[(d >> shift) + 1]++] = i << shift | (d & mask);
+    }
   }
 
   int64_t count() const { return count_; }
   int64_t start(int64_t bucket) const { return starts_[bucket]; }
-  Indices entries() const { return {count_ > 1 ? entries_.data() : nullptr, 1}; }
+
+  SB_INLINE Entry operator[](int64_t k) const {
+    if (count_ == 1) return {k, index_[k]};
+    return {sorted_[k] >> shift_, sorted_[k] & ((1 << shift_) - 1)};
+  }
 
  private:
+  const Indices index_;
+  const int shift_;
   const int64_t count_;
   std::vector<int64_t> starts_;
-  const Scratch<int64_t> entries_;
+  const Scratch<int64_t> sorted_;
 };
 
 Offsets slice_at(const Scatter& scatter, int64_t destination) {
@@ -94,7 +111,7 @@ void scatter_slices(const Scatter& scatter) {
   const bool weighted = scatter.sums.term == Term::product;
   const Scratch<int64_t> rows(scatter.entries), weights(weighted ? scatter.entries : 0);
   for (int64_t k = 0; k < scatter.entries; ++k) {
-    const int64_t entry = buckets.entries()[k];
+    const int64_t entry = buckets[k].number;
     rows[k] = scatter.rows[entry] * scatter.step[kA];
     if (weighted) weights[k] = entry * scatter.step[kB];
   }
@@ -129,7 +146,7 @@ void scatter_slices(const Scatter& scatter) {
 // running sums, which fit the cache.
 class ElementScatter {
  public:
-  static constexpr int kShift = 12;
+  static constexpr int kShift = 13;
 
   ElementScatter(const Scatter& scatter, const Buckets& buckets)
       : scatter_(scatter),
@@ -145,7 +162,8 @@ class ElementScatter {
     first_ = bucket << kShift;
     const int64_t count = std::min<int64_t>(scatter_.destinations - first_, 1 << kShift);
     std::memset(cells_.data(), 0, round_up(count, kLanes) * sizeof(Cell));
-    accumulate(element);
+    const Operand& source = sums_.operands[kA];
+    with_stored(source.dtype, [&](auto s) { accumulate(source.as<decltype(s)>() + element[kA]); });
     bool undecided = false;
     Offsets at = slice_at(scatter_, first_).advanced(element);
     for (int64_t d = 0; d < count; d += kLanes, at.advance(sums_.lane_step, kLanes)) {
@@ -158,7 +176,7 @@ class ElementScatter {
       const Estimate estimate = {make_doubles([&](int lane) { return cells[lane].sum.hi; }),
                                  make_doubles([&](int lane) { return cells[lane].sum.lo; }),
                                  make_doubles([&](int lane) { return cells[lane].sum.slack; })};
-      if (tiers.first <= 2) decide(sums_, slot, estimate, 2);
+      if (tiers.first <= 2) decide(sums_, slot, estimate);
       for_each_lane(slot.undecided, [&](int lane) { cells[lane].named = kUndecided; });
       undecided |= slot.undecided != 0;
     }
@@ -173,16 +191,26 @@ class ElementScatter {
     double named;
   };
 
-  void accumulate(const Offsets& element) {
-    const Operand source = sums_.operands[kA], weights = sums_.operands[kB];
-    const Indices entries = buckets_.entries(), index = scatter_.index, rows = scatter_.rows;
+  template <class S>
+  void accumulate(const S* source) {
+    constexpr int kLookAhead = 24;
+    const Operand weights = sums_.operands[kB];
+    const Indices rows = scatter_.rows;
+    const int64_t step = scatter_.step[kA];
     const bool weighted = sums_.term == Term::product, narrow = sums_.has_narrow_terms();
+    const int64_t prefetch_end = buckets_.count() > 1 || rows.data ? end_ - kLookAhead : 0;
     for (int64_t k = begin_; k < end_; ++k) {
-      const int64_t entry = entries[k];
-      Cell& cell = cells_[index[entry] - first_];
-      const double x = source.get(element[kA] + rows[entry] * scatter_.step[kA]);
-      const double weight = weighted ? weights.get(entry * scatter_.step[kB]) : 1;
-      weighted && !narrow ? cell.sum.add_product(x, weight) : cell.sum.add(x * weight);
+      if (k < prefetch_end)
+        __builtin_prefetch(source + rows[buckets_[k + kLookAhead].number] * step);
+      const Entry entry = buckets_[k];
+      Cell& cell = cells_[entry.place];
+      const double x = value_of(source[rows[entry.number] * step]);
+      if (weighted) {
+        const double weight = weights.get(entry.number * scatter_.step[kB]);
+        narrow ? cell.sum.add(x * weight) : cell.sum.add_product(x, weight);
+      } else {
+        cell.sum.add(x);
+      }
       cell.named = kNamed;
     }
   }
@@ -190,8 +218,9 @@ class ElementScatter {
   void settle_the_rest(const Offsets& element) {
     std::vector<std::pair<int64_t, int64_t>> left;  // destination and entry
     for (int64_t k = begin_; k < end_; ++k) {
-      const int64_t entry = buckets_.entries()[k], d = scatter_.index[entry];
-      if (cells_[d - first_].named == kUndecided) left.emplace_back(d, entry);
+      const Entry entry = buckets_[k];
+      if (cells_[entry.place].named == kUndecided)
+        left.emplace_back(first_ + entry.place, entry.number);
     }
     std::sort(left.begin(), left.end());
     std::vector<int64_t> rows, weights;

@@ -38,13 +38,14 @@ SB_INLINE void write(const Sums& sums, Slot& slot, unsigned decided, Doubles res
   slot.undecided &= ~decided;
 }
 
+SB_INLINE Doubles bias_of(Operand bias, int64_t step, const Slot& slot) {
+  return step == 0 ? bias.get(slot.at[kBias]) : bias.load(slot.at[kBias], step, slot.count);
+}
+
 template <int kTier>
-SB_INLINE void decide_in(const Sums& sums, Slot& slot, const Estimate& estimate) {
-  const Finish& finish = sums.finish;
+void decide_one(const Sums& sums, Slot& slot, const Estimate& estimate) {
   Doubles bias = 0.0, divisor = exact_or_zero(sums.divisor), result;
-  if (finish.beta != 0) {
-    bias = sums.operands[kBias].load(slot.at[kBias], sums.lane_step[kBias], slot.count);
-  }
+  if (sums.finish.beta != 0) bias = bias_of(sums.operands[kBias], sums.lane_step[kBias], slot);
   if (sums.operands[kDivisor]) {
     divisor = make_doubles([&](int lane) {
       const int64_t at = slot.at[kDivisor] + lane * sums.lane_step[kDivisor];
@@ -54,6 +55,39 @@ SB_INLINE void decide_in(const Sums& sums, Slot& slot, const Estimate& estimate)
   const unsigned decided =
       round_estimate<kTier>(sums, estimate, bias, divisor, slot.undecided, result);
   write(sums, slot, decided, result);
+}
+
+// As decide_one on each slot, but faster where whole contiguous vectors are decided.
+template <int kTier, class S>
+void decide_all(const Sums& sums, Slot* slots, int count, const Estimate* estimates) {
+  Finish finish = sums.finish;
+  finish.dtype = kStoredDtype<S>;
+  const bool is_simple = sums.lane_step[kOut] == 1 && !sums.operands[kDivisor];
+  const Operand biases = sums.operands[kBias];
+  const int64_t bias_step = sums.lane_step[kBias];
+  const Doubles divisor = exact_or_zero(sums.divisor);
+  S* const out = sums.operands[kOut].as<S>();
+  for (int i = 0; i < count; ++i) {
+    Slot& slot = slots[i];
+    const Estimate& x = estimates[i];
+    bool decided = false;
+    if (is_simple && slot.undecided == kAllLanes) {
+      const Doubles bias = biases ? bias_of(biases, bias_step, slot) : 0.0;
+      if constexpr (kTier == 1) {
+        decided = store_if_decided(out + slot.at[kOut],
+                                   enclose(finish, x.hi, x.slack + abs(x.lo), bias, divisor));
+      } else {
+        Doubles result;
+        decided = all(round_carefully(finish, x, bias, divisor, result));
+        store_doubles(out + slot.at[kOut], result);
+      }
+    }
+    if (decided) {
+      slot.undecided = 0;
+    } else {
+      decide_one<kTier>(sums, slot, x);
+    }
+  }
 }
 
 void decide_variances(const Sums& sums, Slot* slots, int count, int tier, const Estimate* totals) {
@@ -67,9 +101,9 @@ void decide_variances(const Sums& sums, Slot* slots, int count, int tier, const 
     Estimate x = over(spread(totals[i], squares[i], Doubles(n)), Doubles(n));
     // Rounding n - correction changes the quotient by a factor within 1 + 2u.
     if (freedom.lo != 0) x.slack += scaled_slack(abs(x.hi) + abs(x.lo), Doubles(2 * kUnitRoundoff));
+    x = over(x, Doubles(max(freedom.hi, 0.0)));
     Doubles result;
-    auto decided =
-        round_carefully(sums.finish, x, Doubles(0.0), Doubles(max(freedom.hi, 0.0)), result);
+    auto decided = round_carefully(sums.finish, x, Doubles(0.0), Doubles(1.0), result);
     if (sums.has_narrow_terms()) {
       const auto unbounded = !is_finite(squares[i].hi);
       result = select(unbounded, Doubles(not_a_number()), result);
@@ -79,18 +113,28 @@ void decide_variances(const Sums& sums, Slot* slots, int count, int tier, const 
   }
 }
 
-// Tries one tier, and moves the slots that it leaves undecided to the front. Returns their number.
+// Tests one tier, and moves the slots that it leaves undecided to the front. Returns their number.
+template <int kTier>
+int sift(const Sums& sums, Slot* slots, int count, const Estimate* estimates) {
+  if (sums.is_variance) {
+    decide_variances(sums, slots, count, kTier, estimates);
+  } else {
+    with_stored(sums.finish.dtype, [&](auto stored) {
+      decide_all<kTier, decltype(stored)>(sums, slots, count, estimates);
+    });
+  }
+  int left = 0;
+  for (int i = 0; i < count; ++i) {
+    if (slots[i].undecided != 0) slots[left++] = slots[i];
+  }
+  return left;
+}
+
 template <int kTier>
 int attempt(const Sums& sums, Slot* slots, int count) {
   Estimate estimates[kMaxSlots];
   estimate(sums, slots, count, kTier, estimates);
-  if (sums.is_variance) decide_variances(sums, slots, count, kTier, estimates);
-  int left = 0;
-  for (int i = 0; i < count; ++i) {
-    if (!sums.is_variance) decide_in<kTier>(sums, slots[i], estimates[i]);
-    if (slots[i].undecided != 0) slots[left++] = slots[i];
-  }
-  return left;
+  return sift<kTier>(sums, slots, count, estimates);
 }
 
 int64_t undecided_in(const Slot* slots, int count) {
@@ -107,8 +151,8 @@ Tally::~Tally() {
   if (to_third != 0) tiers.to_third += to_third;
 }
 
-void decide(const Sums& sums, Slot& slot, const Estimate& estimate, int tier) {
-  tier == 1 ? decide_in<1>(sums, slot, estimate) : decide_in<2>(sums, slot, estimate);
+void decide(const Sums& sums, Slot& slot, const Estimate& estimate) {
+  decide_one<2>(sums, slot, estimate);
 }
 
 void settle(const Sums& sums, Slot* slots, int count, int tier, Tally& tally) {
@@ -132,14 +176,22 @@ void settle(const Sums& sums, Slot* slots, int count, int tier, Tally& tally) {
   }
 }
 
+void settle_estimated(const Sums& sums, Slot* slots, int count, const Estimate* estimates,
+                      Tally& tally) {
+  settle(sums, slots, sift<1>(sums, slots, count, estimates), 2, tally);
+}
+
 void settle_range(const Sums& sums, const Axes& outputs, const Offsets& origin, int64_t begin,
                   int64_t end, Tally& tally) {
-  // Few slots at a time keep long rows in the cache for a second look.
-  const int batch = sums.along && sums.length > 1024 ? 4 : kMaxSlots;
+  // Few slots at a time stay in the cache, and so do their rows. Many read memory in long runs.
+  const int batch = sums.along && sums.length > 1024 ? 4
+                    : sums.length < 64               ? kMaxSlots / 4
+                                                     : kMaxSlots;
+  const Offsets step = Offsets{}.advanced(sums.lane_step, kLanes);
   Slot slots[kMaxSlots];
   int count = 0;
   for_each_run(outputs, begin, end, end, [&](Offsets at, int64_t run) SB_LAMBDA {
-    for (at.advance(origin, 1); run > 0; run -= kLanes, at.advance(sums.lane_step, kLanes)) {
+    for (at.advance(origin, 1); run > 0; run -= kLanes, at.advance(step, 1)) {
       slots[count++] = Slot::of(at, std::min<int64_t>(run, kLanes));
       if (count == batch) settle(sums, slots, std::exchange(count, 0), 1, tally);
     }

@@ -59,9 +59,26 @@ struct Slot {
   }
 };
 
-constexpr int kMaxSlots = 512 / kLanes;
+constexpr int kMaxSlots = 1024 / kLanes;
 
 using Estimate = Compensated<Doubles>;
+
+// Stores a vector if both ends of every interval round alike. Otherwise it may store anything.
+template <class S>
+SB_INLINE bool store_if_decided(S* to, Interval<Doubles> ends) {
+#if defined(__AVX2__)
+  if constexpr (std::is_same_v<S, float>) {
+    // As rounds_alike, without the way back to double.
+    const HalfOfFloats lower = convert<float>(ends.lower), upper = convert<float>(ends.upper);
+    lower.store(to);
+    return all_of_half((HalfOfWords::of(lower) == HalfOfWords::of(upper)) & (lower == upper));
+  }
+#endif
+  Doubles result;
+  const bool decided = all(rounds_alike(ends.lower, ends.upper, kStoredDtype<S>, result));
+  store_doubles(to, result);
+  return decided;
+}
 
 // The test of a tier. Returns the lanes that it decides, and tries hardest for the `wanted` ones.
 template <int kTier>
@@ -69,8 +86,7 @@ SB_INLINE unsigned round_estimate(const Sums& sums, const Estimate& estimate, Do
                                   Doubles divisor, unsigned wanted, Doubles& result) {
   const Finish& finish = sums.finish;
   const unsigned decided =
-      lanes_of(kTier == 1 ? round_roughly(finish, estimate.hi, estimate.slack + abs(estimate.lo),
-                                          bias, divisor, result)
+      lanes_of(kTier == 1 ? round_roughly(finish, estimate, bias, divisor, result)
                           : round_carefully(finish, estimate, bias, divisor, result));
   if ((wanted & ~decided) == 0 || (kTier == 2 && !sums.stays_in_range())) return decided;
   // An absent term is zero or NaN, so only a NaN can be its doing.
@@ -93,8 +109,8 @@ void estimate_along(const Sums& sums, const Slot* slots, int count, int tier, in
 void estimate_across(const Sums& sums, const Slot* slots, int count, int tier, int64_t begin,
                      int64_t end, Estimate* estimates);
 
-// Writes the undecided lanes that the test of this tier decides, and takes them off the slot.
-void decide(const Sums& sums, Slot& slot, const Estimate& estimate, int tier);
+// Writes the undecided lanes that the test of tier 2 decides, and takes them off the slot.
+void decide(const Sums& sums, Slot& slot, const Estimate& estimate);
 
 // The result for one output, whatever it takes.
 double settle_alone(const Sums& sums, const Offsets& at);
@@ -102,12 +118,13 @@ double settle_alone(const Sums& sums, const Offsets& at);
 // Writes the undecided lanes of up to kMaxSlots slots, from `tier` on. Overwrites the slots.
 void settle(const Sums& sums, Slot* slots, int count, int tier, Tally& tally);
 
+// The same, given the estimates of tier 1.
+void settle_estimated(const Sums& sums, Slot* slots, int count, const Estimate* estimates,
+                      Tally& tally);
+
 // Writes the outputs [begin, end), whose innermost step is `lane_step`.
 void settle_range(const Sums& sums, const Axes& outputs, const Offsets& origin, int64_t begin,
                   int64_t end, Tally& tally);
-
-// Whether vectors are better laid along the terms than across these outputs.
-bool prefers_along(const Sums& sums, const Axis& outputs);
 
 // Writes every output. It chooses the kernel, and rearranges the axes to suit it.
 void contract(Sums sums, Axes& outputs, Axes& reduced);

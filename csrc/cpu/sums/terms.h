@@ -45,6 +45,7 @@ template <class X, class Y, bool kWide>
 struct Terms {
   static constexpr bool kHasTierOne = !kWide;
   static constexpr bool kReadsTwo = !std::is_empty_v<Y>;
+
   static constexpr bool kIsContiguous = kStepsByOne<X> && kStepsByOne<Y>;
 
   X x;
@@ -61,6 +62,10 @@ struct Terms {
     if constexpr (kReadsTwo) return {first, y(y_at)};
     static_cast<void>(y_at);
     return {first, first};
+  }
+
+  SB_INLINE void prefetch([[maybe_unused]] int64_t x_at) const {
+    if constexpr (kStepsByOne<X>) samebits::prefetch(x.data, x_at);
   }
 
   // Tier 1. Pass both results to `total`.
@@ -85,6 +90,16 @@ struct Terms {
   }
 
   // Tier 2.
+  SB_INLINE Estimate start(Factors factors) const {
+    Estimate estimate = Estimate::zero();
+    if constexpr (std::is_same_v<Y, One>) {
+      estimate.hi += absolute ? abs(factors.x) : factors.x;
+    } else {
+      add(factors, estimate);
+    }
+    return estimate;
+  }
+
   SB_INLINE void add(Factors factors, Estimate& estimate) const {
     if constexpr (std::is_same_v<Y, One>) {
       estimate.add(absolute ? abs(factors.x) : factors.x);
