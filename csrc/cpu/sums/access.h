@@ -1,6 +1,8 @@
 // Moves single vectors between tensors of a float dtype and registers of doubles.
 #pragma once
 
+#include <stddef.h>
+
 #include <utility>
 
 #include "arithmetic/half.h"
