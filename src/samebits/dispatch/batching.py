@@ -39,6 +39,13 @@ def _addmm(_: Any, info: Any, dims: Any, *args: Tensor, **kwargs: Any) -> Any:
     return torch.baddbmm(bias, a, b, **kwargs), 0
 
 
+def _convolution(op: Any, info: Any, dims: Any, x: Tensor, *args: Any) -> Any:
+    if dims[1] is not None or dims[2] is not None:
+        return _one_by_one(op, info, dims, x, *args)
+    x = x.movedim(dims[0], 0)
+    return op(x.flatten(0, 1), *args).unflatten(0, x.shape[:2]), 0
+
+
 def _kernel(name: str, rule: Callable[..., Any]) -> Callable[..., Any]:
     own, op = stock.displaced(name, KEY), schemas.overload(name)
 
@@ -53,5 +60,8 @@ def _kernel(name: str, rule: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def kernels() -> dict[str, Callable[..., Any]]:
-    rules = dict.fromkeys(_ONE_BY_ONE.split(), _one_by_one) | {"addmm": _addmm}
+    rules = dict.fromkeys(_ONE_BY_ONE.split(), _one_by_one) | {
+        "addmm": _addmm,
+        "convolution": _convolution,
+    }
     return {f"aten::{name}": _kernel(f"aten::{name}", rule) for name, rule in rules.items()}

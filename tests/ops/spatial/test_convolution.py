@@ -1,5 +1,4 @@
 import collections
-import itertools
 import math
 import random
 
@@ -140,7 +139,7 @@ def test_double_backward(beside_stock, case):
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
-@pytest.mark.parametrize(("taps", "gap"), itertools.product([(2, 3), (4, 2), (3, 3)], [1, 3]))
+@pytest.mark.parametrize(("taps", "gap"), [((2, 3), 1), ((4, 2), 1), ((4, 3), 3), ((3, 3), 2)])
 def test_same_padding(beside_stock, taps, gap):
     x, w = data(0, 2, 2, 5, 6, exp=4).round(), data(1, 3, 2, *taps, exp=4).round()
     want = F.conv2d(x, w, padding="same", dilation=gap)
@@ -172,6 +171,19 @@ def test_integers_and_complex_numbers(beside_stock, dtype):
     want = F.conv2d(x, w, padding=1)
     with samebits.enabled():
         assert torch.equal(F.conv2d(x, w, padding=1), want)
+
+
+def test_an_ensemble_under_vmap_rounds_once(on):
+    x, w, b = data(0, 2, 3, 5, 5), data(1, 2, 4, 3, 3, 3), data(2, 2, 4)
+    want = torch.stack([F.conv2d(x, w[i], b[i]) for i in range(2)])
+    assert_same_bits(torch.vmap(F.conv2d, (None, 0, 0))(x, w, b), want)
+
+
+def test_per_sample_gradients_are_each_samples_own(on):
+    x, w, b = data(0, 2, 1, 3, 5, 5), data(1, 4, 3, 3, 3), data(2, 4)
+    gradient = torch.func.grad(lambda w, x: F.conv2d(x, w, b, 2, 1).square().sum())
+    want = torch.stack([gradient(w, sample) for sample in x])
+    assert_same_bits(torch.vmap(gradient, (None, 0))(w, x), want)
 
 
 def test_channels_stay_last(on):

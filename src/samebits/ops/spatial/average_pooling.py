@@ -57,7 +57,7 @@ def _slides(x: Tensor, dims: int, kernel: Sizes, stride: Sizes, pad: Sizes, ceil
 
 def _ranges(size: int, slide: Slide, device: torch.device, margin: int = 0) -> Ranges:
     """The windows, cut off `margin` places outside the input."""
-    starts = torch.arange(slide.count, device=device) * slide.stride + slide.start
+    starts = torch.arange(slide.length, device=device) * slide.stride + slide.start
     ends, starts = (starts + slide.taps).clamp(max=size + margin), starts.clamp(min=-margin)
     return Ranges(starts, ends - starts)
 
@@ -194,7 +194,7 @@ def _declare(dims: int) -> None:
         if x.dtype not in FLOATS:
             return NotImplemented
         slides = _slides(x, dims, kernel, stride, padding, ceil_mode)
-        _require_gradient(grad, x, [slide.count for slide in slides])
+        _require_gradient(grad, x, [slide.length for slide in slides])
         if override is None:
             divisors = _divisors(x.shape[-dims:], slides, counts_padding, x.device)
             return _shares(grad, x, slides, *divisors)

@@ -37,20 +37,21 @@ def _unpad(grad: Tensor, x: Tensor, padding: Sizes, origin: Callable[[Tensor, in
     is_inside = outer_product([o == p for o, p in zip(origins, unpadded, strict=True)])
     border = is_inside.logical_not().reshape(-1).nonzero()[:, 0]
     targets = joined(origins, sizes)[border]
-    planes, layout = math.prod(x.shape[:-dims]), format_of(x) if x.ndim > dims + 1 else None
+    planes = math.prod(x.shape[:-dims])
+    layout = format_of(x) if x.ndim > dims + 1 else torch.contiguous_format
 
     def fold(part: Tensor) -> Tensor:
         if min(padding) < 0:
             return summed(part, dims, sizes, joined(origins, sizes))
-        inside = part[(..., *[slice(before, before + size) for size, before, _ in spans])]
+        inside = part
+        for dim, (size, before, _) in enumerate(spans, -dims):
+            inside = inside.narrow(dim, before, size)
         base = (inside + 0.0).reshape(planes, math.prod(sizes))  # a sum of one -0 is +0
         source = part.reshape(planes, math.prod(padded))
         return sums.scatter_total(base, 1, targets, source, rows=border).view(x.shape)
 
     result = _by_parts(fold, grad)
-    return (
-        result if result is NotImplemented else in_format(result, layout or torch.contiguous_format)
-    )
+    return result if result is NotImplemented else in_format(result, layout)
 
 
 def _reflected(places: Tensor, size: int) -> Tensor:

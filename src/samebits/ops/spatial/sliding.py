@@ -13,17 +13,17 @@ from samebits.ops.spatial.caching import keep_small
 
 
 class Slide(NamedTuple):
-    """Along one dimension, tap k of window m reads start + m * stride + k * dilation."""
+    """Tap k of window m < length, along one dimension, reads start + m * stride + k * dilation."""
 
     start: int
-    count: int
+    length: int
     stride: int
     taps: int
     dilation: int
 
     @property
     def end(self) -> int:
-        return self.start + (self.count - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+        return self.start + (self.length - 1) * self.stride + (self.taps - 1) * self.dilation + 1
 
 
 Slides = tuple[Slide, ...]
@@ -49,7 +49,7 @@ def windows(x: Tensor, slides: Slides) -> Tensor:
     lead, strides = x.ndim - len(slides), x.stride()
     pairs = list(zip(slides, strides[lead:], strict=True))
     return x.as_strided(
-        (*x.shape[:lead], *[s.taps for s in slides], *[s.count for s in slides]),
+        (*x.shape[:lead], *[s.taps for s in slides], *[s.length for s in slides]),
         (*strides[:lead], *[s.dilation * n for s, n in pairs], *[s.stride * n for s, n in pairs]),
         x.storage_offset() + sum(max(s.start, 0) * n for s, n in pairs),
     )
@@ -66,13 +66,13 @@ def presence(sizes: Sequence[int], slides: Slides, device: torch.device) -> Tens
 class Phase(NamedTuple):
     """Places that the same taps reach, from windows that move along with them.
 
-    For w < width, m < count and j < taps, place first + w + m * stride is tap
+    For w < width, m < length and j < taps, place first + w + m * stride is tap
     first_tap + w + j * tap_step of window last_window + m - j * window_step.
     """
 
     first: int
     width: int
-    count: int
+    length: int
     taps: int
     first_tap: int
     tap_step: int
@@ -82,12 +82,12 @@ class Phase(NamedTuple):
     def over_windows(self) -> Slide:
         """The windows of each place, from its last tap to its first."""
         start = self.last_window - (self.taps - 1) * self.window_step
-        return Slide(start, self.count, 1, self.taps, self.window_step)
+        return Slide(start, self.length, 1, self.taps, self.window_step)
 
     def over_reversed_windows(self, count: int) -> Slide:
         """The same, first tap first, where both the places and the `count` windows are reversed."""
         return Slide(
-            count - self.last_window - self.count, self.count, 1, self.taps, self.window_step
+            count - self.last_window - self.length, self.length, 1, self.taps, self.window_step
         )
 
 
@@ -107,7 +107,7 @@ def phases(size: int, slide: Slide) -> list[Phase]:
         last = result[-1] if result else None
         if (
             last
-            and (last.count, last.taps, last.last_window) == (count, reach, window)
+            and (last.length, last.taps, last.last_window) == (count, reach, window)
             and (not reach or last.first_tap + last.width == tap)
         ):
             result[-1] = last._replace(width=last.width + 1)
@@ -119,4 +119,4 @@ def phases(size: int, slide: Slide) -> list[Phase]:
 def places(x: Tensor, chosen: Sequence[Phase], slides: Slides) -> Tensor:
     """The view (*leading, *widths, *counts) of the places of one phase in each dimension."""
     spans = zip(chosen, slides, strict=True)
-    return windows(x, tuple(Slide(p.first, p.count, s.stride, p.width, 1) for p, s in spans))
+    return windows(x, tuple(Slide(p.first, p.length, s.stride, p.width, 1) for p, s in spans))
