@@ -83,8 +83,8 @@ def evaluate(op, inputs):
 
 def widened(x):
     if x.is_complex():
-        return x.to(torch.complex128)
-    return x.double() if x.is_floating_point() else x
+        return x.to(torch.complex128, copy=True)
+    return x.to(torch.float64 if x.is_floating_point() else x.dtype, copy=True)
 
 
 def attempt(function, *args):
