@@ -238,6 +238,7 @@ def test_the_output_is_laid_out_as_the_queries():
 
 
 def test_a_transformer_ignores_padding_and_grad_mode():
+    torch.manual_seed(0)
     model = nn.Transformer(8, 2, 1, 1, 16, dropout=0.0, batch_first=True)
     source, target = data(1, 2, 6, 8), data(2, 2, 3, 8)
     want = model(source[:1, :4], target[:1])
@@ -252,6 +253,7 @@ def test_a_transformer_ignores_padding_and_grad_mode():
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu"}])
 def test_scripted_layers_keep_the_bits(options):
+    torch.manual_seed(0)
     layer = nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True, **options).eval()
     scripted, x = torch.jit.script(layer), data(1, 2, 5, 8)
     future, padding = torch.ones(5, 5).triu(1).bool(), torch.arange(5) >= torch.tensor([[3], [5]])
