@@ -5,6 +5,8 @@ from torch import Tensor
 
 from samebits.ops.declare import require
 
+LinAlgError: type[RuntimeError] = torch.linalg.LinAlgError  # type: ignore[attr-defined]
+
 _DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 
 

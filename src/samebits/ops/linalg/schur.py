@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from samebits.ops.linalg import field
+from samebits.ops.linalg.arguments import LinAlgError
 from samebits.ops.linalg.field import diagonal, multiply, product, residual
 from samebits.ops.linalg.householder import reflector
 from samebits.ops.linalg.sweeps import NEGLIGIBLE, ROUNDOFF
@@ -99,7 +100,7 @@ class Schur:
         self._reflect(i, [offsets[0], block[2]], i)
         number = complex if self._both.is_complex() else float
         self.t[i + 1, i] = 0
-        self.t[i, i], self.t[i + 1, i + 1] = (number(block[3] + offset) for offset in offsets)
+        diagonal(self.t)[i : i + 2] = self.t.new_tensor([number(block[3] + x) for x in offsets])
 
     def _sweep(self, first: int, last: int, is_stuck: bool) -> None:
         """Francis's double shift, by the eigenvalues of the last 2 x 2 block."""
@@ -144,7 +145,7 @@ class Schur:
                 else:
                     self._split(first, block)
             last, waited = first - 1, 0
-        raise torch.linalg.LinAlgError("the QR iteration failed to converge")
+        raise LinAlgError("the QR iteration failed to converge")
 
     def eigenvectors(self) -> Tensor:
         """By back substitution in T, for all the values at once. Columns have any length."""

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from samebits.ops.declare import formula, require
 from samebits.ops.linalg import bands, field, sweeps
-from samebits.ops.linalg.arguments import require_matrices, require_square
+from samebits.ops.linalg.arguments import LinAlgError, require_matrices, require_square
 from samebits.ops.linalg.field import by_columns, by_rows, multiply, product
 from samebits.ops.linalg.householder import triangularise
 
@@ -72,7 +72,7 @@ def eigh(a: Tensor, triangle: str = "L", compute_v: bool = True) -> tuple[Tensor
     lower = by_rows(a if triangle in "Ll" else a.mH)
     full, scale = normalised(field.mirrored(lower, hermitian=True))
     if n > 2 and scale.isnan().any():  # LAPACK gives NaN for the sizes that need no iteration
-        raise torch.linalg.LinAlgError("linalg.eigh: the input contains non-finite values")
+        raise LinAlgError("linalg.eigh: the input contains non-finite values")
     main, beside, q = bands.tridiagonalise(full)
 
     spectra = _lists(main)
@@ -129,7 +129,7 @@ def decompose(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """U, s, V and the scale of a = scale * U diag(s) V^H, for non-empty a, in working precision."""
     if a.isnan().any():
-        raise torch.linalg.LinAlgError("linalg.svd: the input contains non-finite values")
+        raise LinAlgError("linalg.svd: the input contains non-finite values")
     is_wide = a.shape[-2] < a.shape[-1]
     tall, scale = normalised(by_rows(a.mH if is_wide else a))
     u, values, v = _tall_svd(tall, tall.shape[-2 if full else -1] if vectors else 0, a.dtype)

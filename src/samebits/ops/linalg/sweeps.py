@@ -12,6 +12,7 @@ from math import copysign, sqrt
 import torch
 from torch import Tensor
 
+from samebits.ops.linalg.arguments import LinAlgError
 from samebits.primitives.elementwise import Kernel
 from samebits.primitives.expression import fma
 
@@ -68,7 +69,7 @@ def _blocks(d: list[float], e: list[float]) -> Iterator[tuple[int, int]]:
             return
         else:
             last, waited = last - 1, 0
-    raise torch.linalg.LinAlgError("the QR iteration failed to converge")
+    raise LinAlgError("the QR iteration failed to converge")
 
 
 def diagonalise_symmetric(d: list[float], e: list[float], record: Rotations | None) -> None:
