@@ -60,8 +60,6 @@ def _kernel(name: str, rule: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def kernels() -> dict[str, Callable[..., Any]]:
-    rules = dict.fromkeys(_ONE_BY_ONE.split(), _one_by_one) | {
-        "addmm": _addmm,
-        "convolution": _convolution,
-    }
+    rules: dict[str, Callable[..., Any]] = {"addmm": _addmm, "convolution": _convolution}
+    rules |= dict.fromkeys(_ONE_BY_ONE.split(), _one_by_one)
     return {f"aten::{name}": _kernel(f"aten::{name}", rule) for name, rule in rules.items()}
