@@ -63,7 +63,7 @@ def test_sums_over_sparse_and_dense_dimensions_round_once():
     terms = [(i[:1], (v,)) for i, row in stored(x) for v in row]
     assert_same_bits(x.sum((1, 2)).to_dense(), exact_dense(terms, (3,), F32))
     assert x.sum((1, 2), keepdim=True).shape == (3, 1, 1)
-    assert torch.sparse.sum(x, (0, 1)).layout == torch.strided
+    assert torch.sparse.sum(x, (0, 1)).layout == x.sum((0, 1)).layout == torch.strided
 
 
 @pytest.mark.parametrize("dtype", [F32, F64, BF16])
@@ -94,6 +94,7 @@ def test_products_are_exact(dtype, layout):
     assert_same_bits(b.T @ a.t(), want.T)
     assert_same_bits(a @ b[:, 1], want[:, 1])
     assert_same_bits((a @ b.to_sparse(layout=layout)).to_dense(), want)
+    assert_same_bits(torch.sparse.mm(a, b.to_sparse(layout=layout)).to_dense(), want)
     alpha, beta = (rounded(f, F64 if dtype is F64 else F32) for f in (0.3, -1.7))
     terms = [(i, (alpha, *f)) for i, f in terms] + dense_terms(bias, beta)
     assert_same_bits(
@@ -113,6 +114,12 @@ def test_other_products_equal_the_dense_ones():
     got = torch.sparse.sampled_addmm(csr, left, right, alpha=0.3, beta=0.6)
     want = torch.addmm(a.to_dense(), left, right, alpha=0.3, beta=0.6).sparse_mask(csr)
     assert_same_bits(got.values(), want.values())
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[:2])
+def test_a_sparse_output_gets_room_for_the_result(layout):
+    a = coo(31, (6, 6), 9).coalesce().to_sparse(layout=layout)
+    assert_same_bits(torch.mm(a, a, out=a.clone()).to_dense(), a.to_dense() @ a.to_dense())
 
 
 def test_an_element_that_is_not_stored_is_no_term():

@@ -75,7 +75,7 @@ def _store(out: Tensor, result: Tensor) -> None:
             )
         out.resize_(result.shape)
     elif out.layout != torch.strided:
-        out.resize_as_(result)
+        out.resize_as_sparse_(result)
     out.copy_(result)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from samebits.ops.declare import require
 from samebits.primitives.dtypes import FLOATS, is_integral
 
-Dims = Sequence[int] | None
+Dims = list[int] | None
 
 
 def wrap_dim(dim: int, ndim: int) -> int:

@@ -72,7 +72,7 @@ def _log_running_total(x: Tensor) -> Tensor:
 @formula("logcumsumexp", "_logcumsumexp")
 def logcumsumexp(x: Tensor, dim: int) -> Tensor:
     """m + log(s) in float64, where pairs (largest m, sum s of exp(x - m)) merge in a binary tree.
-    Terms of -inf take no place in the tree.
+    Terms of -inf take no place in the tree. A complex logarithm is the principal one.
     """
     require(not is_integral(x.dtype), "expected a floating point or complex tensor")
     dim = wrap_dim(dim, x.ndim)

@@ -57,7 +57,7 @@ def combined(x: Tensor, writes: Writes, combine: Combine, out: Tensor | None) ->
         require(not repeats_elements(x), "several elements of the output share a memory location")
         update(writes, combine)
         return x
-    return combine(writes.base(), writes.dim, writes.index, writes.source).view(x.shape)
+    return combine(writes.base(), writes.dim, writes.places, writes.source).view(x.shape)
 
 
 @exact("index_add")
@@ -121,7 +121,7 @@ def index_put_(
         return Defer()
     require_writable(x, values, *given)
     with bypass():
-        aten.index_put_(writes.target, writes.subscripts(writes.index), agreeing)
+        aten.index_put_(writes.target, writes.subscripts(writes.places), agreeing)
     return x
 
 

@@ -35,7 +35,7 @@ def agreeing_source(writes: Writes) -> Tensor | None:
     """
     if not writes.source.stride(writes.dim):
         return None
-    last = last_writers(writes.index, math.prod(writes.sizes))
+    last = last_writers(writes.places, math.prod(writes.sizes))
     return None if last is None else writes.source.index_select(writes.dim, last)
 
 

@@ -70,15 +70,15 @@ def repeats_elements(x: Tensor) -> bool:
 
 
 class Writes(NamedTuple):
-    """Slice i of `source` along `dim` goes to the slice `index[i]` of a view of the destination.
+    """Slice i of `source` along `dim` goes to the slice `places[i]` of a view of the destination.
 
-    The index counts, in logical order, through `span` dimensions of `target` from `dim` on.
+    Places count, in logical order, through `span` dimensions of `target` from `dim` on.
     """
 
     target: Tensor
     dim: int
     span: int
-    index: Tensor
+    places: Tensor
     source: Tensor
 
     @property
@@ -86,7 +86,7 @@ class Writes(NamedTuple):
         return self.target.shape[self.dim : self.dim + self.span]
 
     def base(self) -> Tensor:
-        """The target with one dimension for the index, which may be a copy."""
+        """The target with one dimension for the places, which may be a copy."""
         if self.span == 1:
             return self.target
         return self.target.flatten(self.dim, self.dim + self.span - 1)
@@ -155,7 +155,8 @@ def by_offsets(x: Tensor, index: Tensor, source: Tensor) -> Writes:
 
 def _integer_indices(x: Tensor, indices: Indices) -> dict[int, Tensor]:
     """The index of each dimension that has one."""
-    found, d = {}, 0
+    found: dict[int, Tensor] = {}
+    d = 0
     for index in indices:
         if index is not None and index.dtype in MASK_DTYPES:
             require(index.shape == x.shape[d : d + index.ndim], "the mask does not fit the tensor")

@@ -154,9 +154,12 @@ def sum_of_all(x: Tensor, *, dtype: torch.dtype | None = None) -> Tensor:
 def sum_(
     x: Tensor, dim: Dims, keepdim: bool = False, *, dtype: torch.dtype | None = None
 ) -> Tensor:
-    """The sum of the stored values."""
+    """The sum of the stored values; for the COO layout, dense if no sparse dimension remains."""
     require(x.is_sparse or keepdim, "sums of compressed tensors need keepdim=True")
-    return in_layout_of(x, _sum_over(x, reduced_dims(x, dim), keepdim, _sum_dtype(x, dtype)))
+    dims = reduced_dims(x, dim)
+    result = in_layout_of(x, _sum_over(x, dims, keepdim, _sum_dtype(x, dtype)))
+    is_dense = x.is_sparse and all(d in dims for d in range(x.sparse_dim()))
+    return result.to_dense() if is_dense else result
 
 
 @exact("_sparse_sum.dim", on="sparse")

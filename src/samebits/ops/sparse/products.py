@@ -158,10 +158,11 @@ def addmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) 
 
 @exact("mm", "_sparse_sparse_matmul", on="sparse")
 def mm(a: Tensor, b: Tensor) -> Tensor:
-    """a @ b; sparse if both are."""
+    """a @ b. If both are sparse it is too: COO if a is, and else CSR."""
     _require_matrices(a, b)
     if is_sparse(a) and is_sparse(b):
-        return in_layout_of(a, _sparse_product(None, a, b, 1, 0))
+        result = _sparse_product(None, a, b, 1, 0).tensor(coalesced=True)
+        return result if a.is_sparse else result.to_sparse_csr()
     return addmm((b if is_sparse(a) else a).new_zeros(()), a, b, beta=0)
 
 
