@@ -181,7 +181,7 @@ def _reserve(x: Tensor) -> Tensor:
 
 
 def _in_mode(training: bool, args: Sequence[Any]) -> tuple[Tensor, ...]:
-    arguments = [*args[:5], training, *args[5:]]
+    arguments: list[Any] = [*args[:5], training, *args[5:]]
     return *native_batch_norm(*arguments), _reserve(args[0])
 
 
