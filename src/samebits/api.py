@@ -29,18 +29,36 @@ def _switch() -> ModuleType:
     return switch
 
 
+def _announce(kind: str, op: str = "") -> None:
+    from samebits.dispatch import exemptions
+
+    exemptions.announce(kind, op)
+
+
+def _hold(holder: object, on_unsupported: Mode, stacklevel: int) -> None:
+    switch = _switch()
+    from samebits.dispatch import early_draws
+
+    if switch.mode() is None:
+        early_draws.warn_once(stacklevel + 1)
+    switch.hold(holder, on_unsupported)
+    _announce("warn" if on_unsupported == "warn" else "enable")
+
+
 def enable(*, on_unsupported: Mode = "raise") -> None:
     """Switch samebits on, for all threads and for the worker processes started from now on.
 
     An op without a reproducible kernel raises `UnsupportedOpError`. With `on_unsupported="warn"`
-    it runs PyTorch's kernel instead, and warns once.
+    it runs PyTorch's kernel instead, and warns once. The first call also warns if random numbers
+    have been drawn already, since those were PyTorch's.
     """
-    _switch().hold(None, on_unsupported)
+    _hold(None, on_unsupported, stacklevel=3)
 
 
 def disable() -> None:
     """Switch samebits off, and leave PyTorch as it was before."""
     _switch().release_all()
+    _announce("disable")
 
 
 def is_enabled() -> bool:
@@ -54,7 +72,7 @@ def enabled(*, on_unsupported: Mode = "raise") -> Iterator[None]:
     switch, holder = _switch(), object()
     from samebits.dispatch.stock import choice
 
-    switch.hold(holder, on_unsupported)
+    _hold(holder, on_unsupported, stacklevel=4)
     try:
         with choice(use_stock=False):
             yield
@@ -67,6 +85,7 @@ def stock() -> Iterator[None]:
     """Use PyTorch's own kernels, in this thread and the backward passes that it starts."""
     from samebits.dispatch.stock import choice
 
+    _announce("stock")
     with choice(use_stock=True):
         yield
 
@@ -79,7 +98,7 @@ def allow(op: Any) -> None:
     """
     from samebits.dispatch import foreign
 
-    foreign.allow(op)
+    _announce("allow", foreign.allow(op).removesuffix("."))
 
 
 def fingerprint(obj: Any) -> str:

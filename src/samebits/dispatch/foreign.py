@@ -8,7 +8,7 @@ allowed: set[str] = set()
 """Names of whole ops, and of single overloads with a dot, as in "mylib::myop." for the default."""
 
 
-def allow(op: Any) -> None:
+def allow(op: Any) -> str:
     if isinstance(op, torch._library.custom_ops.CustomOpDef):
         op = op._opoverload
     if isinstance(op, torch._ops.OpOverload):
@@ -28,6 +28,7 @@ def allow(op: Any) -> None:
             'Run it inside samebits.stock(), or pass on_unsupported="warn".'
         )
     allowed.add(name)
+    return name
 
 
 def is_allowed(name: str) -> bool:

@@ -18,6 +18,9 @@ from samebits.ops.declare import Defer, Inputs, Unchecked, bypass, thread
 
 Kernel = Callable[..., Any]
 
+shortcuts_allowed = True
+"""Off while ops are watched: a shortcut calls none, and only the CPU takes it."""
+
 _is_alias_of = torch._C._is_alias_of  # type: ignore[attr-defined]
 _autocast_is_on = torch._C._is_any_autocast_enabled
 _ROUTES = {
@@ -62,7 +65,7 @@ def _is_complex(values: Any) -> bool:
     )
 
 
-def _is_random(name: str) -> bool:
+def is_random(name: str) -> bool:
     op, _, overload = name.partition(".")
     tags = torch._C._get_operation_overload(op, overload)[2]
     types = [kind for _, kind in schemas.signature(name).inputs]
@@ -96,7 +99,7 @@ class Operator:
 
     @functools.cached_property
     def integers_pass(self) -> bool:
-        return not _is_random(self.name)
+        return not is_random(self.name)
 
     @functools.cached_property
     def written(self) -> list[int | str]:
@@ -231,7 +234,7 @@ def graph_kernel(name: str, entry: Entry, displaced: stock.StockKernel) -> Kerne
             return displaced(keys, args, kwargs)
         try:
             result = NotImplemented
-            if shortcut and _needs_no_graph(keys, args):
+            if shortcut and shortcuts_allowed and _needs_no_graph(keys, args):
                 result = shortcut(*args, **kwargs)
             if result is NotImplemented:
                 result = function(*args, **kwargs)

@@ -13,6 +13,8 @@ from samebits.ops.declare import bypass
 from samebits.primitives.dtypes import is_integral
 
 warn_only = False
+dry_run = False
+"""Warn mode whatever the program asks for, with the observers told in place of the user."""
 warned: set[str] = set()
 observers: list[Callable[[str], None]] = []
 """Each is told the op's name whenever warn mode lets a stock kernel run."""
@@ -65,7 +67,7 @@ def refuse(name: str, values: Iterable[Any], reason: str = "") -> None:
         raise UnsupportedOpError(f"{problem} {way_out}")
     for observer in observers:
         observer(name)
-    if name not in warned:
+    if name not in warned and not dry_run:
         warned.add(name)
         warnings.warn(f"{problem} PyTorch's own runs, and its bits may vary.", stacklevel=2)
 

@@ -79,7 +79,7 @@ def _settle() -> None:
     elif not _holders and _installed is not None:
         stack, _installed = _installed, None
         stack.close()
-    refusal.warn_only = mode() == "warn"
+    refusal.warn_only = mode() == "warn" or refusal.dry_run
 
 
 def mode() -> str | None:

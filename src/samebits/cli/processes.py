@@ -1,0 +1,96 @@
+"""Runs the script's process, and sees that it does not outlive the command."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any, NoReturn
+
+_PR_SET_PDEATHSIG = 1
+_GRACE_SECONDS = 5
+_PASSED_ON = [
+    getattr(signal, name)
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+    if hasattr(signal, name)
+]
+
+
+def start(
+    command: list[str], environment: dict[str, str], **options: Any
+) -> subprocess.Popen[bytes]:
+    if sys.platform == "linux":  # even if we are killed outright
+        prctl = ctypes.CDLL(None).prctl
+        options["preexec_fn"] = lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    return subprocess.Popen(command, env=environment, **options)
+
+
+@contextlib.contextmanager
+def _handling(
+    numbers: list[int], handler: Callable[[int, FrameType | None], Any]
+) -> Iterator[None]:
+    """A signal that we were told to ignore, as under nohup, stays ignored."""
+    heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, handler) for number in heeded}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
+
+
+def _has_the_keyboard() -> bool:
+    try:
+        with open(os.ctermid(), "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except (OSError, AttributeError):
+        return os.name == "nt"
+
+
+def stand_in_for(process: subprocess.Popen[bytes]) -> int:
+    """Waits for the process, and hands it our signals."""
+
+    def pass_on(number: int, _: FrameType | None) -> None:
+        if not (number == signal.SIGINT and _has_the_keyboard()):  # Ctrl-C reaches it anyway
+            process.send_signal(number)
+
+    with _handling(_PASSED_ON, pass_on):
+        return process.wait()
+
+
+@contextlib.contextmanager
+def ending(process: subprocess.Popen[bytes]) -> Iterator[None]:
+    """On the way out, ends a process that leads its own session, and those that it started."""
+
+    def send(number: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, number) if os.name == "posix" else process.terminate()
+
+    try:
+        with _handling(_PASSED_ON[:3], lambda number, _: sys.exit(128 + number)):
+            yield
+    finally:
+        send(signal.SIGTERM)  # first, so that a launcher can end the ranks outside its group
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_GRACE_SECONDS)
+        if process.poll() is None:
+            send(signal.SIGKILL)
+            process.wait()
+
+
+def exit_as(status: int) -> NoReturn:
+    """Ends as the script did: with its status, or by its signal."""
+    if status < 0:
+        with contextlib.suppress(OSError):  # SIGKILL has no handler to reset
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    sys.exit(status if status >= 0 else 128 - status)
+
+
+def describe(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    return f"was killed by signal {-status}"

@@ -1,0 +1,125 @@
+"""Runs a script for check, verify or ops, which need its receipt only for a moment."""
+
+import collections
+import contextlib
+import dataclasses
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, NoReturn
+
+import typer
+
+from samebits.cli import processes
+from samebits.cli.output import errors, fail, plain, progress
+from samebits.cli.script import Script, environment
+from samebits.evidence.receipt import LINE_LIMIT, Receipt, ReceiptError, header_line, seal
+from samebits.evidence.session import Session
+
+_POLL_SECONDS = 0.1
+_LINES_KEPT = 30
+
+
+@dataclasses.dataclass
+class Outcome:
+    receipt: Receipt | None  # None if the interpreter could not even start to record
+    status: int
+    has_departed: bool
+    output: list[str]  # the last lines of a quiet run
+
+    def fail(self, subject: str) -> NoReturn:
+        for line in self.output:
+            typer.echo(plain(line), err=True)
+        fail(plain(f"{subject} {processes.describe(self.status)}"))
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    """A folder for the receipts, inside which a bad file ends the command with one line."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="samebits-") as folder:
+            yield Path(folder)
+    except (ReceiptError, OSError) as error:
+        fail(plain(error))
+
+
+def read(path: Path) -> Receipt:
+    with progress(f"Reading {path.name}") as show:
+        return Receipt(path).check(show)
+
+
+def trial(
+    script: Script,
+    mode: str,
+    path: Path,
+    label: str,
+    *,
+    output: str,
+    variables: dict[str, str] | None = None,
+    python: str = "",
+    expected: Path | None = None,
+    stdin: Any = None,
+) -> Outcome:
+    """`output` says where the script's goes: "shown", "stderr", or "quiet" but for its end."""
+    departed, facts = path.with_suffix(".departed"), script.facts(mode)
+    if python:  # it has its own samebits, which writes the header
+        options = ["--record", str(path), *["--stock"] * (mode == "stock")]
+        command, settings = [python, "-m", "samebits", "run", *options, *script.words], os.environ
+        journal = path
+    else:
+        journal = path.with_suffix(".running")
+        journal.write_bytes(header_line(facts, "running").encode())
+        verified = (str(expected.absolute()), str(departed)) if expected else ("", "")
+        session = Session(mode, str(journal), os.getpid(), *verified)
+        command, settings = script.command(), environment(session)  # type: ignore[assignment]
+
+    streams: dict[str, Any] = {"stdout": 2} if output == "stderr" else {}
+    # Under a progress line, the output has to pass through Rich, which prints it above the line.
+    if output == "quiet" or (errors.is_terminal and (output == "stderr" or sys.stdout.isatty())):
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        variables = {"PYTHONUNBUFFERED": "1", **(variables or {})}
+    settings = {**settings, **(variables or {})}  # type: ignore[assignment]
+    process = processes.start(command, settings, stdin=stdin, start_new_session=True, **streams)  # type: ignore[arg-type]
+    kept: collections.deque[str] = collections.deque(maxlen=_LINES_KEPT)
+    reader = threading.Thread(target=_relay, args=(process.stdout, kept, output), daemon=True)
+    with progress(label) as show:
+        with processes.ending(process):
+            reader.start()
+            for count in _op_counts(journal):
+                if count:
+                    show(count)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(_POLL_SECONDS)
+                if process.returncode is not None or departed.exists():
+                    break
+        reader.join(1)
+    status = process.returncode or int(departed.exists())
+    if not python:
+        with path.open("wb") as out:
+            seal(journal, out, facts, status)
+        journal.unlink()
+    return Outcome(read(path) if path.exists() else None, status, departed.exists(), list(kept))
+
+
+def _relay(stream: IO[bytes] | None, kept: collections.deque[str], output: str) -> None:
+    if stream is None:
+        return
+    with stream:
+        while raw := stream.readline(LINE_LIMIT):
+            line = raw.decode(errors="replace").rstrip("\r\n")
+            kept.append(line) if output == "quiet" else errors.out(line.rpartition("\r")[2])
+
+
+def _op_counts(journal: Path) -> Iterator[int]:
+    count, position = 0, 0
+    while True:
+        if errors.is_terminal:
+            with contextlib.suppress(FileNotFoundError), journal.open("rb") as file:
+                file.seek(position)
+                count += file.read(1 << 24).count(b"}]\n")
+                position = file.tell()
+        yield count

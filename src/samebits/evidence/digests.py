@@ -1,0 +1,100 @@
+"""SHA-256 of a tensor's values, fast enough for every result. docs/receipts.md defines it."""
+
+import ctypes
+import functools
+import hashlib
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+LEAF = 1 << 17  # elements hashed in one piece: they stay in the cache between the two passes
+_WORDS: dict[int, Any] = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
+_INFINITY = {torch.float16: 0x7C00, torch.bfloat16: 0x7F80}
+_NUMPY_FLOATS = {torch.float32: np.float32, torch.float64: np.float64}
+_Memory = ctypes.c_char * (1 << 48)  # one type for all sizes, since ctypes keeps each that it makes
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(thread_name_prefix="samebits-hash")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def _memory(x: Tensor, size: int) -> Any:
+    return memoryview(_Memory.from_address(x.data_ptr())).cast("B")[:size]
+
+
+def _words(x: Tensor) -> Any:
+    """A NumPy view of the bits. `Tensor.numpy` would forbid the tensor to grow ever after."""
+    size, word = x.element_size(), _WORDS[x.element_size()]
+    if x.is_contiguous():
+        return np.frombuffer(_memory(x, x.nbytes), word)
+    strides = [size * stride for stride in x.stride()]
+    extent = size + sum((n - 1) * stride for n, stride in zip(x.shape, strides, strict=True))
+    return np.ndarray(tuple(x.shape), word, _memory(x, extent), strides=strides)
+
+
+def _run(words: Any, start: int, stop: int) -> Any:
+    """The elements from start to stop in logical order, without copying many more than those."""
+    if words.ndim == 1:
+        return np.ascontiguousarray(words[start:stop])
+    row = words[0].size
+    first, last = start // row, (stop - 1) // row
+    if row <= LEAF:
+        rows = np.ascontiguousarray(words[first : last + 1]).reshape(-1)
+        return rows[start - first * row : stop - first * row]
+    ends = [(i, max(start - i * row, 0), min(stop - i * row, row)) for i in range(first, last + 1)]
+    return np.concatenate([_run(words[i], low, high) for i, low, high in ends])
+
+
+def _canonical(words: Any, dtype: torch.dtype) -> Any:
+    """Every NaN becomes all ones, and every true 1."""
+    if dtype in _NUMPY_FLOATS:
+        values = words.view(_NUMPY_FLOATS[dtype])
+        if (largest := np.maximum.reduce(values)) == largest:
+            return words
+        not_numbers = np.isnan(values)
+    elif dtype in _INFINITY:
+        magnitudes = words & 0x7FFF
+        if magnitudes.max() <= _INFINITY[dtype]:
+            return words
+        not_numbers = magnitudes > _INFINITY[dtype]
+    else:
+        return words != 0 if dtype is torch.bool else words
+    return np.where(not_numbers, ~words.dtype.type(0), words)
+
+
+def digest(x: Tensor) -> bytes:
+    """Of a plain strided tensor. It depends on neither the layout, the device nor the threads."""
+    if not x.is_cpu or x.is_conj() or x.is_neg():
+        x = x.cpu().resolve_conj().resolve_neg()
+    if x.is_complex():
+        x = torch.view_as_real(x)
+    if x.is_floating_point() and x.element_size() == 1 and x.dtype is not torch.float4_e2m1fn_x2:
+        x = x.view(torch.uint8).masked_fill(x.isnan(), 255)
+    count, dtype = x.numel(), x.dtype
+    if not count:
+        return hashlib.sha256().digest()
+    words = _words(x)
+
+    def leaves(starts: range) -> bytes:
+        runs = (_run(words, start, min(start + LEAF, count)) for start in starts)
+        return b"".join([hashlib.sha256(_canonical(run, dtype)).digest() for run in runs])
+
+    starts = range(0, count, LEAF)
+    if count <= LEAF:
+        return leaves(starts)
+    share = -(-len(starts) // torch.get_num_threads())
+    first, *others = (starts[i : i + share] for i in range(0, len(starts), share))
+    try:
+        futures = [_pool().submit(leaves, part) for part in others]
+    except RuntimeError:  # Python is shutting down, and starts no more threads
+        return hashlib.sha256(leaves(starts)).digest()
+    return hashlib.sha256(leaves(first) + b"".join([f.result() for f in futures])).digest()

@@ -1,0 +1,51 @@
+"""Sets up a process that runs under one of the commands, once it has imported PyTorch."""
+
+import contextlib
+import dataclasses
+import json
+import os
+from pathlib import Path
+
+VARIABLE = "SAMEBITS_RUN"
+
+_kept = contextlib.ExitStack()  # never closed: the script's own exit handlers are recorded too
+
+
+@dataclasses.dataclass(frozen=True)
+class Session:
+    """What the command asks of the script's process, and of all that it starts."""
+
+    mode: str  # samebits, warn, stock, or dry: warn mode, and only notes are recorded
+    journal: str = ""  # the running receipt, if there is one
+    launcher: int = 0  # the process whose child is the script
+    expected: str = ""  # the receipt to verify
+    departed: str = ""  # the file to make at a departure from it
+
+    def environment(self) -> dict[str, str]:
+        return {VARIABLE: json.dumps({k: v for k, v in dataclasses.asdict(self).items() if v})}
+
+
+def start(request: str) -> None:
+    """`request` is the value that the variable had when the process began."""
+    from samebits.dispatch import refusal, switch
+
+    session = Session(**json.loads(request))
+    refusal.dry_run = session.mode == "dry"
+    if session.mode != "stock":
+        switch.hold(None, "raise" if session.mode == "samebits" else "warn")
+    # A process that outlives the command finds the receipt gone.
+    if session.journal and os.path.exists(session.journal):
+        _record(session)
+
+
+def _record(session: Session) -> None:
+    from samebits.evidence.journal import Journal, VerifyingJournal
+    from samebits.evidence.recorder import Recorder
+
+    path, is_root = Path(session.journal), os.getppid() == session.launcher
+    journal = (
+        VerifyingJournal(path, Path(session.expected), Path(session.departed), is_root=is_root)
+        if session.expected
+        else Journal(path, is_root=is_root)
+    )
+    _kept.enter_context(Recorder(journal, hashing=session.mode != "dry").installed())

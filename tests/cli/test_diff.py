@@ -1,0 +1,107 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from receipts import op, write
+from samebits.cli import app
+
+
+@pytest.fixture
+def diff(tmp_path):
+    def run(a, b, *options, first=None, second=None):
+        paths = write(tmp_path / "a", a, **first or {}), write(tmp_path / "b", b, **second or {})
+        return CliRunner().invoke(app, ["diff", *map(str, paths), *options])
+
+    return run
+
+
+def difference(result):
+    assert result.exit_code == 1, result.output
+    return json.loads(result.output)["difference"]
+
+
+def test_equal_results_agree_whatever_the_details_and_versions(diff):
+    result = diff([op(0), op(1)], [op(0), op(1, at="other.py:1")], second={"torch": "2.9.1"})
+    assert result.exit_code == 0
+    assert "agree: 2 ops" in result.output and "2.13.0 and 2.9.1" in result.output
+
+
+def test_the_first_difference_is_shown_whole(diff):
+    place = {"at": "my models/réseau.py:12", "module": "Net.fc (Linear)", "backward": "MmBackward0"}
+    output = diff([op(0), op(1, **place), op(2)], [op(0), op(8, **place), op(9)]).output
+    for part in (*place.values(), "aten::mm", "float32[2,3], float32[3,2]", "after 1 equal"):
+        assert part in output
+
+
+@pytest.mark.parametrize(
+    ("second", "cause"),
+    [
+        ({}, "op"),
+        ({"torch": "2.9.1"}, "versions"),
+        ({"contract": "2"}, "versions"),
+        ({"mode": "stock"}, "mode"),
+    ],
+)
+def test_other_software_is_blamed_for_an_op_but_not_for_data(diff, second, cause):
+    assert difference(diff([op(0)], [op(1)], "--json", second=second))["cause"] == cause
+    a, b = op(0, data={"load.py:3": "0"}), op(1, data={"load.py:3": "1"})
+    found = difference(diff([a], [b], "--json", second=second))
+    assert (found["cause"], found["at"]) == ("data", "load.py:3")
+
+
+def test_ranks_may_interleave_but_not_swap(diff):
+    a = [op(0, lane="rank 0"), op(1, lane="rank 0"), op(2, lane="rank 1"), op(3, lane="rank 1")]
+    assert diff(a, [a[2], a[0], a[3], a[1]]).exit_code == 0
+    found = difference(diff(a, [a[0], a[1], a[3], a[2]], "--json"))
+    assert (found["lane"], found["index"]) == ("rank 1", 0)
+
+
+def test_the_earliest_lane_is_the_one_reported(diff):
+    def run(x):
+        return [op(x, lane="rank 1", at="cause.py:1"), op(x, lane="rank 0"), op(x)]
+
+    assert difference(diff(run(0), run(1), "--json"))["at"] == "cause.py:1"
+
+
+def test_an_extra_op_in_a_thread_is_found_from_either_side(diff):
+    few, more = [op(0, lane="other")], [op(1, lane="other"), op(0, lane="other")]
+    for a, b in ((few, more), (more, few)):
+        assert difference(diff(a, b, "--json"))["cause"] == "path"
+
+
+@pytest.mark.parametrize("status", [1, -9, None])
+def test_an_incomplete_receipt_never_agrees_and_is_not_blamed_for_stopping(diff, status):
+    whole, cut = [op(0), op(1), op(2, lane="other")], {"status": status}
+    assert difference(diff(whole, whole[:1], "--json", second=cut))["cause"] == "incomplete"
+    assert difference(diff(whole, [op(5)], "--json", second=cut))["cause"] == "op"
+    result = diff(whole, whole, first=cut, second=cut)
+    assert result.exit_code == 1 and "is incomplete" in result.output
+
+
+def test_text_from_a_receipt_is_only_text(diff):
+    text = "[red]x[/blue]\x1b[2J\x9b\n\u202e:smile:\ud800"
+    note = {"note": "allow", "op": text, "at": text}
+    output = diff(
+        [note, op(0, at=text, module=text)], [op(1, at=text)], first={"torch": text}
+    ).output
+    assert output.replace("\n", "").isprintable()
+    assert output.count(r"[red]x[/blue]\x1b[2J\x9b\n\u202e:smile:\ud800") >= 5
+
+
+@pytest.mark.parametrize("command", ["diff", "verify"])
+def test_a_bad_receipt_gets_one_line_and_status_2(tmp_path, command):
+    path = tmp_path / "[b]été\n\x1b"
+    path.write_text("hello")
+    result = CliRunner().invoke(app, [command, "--json", str(path), __file__])
+    assert result.exit_code == 2
+    assert result.output == f"samebits: {tmp_path}/[b]été\\n\\x1b: not a samebits receipt\n"
+
+
+def test_diff_does_not_import_torch(tmp_path):
+    path = write(tmp_path / "a", [op(0)])
+    command = [sys.executable, "-X", "importtime", "-m", "samebits", "diff", path, path]
+    run = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "samebits.cli.diff" in run.stderr and " torch" not in run.stderr

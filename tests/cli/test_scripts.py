@@ -1,0 +1,148 @@
+"""The commands that run a script. Most scripts leave out PyTorch, which takes seconds to load."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from samebits.evidence.receipt import Receipt
+
+COMMAND = [sys.executable, "-m", "samebits"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    (path := tmp_path / "mes données").mkdir()
+    monkeypatch.chdir(path)
+    return path
+
+
+@pytest.fixture
+def script(folder):
+    def write(source, name="le script é.py"):
+        (folder / name).write_text(textwrap.dedent(source).lstrip(), encoding="utf-8")
+        return name
+
+    return write
+
+
+def samebits(*words, **variables):
+    environment = os.environ | variables
+    return subprocess.run([*COMMAND, *words], env=environment, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("options", [[], ["--record", "r"]])
+def test_run_is_as_python_would(script, options):
+    source = "import sys; print(sys.argv, sys.path, __name__, 'torch' in sys.modules); sys.exit(7)"
+    arguments = ["--stock", "-m", "--help", "--", "a b"]
+    for words in ([script(source)], ["-m", script(source, "module.py")[:-3]]):
+        run = samebits("run", *options, *words, *arguments)
+        python = subprocess.run(
+            [sys.executable, *words, *arguments], capture_output=True, text=True
+        )
+        assert (run.returncode, run.stdout) == (7, python.stdout)
+
+
+def test_run_keeps_the_users_sitecustomize(script, folder):
+    script("print('mine')", "sitecustomize.py")
+    path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+    assert samebits("run", script("pass"), PYTHONPATH=path).stdout.split() == ["mine", "mine"]
+
+
+def test_a_crash_spares_an_earlier_receipt(script, folder):
+    name = script("import os, sys; len(sys.argv) > 1 and os.kill(os.getpid(), 9)")
+    assert samebits("run", "--record", "r.gz", name, "crash").returncode == -signal.SIGKILL
+    assert not Receipt(folder / "r.gz").check().is_complete
+    assert samebits("run", "--record", "r.gz", name).returncode == 0
+    complete = (folder / "r.gz").read_bytes()
+    assert "r.gz.incomplete" in samebits("run", "--record", "r.gz", name, "crash").stderr
+    assert (folder / "r.gz").read_bytes() == complete and complete.startswith(b"\x1f\x8b")
+    assert Receipt(folder / "r.gz.incomplete").check().status == -signal.SIGKILL
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux ends an orphan")
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_killing_the_command_ends_the_script(script, folder, number):
+    name = script("import time; print(flush=True); time.sleep(600)")
+    command = [*COMMAND, "run", "--record", "r", name]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        assert "another run is writing" in samebits("run", "--record", "r", name).stderr
+        process.send_signal(number)
+        process.communicate(timeout=60)  # the pipe stays open while the script lives
+    assert process.returncode == -number
+    assert not Receipt(folder / "r").check().is_complete
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["run", "absent.py"], "absent.py: no such script"),
+        (["run", "--record", "crash.py", "crash.py"], "would overwrite this script"),
+        (["run", "--record", "absent/r", "crash.py"], "cannot write the receipt"),
+        (["check", "--python", "absent", "crash.py"], "absent: no such interpreter"),
+        (["check", "crash.py"], "the script exited with status 1"),
+        (["ops", "crash.py"], "the list is incomplete"),
+    ],
+)
+def test_a_job_that_cannot_be_done_is_status_2(script, words, message):
+    script("1 / 0", "crash.py")
+    run = samebits(*words)
+    assert run.returncode == 2 and message in run.stderr.splitlines()[-1]
+
+
+def test_verify_passes_and_then_stops_at_the_departure(script, folder):
+    name = script("""
+        import os, torch, samebits
+        with samebits.stock(): torch.ones(1)
+        x = torch.tensor([2.0**24, 1, float(os.environ["SECRET"])])
+        print(x.sum().item())
+        open(f"reached {os.environ['SECRET']}", "w")
+    """)
+    run = samebits("run", "--record", "mon reçu", str(folder / name), SECRET="1.0000")
+    assert run.stdout == f"{2.0**24 + 2}\n"
+    text = (folder / "mon reçu").read_text("ascii")
+    assert not any(part in text for part in ("SECRET", "1.0000", "16777", str(folder.parent)))
+
+    same = samebits("verify", "mon reçu", name, SECRET="1", SAMEBITS_KERNELS="baseline")
+    assert same.returncode == 0 and f"used samebits.stock() at {name}:2" in same.stdout
+    other = samebits("verify", "mon reçu", "--json", name, SECRET="5")
+    found = json.loads(other.stdout)["difference"]
+    assert (other.returncode, found["cause"], found["at"]) == (1, "data", f"{name}:3")
+    assert (folder / "reached 1").exists() and not (folder / "reached 5").exists()
+
+
+def test_ops_counts_what_would_be_refused_in_child_processes_too(script):
+    name = script("""
+        import subprocess, sys, torch, samebits
+        samebits.enable()
+        library = torch.library.Library("mine", "DEF")
+        library.define("f(Tensor x) -> Tensor")
+        library.impl("f", torch.clone, "CPU")
+        for _ in range(2):
+            torch.ops.mine.f(torch.ones(1))
+        torch.ops.mine.f(torch.ones(1).exp())
+        print("not JSON")
+        if len(sys.argv) == 1:
+            subprocess.run([sys.executable, __file__, "child"], check=True)
+    """)
+    run = samebits("ops", "--json", name)
+    assert run.returncode == 1, run.stderr
+    assert json.loads(run.stdout)["refused"] == [{"op": "mine::f", "count": 6, "at": f"{name}:7"}]
+
+
+def test_check_tells_which_runs_differ(script):
+    name = script("""
+        import os, torch
+        x = torch.ones(3)
+        x * (os.environ.get("ATEN_CPU_CAPABILITY") == "default")
+    """)
+    run = samebits("check", "--stock", "--json", "--python", sys.executable, name)
+    rows = {row["name"]: row for row in json.loads(run.stdout)["runs"]}
+    assert run.returncode == 1 and len(rows) >= 5
+    assert rows.pop("baseline instruction set")["difference"]["at"] == f"{name}:3"
+    assert all(row["agree"] for row in rows.values()) and sys.executable in rows
