@@ -123,6 +123,13 @@ def check_spellings(op, inputs, ours):
     plain = functools.partial(mapped, lambda x: x.detach().clone())
     require_same(call(op.op, plain(inputs)), results, "no gradients wanted")
 
+    def in_a_batch():
+        first, args, kwargs = plain(inputs)
+        batch = torch.stack([first, first])
+        seed()
+        both = torch.func.vmap(lambda x: op.op(x, *args, **kwargs))(batch)
+        return mapped(lambda x: x[1], both)
+
     def into_out():
         out = mapped(lambda r: torch.zeros_like(r), results)
         call(op.op, plain(inputs), out=out)
@@ -136,7 +143,11 @@ def check_spellings(op, inputs, ours):
     first = inputs[0]
     fits = all(isinstance(x, torch.Tensor) for x in (first, results))
     fits = fits and (first.shape, first.dtype) == (results.shape, results.dtype)
-    for form, wanted in ((into_out, op.supports_out), (in_place, op.inplace_variant and fits)):
+    for form, wanted in (
+        (into_out, op.supports_out),
+        (in_place, op.inplace_variant and fits),
+        (in_a_batch, op.full_name not in RANDOM and "as_strided" not in op.name),
+    ):
         with samebits.stock():
             works = wanted and attempt(form) is not None
         if works:
