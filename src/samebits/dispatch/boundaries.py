@@ -42,6 +42,20 @@ def is_starting_up() -> bool:
     return getattr(multiprocessing.current_process(), "_inheriting", False)
 
 
+def _unseen(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with unwatched():
+        return function(*args, **kwargs)
+
+
+def _object_collectives() -> list[Patch]:
+    """They pass Python objects, such as host names and timings, as tensors of bytes."""
+    if not torch.distributed.is_available():
+        return []
+    modules = torch.distributed, torch.distributed.distributed_c10d
+    names = [name for name in dir(modules[0]) if name.endswith(("_object", "_object_list"))]
+    return [wrapped(m, name, _unseen) for m in modules for name in names if hasattr(m, name)]
+
+
 def patches(witness: Witness) -> list[Patch]:
     def reveal(name: str, shares: bool, method: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         if not is_watched():
@@ -83,11 +97,7 @@ def patches(witness: Witness) -> list[Patch]:
 
     def then(method: Any, future: Any, callback: Any) -> Any:
         # Which thread runs a callback, and when, depends on when the future is done.
-        def unseen(done: Any) -> Any:
-            with unwatched():
-                return callback(done)
-
-        return method(future, unseen)
+        return method(future, functools.partial(_unseen, callback))
 
     partial = functools.partial
     return [
@@ -105,4 +115,5 @@ def patches(witness: Witness) -> list[Patch]:
         wrapped(torch, "seed", seed),
         wrapped(torch.random, "seed", seed),
         wrapped(torch._C.Future, "then", then),
+        *_object_collectives(),
     ]

@@ -11,10 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from samebits.ops.declare import bypass
+
 LEAF = 1 << 17  # elements hashed in one piece: they stay in the cache between the two passes
 _WORDS: dict[int, Any] = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
 _INFINITY = {torch.float16: 0x7C00, torch.bfloat16: 0x7F80}
 _NUMPY_FLOATS = {torch.float32: np.float32, torch.float64: np.float64}
+_COMMON = {*_INFINITY, *_NUMPY_FLOATS, torch.int64, torch.uint8, torch.bool}
 _Memory = ctypes.c_char * (1 << 48)  # one type for all sizes, since ctypes keeps each that it makes
 
 
@@ -71,14 +74,20 @@ def _canonical(words: Any, dtype: torch.dtype) -> Any:
     return np.where(not_numbers, ~words.dtype.type(0), words)
 
 
+def _as_numpy_reads_it(x: Tensor) -> Tensor:
+    with bypass():
+        x = x.detach().cpu().resolve_conj().resolve_neg()
+        if x.is_complex():
+            return torch.view_as_real(x)
+        if str(x.dtype).startswith("torch.float8"):
+            return x.view(torch.uint8).masked_fill(x.isnan(), 255)
+        return x
+
+
 def digest(x: Tensor) -> bytes:
     """Of a plain strided tensor. It depends on neither the layout, the device nor the threads."""
-    if not x.is_cpu or x.is_conj() or x.is_neg():
-        x = x.cpu().resolve_conj().resolve_neg()
-    if x.is_complex():
-        x = torch.view_as_real(x)
-    if x.is_floating_point() and x.element_size() == 1 and x.dtype is not torch.float4_e2m1fn_x2:
-        x = x.view(torch.uint8).masked_fill(x.isnan(), 255)
+    if x.dtype not in _COMMON or not x.is_cpu or x.is_neg():
+        x = _as_numpy_reads_it(x)
     count, dtype = x.numel(), x.dtype
     if not count:
         return hashlib.sha256().digest()

@@ -12,6 +12,7 @@ from torch import Tensor
 from samebits.dispatch import places
 from samebits.dispatch.watching import dense_parts, is_plain
 from samebits.evidence.digests import LEAF, digest
+from samebits.ops.declare import bypass
 
 
 @dataclasses.dataclass(slots=True)
@@ -50,7 +51,10 @@ def _is_whole(x: Tensor) -> bool:
 
 def hashed(x: Tensor) -> bytes:
     """The digest of a tensor of any kind."""
-    return b"".join(map(digest, dense_parts(x)))
+    if is_plain(x):
+        return digest(x)
+    with bypass():
+        return b"".join(map(digest, dense_parts(x)))
 
 
 def read(x: Tensor, *, sparingly: bool = False) -> tuple[bytes, str]:
