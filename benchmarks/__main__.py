@@ -2,17 +2,20 @@
 
 import argparse
 import contextlib
-import json
 import platform
 import re
 import time
+import warnings
 from pathlib import Path
+from typing import NamedTuple
 
-import kernels
 import memory
 import models
+import page
+import single_ops
 import torch
 from rich.console import Console
+from rich.progress import track
 from rich.table import Table
 
 import samebits
@@ -20,6 +23,10 @@ from samebits.primitives import cpu
 
 ROUNDS = 3
 SECONDS_A_TURN = 0.25
+TIME_COLUMNS = "Work", "Stock, ms", "samebits, ms", "Times stock", "Target", "Left tier 1"
+MEMORY_COLUMNS = "Peak memory of the process", "Stock, MB", "samebits, MB", "Times stock"
+
+console = Console(width=130, highlight=False)
 
 
 def best_time(work):
@@ -30,6 +37,23 @@ def best_time(work):
         work()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+class Timing(NamedTuple):
+    work: str
+    stock: float
+    ours: float
+    target: float | None
+    undecided: float  # the share of outputs that left the first tier
+
+    @property
+    def ratio(self):
+        return self.ours / self.stock
+
+    def cells(self):
+        target = f"{self.target}{', missed' * (self.ratio > self.target)}" if self.target else ""
+        numbers = (f"{x:.2f}" for x in (1e3 * self.stock, 1e3 * self.ours, self.ratio))
+        return self.work, *numbers, target, f"{self.undecided:.3%}"
 
 
 def measure(case):
@@ -44,14 +68,12 @@ def measure(case):
             cpu.native.take_tier_counts()
             ours.append(best_time(work))
             outputs, undecided, _ = cpu.native.take_tier_counts()
-    return {
-        "work": case.name,
-        "stock_ms": 1e3 * min(stock),
-        "samebits_ms": 1e3 * min(ours),
-        "ratio": min(ours) / min(stock),
-        "target": case.target,
-        "left_first_tier": undecided / max(outputs, 1),
-    }
+    return Timing(case.name, min(stock), min(ours), case.target, undecided / max(outputs, 1))
+
+
+def peak_cells(name):
+    stock, ours = memory.peaks(name)
+    return name.removeprefix("memory: "), f"{stock:.0f}", f"{ours:.0f}", f"{ours / stock:.2f}"
 
 
 def hardware():
@@ -62,41 +84,38 @@ def hardware():
     return f"{processor}, {info['kernels']}, {info['threads']} threads, PyTorch {info['torch']}"
 
 
+def show(columns, rows):
+    table = Table(*columns, box=None)
+    for row in rows:
+        table.add_row(*row)
+    if rows:
+        console.print(table, "")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-k", default="", metavar="REGEX", help="only the work that matches")
-    parser.add_argument("--json", type=Path, help="write the results here")
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("-k", default="", metavar="REGEX", help="only the work that matches")
+    choice.add_argument("--publish", action="store_true", help="rewrite docs/performance.md")
     options = parser.parse_args()
-    console = Console(width=120)
+    wanted = re.compile(options.k).search
+    warnings.filterwarnings("ignore", "Random numbers were drawn")
 
-    columns = "work", "stock ms", "samebits ms", "times stock", "target", "left tier 1"
-    table, rows = Table(*columns, title=hardware(), box=None), []
-    for case in (*models.CASES, *kernels.CASES):
-        if re.search(options.k, case.name):
-            with console.status(case.name):
-                rows.append(row := measure(case))
-            times = (f"{row[key]:.2f}" for key in ("stock_ms", "samebits_ms", "ratio"))
-            target = (
-                f"{case.target}{' missed' * (row['ratio'] > case.target)}" if case.target else ""
-            )
-            table.add_row(case.name, *times, target, f"{row['left_first_tier']:.3%}")
-    console.print(table)
-
-    table, peaks = Table("work", "stock MB", "samebits MB", "times stock", box=None), []
-    for name in memory.CASES:
-        if re.search(options.k, name):
-            with console.status(name):
-                stock, ours = memory.peaks(name)
-            peaks.append({"work": name, "stock_mb": stock, "samebits_mb": ours})
-            table.add_row(name, f"{stock:.0f}", f"{ours:.0f}", f"{ours / stock:.2f}")
-    start_up = memory.start_up() if re.search(options.k, "start-up") else None
-    if peaks:
-        console.print(table)
-    if start_up:
-        console.print("enable() takes {:.2f} s at first, and {:.3f} s after that".format(*start_up))
-    if options.json:
-        results = {"hardware": hardware(), "time": rows, "memory": peaks, "start_up": start_up}
-        options.json.write_text(json.dumps(results))
+    console.print(hardware())
+    cases = [case for case in (*models.CASES, *single_ops.CASES) if wanted(case.name)]
+    timings = [measure(case) for case in track(cases, "Timing", auto_refresh=False, transient=True)]
+    times = [timing.cells() for timing in timings]
+    show(TIME_COLUMNS, times)
+    peaks = [peak_cells(name) for name in memory.CASES if wanted(name)]
+    show(MEMORY_COLUMNS, peaks)
+    if wanted("start-up"):
+        start_up = "enable() takes {:.2f} s at first, and {:.3f} s after that.".format(
+            *memory.start_up()
+        )
+        console.print(start_up)
+    if options.publish:
+        tables = page.markdown(TIME_COLUMNS, times), page.markdown(MEMORY_COLUMNS, peaks)
+        page.publish(timings, [f"Measured on {hardware()}.", *tables, start_up])
 
 
 main()

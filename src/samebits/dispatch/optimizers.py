@@ -10,7 +10,7 @@ from torch import Tensor
 
 from samebits.dispatch import refusal
 from samebits.dispatch.patching import Patch, is_active, wrapped
-from samebits.ops.training import adam_step
+from samebits.ops.training import adam_step, count_step
 
 _OPTIMIZERS = "_adafactor adadelta adagrad adam adamax asgd nadam radam rmsprop rprop sgd"
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -36,14 +36,13 @@ def _single_route(single: Callable[..., None], own: Any, *args: Any, **options: 
 
 
 def _is_plain(param: Tensor, *others: Tensor) -> bool:
-    return param.dtype in (torch.float32, torch.float64) and all(
-        type(x) in _PLAIN_TYPES
-        and x.is_cpu
-        and x.layout is torch.strided
-        and x.dtype is param.dtype
-        and x.shape == param.shape
-        for x in (param, *others)
-    )
+    dtype, shape = param.dtype, param.shape
+    for x in (param, *others):
+        if not (type(x) in _PLAIN_TYPES and x.is_cpu and x.layout is torch.strided):
+            return False
+        if x.dtype is not dtype or x.shape != shape:
+            return False
+    return dtype is torch.float32 or dtype is torch.float64
 
 
 def _adam_in_one_pass(single: Callable[..., None], *lists: list[Tensor], **options: Any) -> None:
@@ -56,6 +55,7 @@ def _adam_in_one_pass(single: Callable[..., None], *lists: list[Tensor], **optio
         or torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
         or not all(map(_is_plain, *lists[:4]))
+        or not all(map(_is_plain, lists[5]))
     ):
         return single(*lists, **options)
     beta1, beta2, rate, decay, eps = numbers
@@ -63,12 +63,12 @@ def _adam_in_one_pass(single: Callable[..., None], *lists: list[Tensor], **optio
     decay = 1 - rate * decay if mode == "decoupled" else decay
     kernel = adam_step.given(decay_mode=mode)
     for param, grad, mean, square, count in zip(*lists[:4], lists[5], strict=True):
-        step = count.add_(1).item()
+        step = count_step(count, out=count).item()
         scalars = decay, 1 - beta1, beta2, 1 - beta2, (1 - beta2**step) ** 0.5, eps
         grad = -grad if options["maximize"] else grad
         state = param, mean, square
         kernel(param, grad, mean, square, *scalars, -(rate / (1 - beta1**step)), out=state)
-        torch.autograd.graph.increment_version(state)
+        torch.autograd.graph.increment_version((*state, count))
     return None
 
 

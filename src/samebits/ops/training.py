@@ -46,6 +46,9 @@ def update_scale_(
     return scale.copy_(torch.where(overflowed, scale * backoff, kept))
 
 
+count_step = Kernel(lambda count: count + 1)
+
+
 @Kernel
 def adam_step(*operands: Value, decay_mode: str) -> Any:
     """The ops of PyTorch's single-tensor Adam in one pass, for float32 and float64."""
