@@ -31,7 +31,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", default="", metavar="REGEX", help="only operators that match")
     parser.add_argument("--dtypes", default="float32", help="comma-separated")
-    parser.add_argument("--samples", type=int, default=40, help="at most, for each operator")
+    parser.add_argument("--samples", type=int, default=12, help="at most, for each operator")
     parser.add_argument("--across", action="store_true", help="compare across instruction sets")
     parser.add_argument("--bits-only", action="store_true", help="only fingerprint the results")
     parser.add_argument("--errors", action="store_true", help="only measure the formulas' errors")
