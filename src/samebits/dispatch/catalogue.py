@@ -14,7 +14,8 @@ class Entry:
     """What we do with one overload. One without declarations is refused."""
 
     declarations: dict[Inputs, Declaration] = dataclasses.field(default_factory=dict)
-    origin: str = ""  # the overload that was declared, if this one is another spelling of it
+    origins: dict[Inputs, str] = dataclasses.field(default_factory=dict)
+    """For each declaration that this overload is only another spelling of, the one declared."""
 
 
 @functools.cache
@@ -35,7 +36,7 @@ def aten() -> dict[str, Entry]:
         for variant in relatives:
             if (variant, on) not in declared and _derives(variant, name, on):
                 entries[variant].declarations[on] = declaration
-                entries[variant].origin = name
+                entries[variant].origins[on] = name
 
     for family, names in families.items():
         shared = declared.get((f"aten::{family}.*", "dense"))

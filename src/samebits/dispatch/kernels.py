@@ -91,7 +91,7 @@ class Operator:
             return None
         if declaration.implementation is None:
             return lambda *args, **kwargs: Defer()
-        return spell(declaration.implementation, self.name, self.entry.origin)
+        return spell(declaration.implementation, self.name, self.entry.origins.get(on))
 
     @functools.cached_property
     def implementations(self) -> dict[str, Kernel | None]:
@@ -225,9 +225,9 @@ def graph_kernel(name: str, entry: Entry, displaced: stock.StockKernel) -> Kerne
     """The kernel of an op that we take apart above autograd."""
     implementation = entry.declarations["graph"].implementation
     assert implementation
-    function = spell(implementation, name, entry.origin)
+    function = spell(implementation, name, entry.origins.get("graph"))
     dense = entry.declarations.get("dense") if schemas.is_composite(name) else None
-    shortcut = dense.implementation if dense and not entry.origin else None
+    shortcut = dense.implementation if dense and "dense" not in entry.origins else None
 
     def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         if thread.bypass or (stock.open_blocks and stock.is_chosen()):

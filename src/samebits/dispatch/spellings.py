@@ -130,7 +130,7 @@ def _flat(values: Any) -> list[Any]:
     return [x for value in values for x in (value if isinstance(value, (list, tuple)) else [value])]
 
 
-def spell(function: Function, name: str, origin: str) -> Function:
+def spell(function: Function, name: str, origin: str | None) -> Function:
     """`function`, declared for the overload `origin`, as the overload `name`."""
     if not origin:
         return function
