@@ -159,9 +159,9 @@ def linear_without_graph(x: Tensor, weight: Tensor, bias: Tensor | None = None) 
     """x @ weight.T + bias, in any layout. Each gradient is one exact sum too."""
     dtype = x.dtype
     if x.ndim < 2 or weight.ndim != 2 or weight.dtype is not dtype or not dtype.is_floating_point:
-        return NotImplemented
+        return linear(x, weight, bias)
     if bias is not None and (bias.dtype is not dtype or bias.ndim != 1):
-        return NotImplemented
+        return linear(x, weight, bias)
     return sums.matmul(x, weight.t(), bias=bias)
 
 
