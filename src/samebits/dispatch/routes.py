@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from samebits.dispatch.patching import Patch, is_active, once_imported, replaced, wrapped
@@ -95,9 +96,35 @@ def _never(is_available: Any) -> bool:
     return not is_active() and is_available()
 
 
+@contextlib.contextmanager
+def _unchunked(module: ModuleType) -> Iterator[None]:
+    """linear_cross_entropy's chunks, and the precision within them, depend on batch and device."""
+
+    def whole(x: Tensor, matrix: Tensor, target: Tensor, bias: Any, weight: Any, **rest: Any) -> Any:
+        return F.cross_entropy(F.linear(x, matrix, bias), target, weight, **rest)
+
+    def reduced(chunked: Any, *args: Any) -> Any:
+        if not is_active():
+            return chunked(*args)
+        return (whole(*args[:5], reduction=args[5], ignore_index=args[6], label_smoothing=args[7]),)
+
+    def unreduced(chunked: Any, *args: Any) -> Any:
+        if not is_active():
+            return chunked(*args)
+        return whole(*args[:5], reduction="none", ignore_index=args[5])
+
+    name = "_linear_cross_entropy_batch_chunked"
+    with contextlib.ExitStack() as stack:
+        for attribute, wrapper in ((name, reduced), (f"{name}_no_reduction", unreduced)):
+            if hasattr(module, attribute):
+                stack.enter_context(wrapped(module, attribute, wrapper))
+        yield
+
+
 def patches() -> list[Patch]:
     return [
         once_imported("torch._dynamo", _eager_only),
+        once_imported("torch.nn.modules.linear_cross_entropy", _unchunked),
         _scripts_as_written(),
         _setting(torch._C._jit_texpr_fuser_enabled, torch._C._jit_set_texpr_fuser_enabled),
         _setting(torch._C._jit_can_fuse_on_cpu, torch._C._jit_override_can_fuse_on_cpu),
