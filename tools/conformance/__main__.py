@@ -22,6 +22,7 @@ import torch
 from checks import Outcome, check_operator
 from torch.testing._internal.common_methods_invocations import op_db
 
+import samebits
 from samebits.cli.machines import PLAINEST_KERNELS, with_threads
 
 REQUIRED_SHARE = 0.9
@@ -82,6 +83,7 @@ def summarise(outcomes):
 def main():
     options = parse_arguments()
     warnings.simplefilter("ignore")
+    samebits.enable()
     if options.errors:
         chosen = [op for op in op_db if re.search(options.k, op.full_name)]
         operators = [op for op in chosen if op.supports_dtype(torch.float32, "cpu")]

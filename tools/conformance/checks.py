@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 import random
+import re
 import statistics
 import traceback
 
@@ -14,6 +15,8 @@ from freedom import RANDOM, UNINITIALISED, canonical
 from tensors import Mismatch, dense, error, mapped, require_close, require_same, strided, tensors_in
 
 import samebits
+
+LAYERS = r"nn\.functional\.|_?native_|(log_)?softmax|matmul"
 
 
 @dataclasses.dataclass
@@ -32,7 +35,7 @@ class Outcome:
 
 
 def seed(number=0):
-    torch.manual_seed(number)
+    torch.default_generator.manual_seed(number)
     random.seed(0)
     np.random.seed(0)
 
@@ -60,17 +63,20 @@ def copied(inputs, convert=lambda x: x.clone()):
     return mapped(lambda x: convert(x.detach()).requires_grad_(x.requires_grad), inputs)
 
 
+def weights_for(results):
+    with samebits.stock():
+        return [
+            ((torch.arange(r.numel()) * 5 % 8 - 3) / 4).to(r.dtype).view(r.shape) for r in results
+        ]
+
+
 def gradients(results, inputs):
     """The gradient of a fixed weighted sum of the results, for each input that has one."""
     results = [r for r in tensors_in(results) if r.requires_grad and r.layout == torch.strided]
     leaves = [x for x in tensors_in(inputs) if x.requires_grad]
     if not (results and leaves):
         return []
-    with samebits.stock():
-        weights = [
-            ((torch.arange(r.numel()) * 5 % 8 - 3) / 4).to(r.dtype).view(r.shape) for r in results
-        ]
-    found = torch.autograd.grad(results, leaves, weights, allow_unused=True)
+    found = torch.autograd.grad(results, leaves, weights_for(results), allow_unused=True)
     return [torch.zeros_like(x) if g is None else g for g, x in zip(found, leaves, strict=True)]
 
 
@@ -154,18 +160,52 @@ def check_spellings(op, inputs, ours):
             require_same(form(), results, form.__name__)
 
 
+def check_per_sample_gradients(op, inputs, ours):
+    """vmap(grad(f)) over the first input gives the gradients of one sample at a time."""
+    if not re.match(LAYERS, op.full_name) or op.full_name in RANDOM:
+        return
+    first, results = inputs[0], tensors_in(ours[0])
+    if not (ours[2] and isinstance(first, torch.Tensor) and results[0].requires_grad):
+        return
+    leaves = [x.detach() for x in tensors_in(inputs) if x.requires_grad]
+    weights = weights_for(results[:1])
+
+    def pull_back(x):
+        def function(*variables):
+            left = iter(variables)
+            own = mapped(lambda t: next(left) if t.requires_grad else t.clone(), inputs)
+            own = own if first.requires_grad else (x, *own[1:])
+            return tensors_in(op.op(own[0], *own[1], **own[2]))[:1]
+
+        variables = [x, *leaves[1:]] if first.requires_grad else leaves
+        return torch.func.vjp(function, *variables)[1](weights)
+
+    def in_a_batch():
+        both = torch.func.vmap(pull_back)(torch.stack([first.detach()] * 2))
+        return mapped(lambda x: x[1], both)
+
+    with samebits.stock():
+        works = attempt(in_a_batch) is not None
+    if works:
+        own = copied(inputs)
+        alone = gradients(tensors_in(call(op.op, own))[:1], own)
+        require_same(in_a_batch(), alone, "per-sample gradients")
+
+
 def check_bad_inputs(op):
-    for case in attempt(lambda: list(op.error_inputs("cpu"))) or []:
+    with samebits.stock():
+        cases = attempt(lambda: list(op.error_inputs("cpu"))) or []
+    for case in cases:
         sample = case.sample_input
         inputs = sample.input, sample.args, sample.kwargs
         try:
-            call(op.op, inputs)
+            with samebits.stock():
+                call(op.op, inputs)
             continue
         except Exception as raised:
             expected = raised
         try:
-            with samebits.enabled():
-                call(op.op, inputs)
+            call(op.op, inputs)
         except Exception as raised:
             if type(raised) is not type(expected):
                 raise Mismatch(f"bad input raised {raised!r}, not {expected!r}") from raised
@@ -184,22 +224,24 @@ def evaluate_or_skip(op, inputs):
 
 
 def check_operator(op, dtype, most, bits_only, verbose):
+    """samebits is on throughout: switching it for each operator would take most of the time."""
     errors, inputs = [], None
     try:
         samples = samples_of(op, dtype, most)
         evaluated = []
-        with samebits.enabled():
-            for inputs in samples:
-                ours = evaluate_or_skip(op, inputs)
-                if ours is not None:
-                    evaluated.append((inputs, ours))
-                    if not bits_only and op.full_name not in UNINITIALISED:
-                        check_spellings(op, inputs, ours)
+        for inputs in samples:
+            ours = evaluate_or_skip(op, inputs)
+            if ours is not None:
+                evaluated.append((inputs, ours))
+                if not bits_only and op.full_name not in UNINITIALISED:
+                    check_spellings(op, inputs, ours)
+                    check_per_sample_gradients(op, inputs, ours)
         kept = [] if op.full_name in UNINITIALISED else [(o[0], o[2]) for _, o in evaluated]
         fingerprint = samebits.fingerprint([dense(x) for x in tensors_in(kept)])
         if not bits_only:
             for inputs, ours in evaluated:
-                check_against_stock(op, inputs, ours, errors)
+                with samebits.stock():
+                    check_against_stock(op, inputs, ours, errors)
             inputs = None
             if dtype == torch.float32 and op.error_inputs_func:
                 check_bad_inputs(op)

@@ -57,11 +57,13 @@ def measure(operators, most):
     for op in operators:
         label = labels.get(op.aten_name or op.name.rpartition(".")[2])
         for inputs in samples_of(op, torch.float32, most):
-            with samebits.enabled(), _Meter(labels, below):
+            with _Meter(labels, below):
                 ours = attempt(evaluate, op, copied(inputs))
             if label and ours:  # a composite is taken apart before the meter sees it
-                stock, exact = (attempt(evaluate, op, copied(inputs, f)) for f in (torch.clone, widened))
-                pair = [error(side[1], exact[1]) for side in (ours, stock) if side and exact]
+                with samebits.stock():
+                    stock = attempt(evaluate, op, copied(inputs))
+                    exact = attempt(evaluate, op, copied(inputs, widened))
+                    pair = [error(side[1], exact[1]) for side in (ours, stock) if side and exact]
                 if len(pair) == 2 and None not in pair:
                     above[label, 0].append(pair)
     typical = {}

@@ -47,7 +47,7 @@ def _eigenvalues(values, _):
 
 def _attention(results, inputs):
     _, args, kwargs = inputs
-    drops = kwargs.get("dropout_p") or (len(args) > 8 and args[8])
+    drops = kwargs.get("dropout_p") or (len(args) > 9 and args[9])
     return () if drops else results
 
 

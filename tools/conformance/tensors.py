@@ -66,7 +66,7 @@ def require_close(got, want, exact, label, values=True):
         shown = [[(list(x.shape), x.dtype, x.layout) for x in side] for side in (got, want)]
         raise Mismatch(f"{label} is {shown[0]}, not {shown[1]}")
     for i, (ours, stock) in enumerate(zip(got, want, strict=True) if values else ()):
-        tolerance = TOLERANCE.get(ours.real.dtype if ours.is_complex() else ours.dtype, 0)
+        tolerance = TOLERANCE.get(ours.dtype.to_real(), 0)
         close = _is_close(_numbers(ours), _numbers(stock), tolerance)
         if len(exact) == len(got) and exact[i].shape == ours.shape:
             close |= _is_close(_numbers(ours), _numbers(exact[i].to(ours.dtype)), tolerance)
