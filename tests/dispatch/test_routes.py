@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from oracle import data
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
+from oracle import data
 from samebits import fingerprint
 
 pytestmark = [pytest.mark.usefixtures("on"), pytest.mark.filterwarnings("ignore")]
@@ -84,3 +84,16 @@ def test_einsum_ignores_opt_einsum(monkeypatch):
     monkeypatch.setattr(torch.backends.opt_einsum.m, "_opt_einsum", object())
     assert not torch.backends.opt_einsum.is_available()
     assert fingerprint(torch.einsum("ij,jk,kl->il", a, b, c)) == fingerprint((a @ b) @ c)
+
+
+@pytest.mark.skipif(not hasattr(nn, "LinearCrossEntropyOptions"), reason="a newer PyTorch has it")
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_linear_cross_entropy_ignores_its_chunks(reduction):
+    x, weight, target = data(0, 7, 4), data(1, 5, 4).requires_grad_(), torch.arange(7) % 5
+
+    def bits_with(options):
+        function = nn.functional.linear_cross_entropy
+        loss = function(x, weight, target, reduction=reduction, options=options)
+        return fingerprint([loss, torch.autograd.grad(loss.sum(), weight)])
+
+    assert bits_with(nn.LinearCrossEntropyOptions(batch_chunk_size=2)) == bits_with(None)

@@ -158,3 +158,11 @@ def test_bad_input_raises(call):
             call(data(0, 2, 3))
         except Exception as expected:
             assert raised.type is type(expected)
+
+
+@pytest.mark.parametrize("dtype", [F32, torch.complex64])
+@pytest.mark.parametrize("shapes", [((4,), (3, 4)), ((2, 4), (4,)), ((2, 4), (3, 4), (2, 3))])
+def test_linear_into_out(shapes, dtype):
+    operands = [data(i, *shape).to(dtype) for i, shape in enumerate(shapes)]
+    got = F.linear(*operands, out=torch.empty(0, dtype=dtype))
+    assert samebits.fingerprint(got) == samebits.fingerprint(F.linear(*operands))

@@ -1,4 +1,4 @@
-"""torch.func.vmap rules for the ops whose own rule computes them in other steps."""
+"""torch.func rules for the ops whose own rule computes them in other steps."""
 
 import functools
 from collections.abc import Callable
@@ -12,13 +12,15 @@ from torch._functorch.vmap import lazy_load_decompositions  # type: ignore[attr-
 
 from samebits.dispatch import schemas, stock
 from samebits.dispatch.patching import is_active
+from samebits.ops.derivatives import Rule
+from samebits.ops.losses import MEAN, NONE
 
-KEY = "FuncTorchBatched"
+_BATCHED, _FRONT = "FuncTorchBatched", "FuncTorchDynamicLayerFrontMode"
 
 _ONE_BY_ONE = """addbmm addmv addr baddbmm
     native_batch_norm_backward native_group_norm native_group_norm_backward
     _native_batch_norm_legit.no_stats binary_cross_entropy binary_cross_entropy_backward
-    binary_cross_entropy_with_logits huber_loss huber_loss_backward mse_loss mse_loss_backward
+    huber_loss huber_loss_backward mse_loss mse_loss_backward
     smooth_l1_loss smooth_l1_loss_backward nll_loss_forward nll_loss_backward nll_loss2d_forward
     nll_loss2d_backward linspace.Tensor_Tensor linspace.Tensor_Scalar linspace.Scalar_Tensor
     logspace.Tensor_Tensor logspace.Tensor_Scalar logspace.Scalar_Tensor"""
@@ -86,7 +88,7 @@ def _batch_norm(op: Any, info: Any, dims: Any, *args: Any) -> Any:
 
 
 def _kernel(name: str, rule: Callable[..., Any]) -> Callable[..., Any]:
-    own, op = stock.displaced(name, KEY), schemas.overload(name)
+    own, op = stock.displaced(name, _BATCHED), schemas.overload(name)
 
     def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         interpreter = retrieve_current_functorch_interpreter()
@@ -101,7 +103,44 @@ def _kernel(name: str, rule: Callable[..., Any]) -> Callable[..., Any]:
     return kernel
 
 
-def kernels() -> dict[str, Callable[..., Any]]:
+def _logistic_loss_kernel(name: str) -> Callable[..., Any]:
+    """torch.func swaps in a formula of its own before any transform. A `Rule` gets below them."""
+    own, op = stock.displaced(name, _FRONT), schemas.overload(name)
+
+    def loss(
+        x: Tensor, target: Tensor, weight: Any = None, positive: Any = None, reduction: int = MEAN
+    ) -> Tensor:
+        def plain(tensors: Any) -> list[Tensor]:
+            x, target, weight, positive = tensors
+            if not any(w is not None and w.requires_grad for w in (weight, positive)):
+                return [op(*tensors, reduction)]
+            # The op has no derivative for its weights, but is linear in each.
+            values = op(x, target, reduction=NONE)
+            if positive is not None:
+                values = values + (positive - 1) * target * op(
+                    x, torch.ones_like(x), reduction=NONE
+                )
+            values = values if weight is None else values * weight
+            return [
+                values
+                if reduction == NONE
+                else values.mean()
+                if reduction == MEAN
+                else values.sum()
+            ]
+
+        return Rule(plain, lambda tensors: [op(*tensors, reduction)])(x, target, weight, positive)[
+            0
+        ]
+
+    def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return loss(*args, **kwargs) if is_active() else own(keys, args, kwargs)
+
+    return kernel
+
+
+def kernels() -> list[tuple[str, str, Callable[..., Any]]]:
+    """Each with its op and its dispatch key."""
     lazy_load_decompositions()  # some of PyTorch's own rules, which stock() has to find
     rules: dict[str, Callable[..., Any]] = {
         "addmm": _addmm,
@@ -112,4 +151,8 @@ def kernels() -> dict[str, Callable[..., Any]]:
         "_native_batch_norm_legit": _batch_norm,
     }
     rules |= dict.fromkeys(_ONE_BY_ONE.split(), _one_by_one)
-    return {f"aten::{name}": _kernel(f"aten::{name}", rule) for name, rule in rules.items()}
+    found = [(f"aten::{op}", _BATCHED, _kernel(f"aten::{op}", rule)) for op, rule in rules.items()]
+    name = "aten::binary_cross_entropy_with_logits"
+    if schemas.has_kernel(name, _FRONT):
+        found.append((name, _FRONT, _logistic_loss_kernel(name)))
+    return found

@@ -44,7 +44,7 @@ def _graph_keys(name: str) -> dict[str, str]:
 def _aten_registrations() -> list[Registration]:
     """Worked out once, before any of them displaces a kernel of PyTorch's."""
     found = [(name, autocast.KEY, kernel) for name, kernel in autocast.kernels().items()]
-    found += [(name, batching.KEY, kernel) for name, kernel in batching.kernels().items()]
+    found += batching.kernels()
     for name, entry in catalogue.aten().items():
         if "graph" in entry.declarations:
             for key, stock_key in _graph_keys(name).items():

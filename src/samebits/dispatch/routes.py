@@ -100,7 +100,9 @@ def _never(is_available: Any) -> bool:
 def _unchunked(module: ModuleType) -> Iterator[None]:
     """linear_cross_entropy's chunks, and the precision within them, depend on batch and device."""
 
-    def whole(x: Tensor, matrix: Tensor, target: Tensor, bias: Any, weight: Any, **rest: Any) -> Any:
+    def whole(
+        x: Tensor, matrix: Tensor, target: Tensor, bias: Any, weight: Any, **rest: Any
+    ) -> Any:
         return F.cross_entropy(F.linear(x, matrix, bias), target, weight, **rest)
 
     def reduced(chunked: Any, *args: Any) -> Any:

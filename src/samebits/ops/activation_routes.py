@@ -13,23 +13,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from samebits.ops.declare import exact, formula
+from samebits.ops.derivatives import is_differentiated
 from samebits.primitives.dtypes import HALVES
 
 Op = Callable[..., Any]
 
 
-def _is_differentiated(x: Tensor) -> bool:
-    recorded = x.requires_grad and torch.is_grad_enabled()
-    return recorded or forward_ad.unpack_dual(x).tangent is not None
-
-
 def _in_float32(op: Op, *, in_place: bool) -> Op:
     def replacement(x: Tensor, *args: Any) -> Any:
         """The same value. A 16-bit input is differentiated in float32; a zero gradient is +0."""
-        if x.dtype not in HALVES or not _is_differentiated(x):
+        if x.dtype not in HALVES or not is_differentiated(x):
             return NotImplemented
         result = op(x.float(), *args).to(x.dtype)
         result.detach().copy_(op(x.detach(), *args))  # the value itself must not round twice
@@ -41,7 +36,7 @@ def _in_float32(op: Op, *, in_place: bool) -> Op:
 def _out_of_place(op: Op) -> Op:
     def replacement(x: Tensor, *args: Any) -> Any:
         """The value and the gradient of the op that is not in place."""
-        return x.copy_(op(x.clone(), *args)) if _is_differentiated(x) else NotImplemented
+        return x.copy_(op(x.clone(), *args)) if is_differentiated(x) else NotImplemented
 
     return replacement
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 Tensors = Sequence[Any]  # tensors, or None for an optional one
 Function = Callable[[Tensors], Tensors]
@@ -67,6 +68,11 @@ def _pushforward(rule: Rule, count: int, places: Sequence[int]) -> Rule:
         return _grad(_grad(outputs, variables, grads), grads, tensors[count:])
 
     return Rule(plain)
+
+
+def is_differentiated(x: Tensor) -> bool:
+    recorded = x.requires_grad and torch.is_grad_enabled()
+    return recorded or forward_ad.unpack_dual(x).tangent is not None
 
 
 def without_autocast(x: Tensor) -> contextlib.AbstractContextManager[Any]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from samebits.ops.declare import formula, insist, require
+from samebits.ops.derivatives import is_differentiated
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, HALVES, result_type, working_dtype
 from samebits.primitives.elementwise import Kernel, cast
@@ -217,16 +218,37 @@ def group_norm(
 
     PyTorch's derivative of `native_group_norm` takes another route when it builds a graph.
     """
+    return _group_norm_in_steps(x, groups, weight, bias, eps)[0]
+
+
+def _group_norm_in_steps(
+    x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
     _check_groups(x, groups, weight, bias)
     rows = _by_group(x.to(working_dtype(x.dtype)), groups)
-    y = torch.native_layer_norm(rows, rows.shape[2:], None, None, eps)[0].view(x.shape)
+    z, mean, rstd = torch.native_layer_norm(rows, rows.shape[2:], None, None, eps)
+    y = z.view(x.shape)
     if weight is not None and bias is not None:
         y = torch.addcmul(per_channel(bias, x), y, per_channel(weight, x))
     elif weight is not None:
         y = y * per_channel(weight, x)
     elif bias is not None:
         y = y + per_channel(bias, x)
-    return y.to(x.dtype, memory_format=memory_format(x))
+    return y.to(x.dtype, memory_format=memory_format(x)), mean, rstd
+
+
+@formula("native_group_norm", on="graph")
+def native_group_norm_by_one_route(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, *options: Any
+) -> Any:
+    """As `group_norm`, whose gradients it has."""
+    if not any(t is not None and is_differentiated(t) for t in (x, weight, bias)):
+        return NotImplemented
+    *shape, groups, eps = options
+    y, *saved = _group_norm_in_steps(x.reshape(shape), groups, weight, bias, eps)
+    dtype = statistics_dtype(x, weight, bias)
+    y = y.view(x.shape).contiguous(memory_format=memory_format(x))
+    return y, *(s.detach().squeeze(2).to(dtype) for s in saved)
 
 
 @formula("native_group_norm")
