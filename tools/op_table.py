@@ -39,7 +39,9 @@ def cell(text):
 
 def escape_outside_code(text):
     parts = text.split("`")
-    return "`".join(part.replace("|", r"\|") if i % 2 else cell(part) for i, part in enumerate(parts))
+    return "`".join(
+        part.replace("|", r"\|") if i % 2 else cell(part) for i, part in enumerate(parts)
+    )
 
 
 def names(rows):
@@ -77,14 +79,16 @@ def page(errors):
 
 
 def recorded_errors():
-    found = re.findall(r"^\| `(\S+)` \|.* \| ([\d.]+) \| ([\d.]+) \|$", PAGE.read_text(), re.M)
-    return {op: pair for op, *pair in found}
+    found = re.findall(
+        r"^\| (`\S+`(?: \(\w+\))?) \|.* \| ([\d.]+) \| ([\d.]+) \|$", PAGE.read_text(), re.M
+    )
+    return {label.replace("`", ""): pair for label, *pair in found}
 
 
 def measured_errors():
     command = [sys.executable, Path(__file__).parent / "conformance", "--errors"]
     errors = json.loads(subprocess.check_output(command))
-    return {op: [f"{value:.2f}" for value in pair] for op, pair in errors.items()}
+    return {op: [f"{value:.2f}" for value in found[:2]] for op, found in errors.items()}
 
 
 if __name__ == "__main__":

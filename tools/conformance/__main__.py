@@ -86,8 +86,7 @@ def main():
     samebits.enable()
     if options.errors:
         chosen = [op for op in op_db if re.search(options.k, op.full_name)]
-        operators = [op for op in chosen if op.supports_dtype(torch.float32, "cpu")]
-        print(json.dumps(formula_errors.measure(operators, options.samples)))
+        print(json.dumps(formula_errors.measure(chosen, options.samples)))
         return 0
     outcomes = run(options)
     if options.across:

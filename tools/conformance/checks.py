@@ -80,11 +80,11 @@ def gradients(results, inputs):
     return [torch.zeros_like(x) if g is None else g for g, x in zip(found, leaves, strict=True)]
 
 
-def evaluate(op, inputs):
+def evaluate(op, inputs, differentiate=True):
     """The results, what is left of them once arbitrary choices are removed, and its gradients."""
     results = call(op.op, inputs)
     comparable = canonical(op.full_name, results, inputs)
-    return results, comparable, gradients(comparable, inputs)
+    return results, comparable, gradients(comparable, inputs) if differentiate else []
 
 
 def widened(x):

@@ -5,6 +5,7 @@ import statistics
 
 import torch
 from checks import attempt, copied, evaluate, samples_of, widened
+from freedom import RANDOM
 from tensors import error, tensors_in
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -13,64 +14,97 @@ from samebits.dispatch.listing import listed_ops
 
 # Vectors are free in sign and order, so only the values are compared.
 _COMPARED_RESULT = {"_linalg_svd": 1, "_linalg_eigh": 0}
-_NOT_COMPARABLE = {"linalg_eig", "linalg_eigvals", "_linalg_eigvals"}
+_COMPARED_ABOVE = {"linalg_eig", "linalg_eigvals", "_linalg_eigvals"}
+_WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
+
+# Where an OpInfo operator is not named after the formula that it calls.
+_FORMULAS = {
+    "nn.functional.batch_norm": ["_batch_norm_impl_index"],
+    "nn.functional.cross_entropy": ["cross_entropy_loss"],
+    "nn.functional.rms_norm": ["_fused_rms_norm"],
+    "nn.functional.grid_sample": ["grid_sampler"],
+    "nn.functional.scaled_dot_product_attention": ["_scaled_dot_product_attention_math"],
+    "linalg.eigvals": ["_linalg_eigvals"],
+}
+
+
+def _in_float64(function, inputs):
+    def wider(x):
+        return _WIDER.get(x, x) if isinstance(x, torch.dtype) else x
+
+    *rest, args, kwargs = copied(inputs, widened)
+    torch.set_default_dtype(torch.float64)
+    try:
+        return function((*rest, [*map(wider, args)], {k: wider(x) for k, x in kwargs.items()}))
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def _kind_of(inputs):
+    tensors = tensors_in(inputs)
+    if any(x.layout != torch.strided for x in tensors):
+        return "sparse"
+    return "complex" if any(x.is_complex() for x in tensors) else ""
 
 
 class _Meter(TorchDispatchMode):
     """Sees the ops below autograd, those of backward passes included."""
 
-    def __init__(self, labels, errors):
+    def __init__(self):
         super().__init__()
-        self.labels, self.errors = labels, errors
+        self.rows = {(name, row.inputs): row for row in listed_ops() for name in row.overloads}
+        self.errors = collections.defaultdict(list)
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        inputs = args, kwargs or {}
-        label = self.labels.get(op.name().removeprefix("aten::"))
-        tensors = tensors_in(inputs)
-        if label and all(x.layout == torch.strided and not x.is_complex() for x in tensors):
-            self.measure(label, op, inputs)
+        name, inputs = op.name().removeprefix("aten::"), (args, kwargs or {})
+
+        def run(inputs):
+            results = op(*inputs[0], **inputs[1])
+            return results[_COMPARED_RESULT[name]] if name in _COMPARED_RESULT else results
+
+        if name not in _COMPARED_ABOVE:
+            self.measure([name], run, inputs, rank=0)
         return op(*inputs[0], **inputs[1])
 
-    def measure(self, label, op, inputs):
-        def run(convert):
-            args, kwargs = copied(inputs, convert)
-            results = op(*args, **kwargs)
-            return results[_COMPARED_RESULT[label]] if label in _COMPARED_RESULT else results
-
-        ours = attempt(run, torch.clone)
+    def measure(self, names, run, inputs, rank):
+        """Of the measurements of one formula, only those of the lowest rank count."""
+        kind = _kind_of(inputs)
+        rows = [self.rows.get((name, kind)) or self.rows.get((name, "")) for name in names]
+        rows = [row for row in rows if row and row.kind == "formula"]
+        if not rows:
+            return
+        ours = attempt(lambda: run(copied(inputs)))
         with samebits.stock():
-            stock, exact = attempt(run, torch.clone), attempt(run, widened)
+            stock, exact = attempt(lambda: run(copied(inputs))), attempt(_in_float64, run, inputs)
             for i, result in enumerate(zip(*map(tensors_in, (ours, stock, exact)), strict=False)):
                 pair = error(result[0], result[2]), error(result[1], result[2])
-                if None not in pair and result[0].dtype == torch.float32:
-                    self.errors[label, i].append(pair)
+                if None not in pair and result[0].dtype in _WIDER:
+                    for row in rows:
+                        self.errors[row.label, (rank, row.inputs != kind), i].append(pair)
+
+
+def _measure_operator(meter, op, dtype, most):
+    own = op.aten_name or op.name.rpartition(".")[2]
+    for inputs in samples_of(op, dtype, most):
+        with meter:
+            attempt(evaluate, op, copied(inputs))
+        if op.full_name not in RANDOM:  # a composite is taken apart before the meter sees it
+            names = [own, *_FORMULAS.get(op.name, ())]
+            meter.measure(names, lambda inputs: evaluate(op, inputs, False)[1], inputs, rank=1)
 
 
 def measure(operators, most):
-    """For each formula's label, its median error and stock's, in epsilons of float32.
+    """For each formula's label: its median error and stock's, in epsilons, and the count of calls.
 
     An op with several results is represented by the one on which ours compares worst.
     """
-    rows = [row for row in listed_ops() if row.kind == "formula" and not row.inputs]
-    labels = {name: row.op for row in rows for name in row.overloads if row.op not in _NOT_COMPARABLE}
-    below, above = collections.defaultdict(list), collections.defaultdict(list)
+    meter = _Meter()
     for op in operators:
-        label = labels.get(op.aten_name or op.name.rpartition(".")[2])
-        for inputs in samples_of(op, torch.float32, most):
-            with _Meter(labels, below):
-                ours = attempt(evaluate, op, copied(inputs))
-            if label and ours:  # a composite is taken apart before the meter sees it
-                with samebits.stock():
-                    stock = attempt(evaluate, op, copied(inputs))
-                    exact = attempt(evaluate, op, copied(inputs, widened))
-                    pair = [error(side[1], exact[1]) for side in (ours, stock) if side and exact]
-                if len(pair) == 2 and None not in pair:
-                    above[label, 0].append(pair)
-    typical = {}
-    for errors in (above, below):
-        medians = [
-            (label, *map(statistics.median, zip(*pairs, strict=True)))
-            for (label, _), pairs in errors.items()
-        ]
-        typical |= {m[0]: m[1:] for m in sorted(medians, key=lambda m: m[1] - m[2])}
-    return typical
+        for dtype in _WIDER:
+            if op.supports_dtype(dtype, "cpu"):
+                _measure_operator(meter, op, dtype, most)
+    found = collections.defaultdict(list)
+    for (label, rank, _), pairs in meter.errors.items():
+        ours, stock = map(statistics.median, zip(*pairs, strict=True))
+        found[label].append((rank, stock - ours, ours, stock, len(pairs)))
+    return {label: min(measurements)[2:] for label, measurements in found.items()}

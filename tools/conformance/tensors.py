@@ -78,7 +78,11 @@ def require_close(got, want, exact, label, values=True):
 def error(results, exact):
     """The root-mean-square error over that of the values, in epsilons; None without a reference."""
     for ours, wide in zip(tensors_in(results), tensors_in(exact), strict=False):
-        if ours.shape == wide.shape and ours.dtype != wide.dtype and ours.is_floating_point():
+        if (
+            ours.shape == wide.shape
+            and ours.dtype != wide.dtype
+            and ours.dtype.to_real() in TOLERANCE
+        ):
             got, want = _numbers(ours), _numbers(wide)
             finite = got.isfinite() & want.isfinite()
             size = want[finite].norm()
