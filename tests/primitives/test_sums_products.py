@@ -53,6 +53,16 @@ def test_the_bias_is_part_of_the_bound(tier, size):
     assert (sums.matmul(a, b, bias=torch.ones(())) == 1 + 2.0**-23).all()
 
 
+def test_a_subnormal_beta_while_the_caller_flushes_to_zero(kernels):
+    zeros, ones, beta = torch.zeros(3, 3, dtype=F64), torch.ones(3, 3, dtype=F64), 2.0**-1070
+    torch.set_flush_denormal(True)
+    try:
+        got = sums.matmul(zeros, zeros, bias=ones, beta=beta)
+    finally:
+        torch.set_flush_denormal(False)
+    assert_same_bits(got, ones * beta)
+
+
 def test_a_product_that_cancels_to_the_identity(tier):
     a = [[11041, 13359, 15023, 18177], [13359, 16165, 18177, 21995]]
     a += [[15023, 18177, 20453, 24747], [18177, 21995, 24747, 29945]]
