@@ -17,6 +17,13 @@ SB_INLINE auto is_finite(V x) {
   return abs(x) < V(infinity());
 }
 
+// What two_product(a, b) may have lost to underflow.
+template <class V>
+SB_INLINE V underflow_slack(V a, V b) {
+  const auto underflows = (abs(a * b) < V(0x1p-968)) & (a != V(0.0)) & (b != V(0.0));
+  return select(underflows, V(kUnderflowSlack), V(0.0));
+}
+
 // The true value is within kSlackMargin * slack of hi + lo. Slack gathers the errors that really
 // occurred, so it is zero when the sum is exact, which settles ties and exact zeros. Overflow
 // leaves a member infinite or NaN. `hi` alone is the plain double sum.
@@ -48,8 +55,7 @@ struct Compensated {
     const DoubleDouble<V> product = two_product(a, b);
     add(product.hi);
     add_low(product.lo);
-    const auto underflows = (abs(product.hi) < V(0x1p-968)) & (a != V(0.0)) & (b != V(0.0));
-    slack += select(underflows, V(kUnderflowSlack), V(0.0));
+    slack += underflow_slack(a, b);
   }
 
   // The same value with |lo| <= u * |hi|.
@@ -59,10 +65,32 @@ struct Compensated {
   }
 };
 
+// A sum of three words, for results that cancel down to the second. Every step on `hi` is free of
+// error, and hands what it drops to `rest`, whose slack is therefore that of the whole.
+template <class V>
+struct TwiceCompensated {
+  V hi = V(0.0);
+  Compensated<V> rest = Compensated<V>::zero();
+
+  SB_INLINE void add_product(V a, V b) {
+    const DoubleDouble<V> product = two_product(a, b), sum = two_sum(hi, product.hi);
+    hi = sum.hi;
+    rest.add(sum.lo);
+    rest.add(product.lo);
+    rest.slack += underflow_slack(a, b);
+  }
+
+  SB_INLINE Compensated<V> shortened() const {
+    Compensated<V> result = {hi, V(0.0), V(0.0)};
+    result.add(rest);
+    return result;
+  }
+};
+
 // error * factor, kept from underflowing to zero.
 template <class V>
 SB_INLINE V scaled_slack(V error, V factor) {
-  return error * factor + select(error > V(0.0), V(kUnderflowSlack), V(0.0));
+  return error * factor + select((error > V(0.0)) & (factor > V(0.0)), V(kUnderflowSlack), V(0.0));
 }
 
 template <class V>

@@ -114,3 +114,43 @@ def test_few_rows_times_a_matrix(kernels, rows, dtype):
         for y in (b.to(dtype), b.to(dtype).mT.contiguous().mT):
             assert_same_bits(sums.matmul(a.float(), y), want)
             assert_same_bits(sums.matmul(y.mT, a.to(dtype).mT, dtype=F32), want.mT)
+
+
+@pytest.mark.parametrize("dtype", [F32, F64], ids=str)
+@pytest.mark.parametrize("count", [1, 8, 9, 20])
+def test_lines_with_many_factors_that_are_not_finite(kernels, dtype, count):
+    """The last of them decides, unless it is absent."""
+    a, b = (values("plain", seed, 24, 24, dtype=dtype).abs() + 1 for seed in (0, 1))
+    a[::5, :count] = b[:count, ::2] = math.inf
+    b[count, ::4], b[count, 1::4], a[10, count] = -math.inf, math.nan, -math.inf
+    present = torch.ones(24, 24, dtype=torch.bool).tril()
+    bias = torch.tensor([1, -math.inf, math.inf]).repeat(8)
+    for left, options in [
+        (a, {}),
+        (a, {"alpha": -2.0, "bias": bias}),
+        (a.masked_fill(~present, 0), {"present": present}),
+        (a.masked_fill(present, 0), {"present": ~present}),
+    ]:
+        assert_same_bits(sums.matmul(left, b, **options), exact_sums.matmul(left, b, **options))
+
+
+def test_masks_and_special_values_stay_out_of_the_last_tier(kernels):
+    a, b = (values("plain", seed, 20, 20, dtype=F64) for seed in (0, 1))
+    present = torch.ones(20, 20, dtype=torch.bool).tril()
+    for left, right, options in [
+        (a, b, {"bias": torch.zeros_like(a).masked_fill(~present, -math.inf), "beta": 0.5}),
+        (a, b, {"alpha": 0.0}),
+        (a.index_fill(1, torch.tensor([7]), math.inf), b, {}),
+        (a.tril().float(), b.float() * math.nan, {"present": present}),
+    ]:
+        cpu.native.take_tier_counts()
+        got = sums.matmul(left, right, **options)
+        assert cpu.native.take_tier_counts()[2] == 0
+        assert_same_bits(got, exact_sums.matmul(left, right, **options))
+
+
+@pytest.mark.parametrize("alpha", [1.0, -0.7])
+def test_float64_residuals(tier, alpha):
+    a, b = values("plain", 0, 9, 70, dtype=F64), values("plain", 1, 70, 9, dtype=F64)
+    options = {"alpha": alpha, "bias": sums.matmul(a, b, alpha=alpha), "beta": -1.0}
+    assert_same_bits(sums.matmul(a, b, **options), exact_sums.matmul(a, b, **options))

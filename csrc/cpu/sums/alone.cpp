@@ -1,4 +1,4 @@
-// The last resort for one output: absent terms, infinities among doubles, and tier 3.
+// The last resort for one output: absent terms, deep cancellation, infinities and tier 3.
 #include "arithmetic/long_accumulator.h"
 #include "cpu/elements.h"
 #include "cpu/parallel.h"
@@ -10,6 +10,7 @@ namespace samebits {
 namespace {
 
 constexpr int kChunk = 256;
+constexpr int64_t kFewTerms = 16;  // below this, tier 3 costs no more than another estimate
 constexpr int64_t kTermsBetweenInterrupts = 1 << 16;
 
 // The factors of consecutive terms, padded with zeros to whole vectors. Absent terms are 0 * 0.
@@ -83,15 +84,22 @@ double unbounded_part(const Sums& sums, const Offsets& at) {
   return lane_sum(sum);
 }
 
-Compensated<double> careful_sum(const Sums& sums, const Offsets& at) {
-  Estimate sum = Estimate::zero();
+// alpha * sum + beta * bias, in three words until everything that may cancel has been added.
+Compensated<double> careful_numerator(const Sums& sums, const Offsets& at, double bias) {
+  TwiceCompensated<Doubles> lanes;
   for_each_chunk(sums, at, [&](const Chunk& chunk) {
     for (int i = 0; i < chunk.count; i += kLanes) {
-      sum.add_product(Doubles::load(chunk.x + i), Doubles::load(chunk.y + i));
+      lanes.add_product(Doubles::load(chunk.x + i), Doubles::load(chunk.y + i));
     }
-    return true;
+    return all(is_finite(lanes.hi));
   });
-  return merged(sum);
+  TwiceCompensated<double> total;
+  total.rest.slack = scaled_slack(lane_sum(lanes.rest.slack), abs(sums.finish.alpha));
+  for (const Doubles& word : {lanes.hi, lanes.rest.hi, lanes.rest.lo}) {
+    for (int lane = 0; lane < kLanes; ++lane) total.add_product(sums.finish.alpha, word[lane]);
+  }
+  total.add_product(sums.finish.beta, bias);
+  return total.shortened();
 }
 
 BigFloat exact_sum(const Sums& sums, const Offsets& at) {
@@ -109,9 +117,8 @@ BigFloat exact_sum(const Sums& sums, const Offsets& at) {
 }  // namespace
 
 double settle_alone(const Sums& sums, const Offsets& at) {
-  const double unbounded = unbounded_part(sums, at);
   if (sums.is_variance) {
-    if (unbounded != 0) return not_a_number();
+    if (unbounded_part(sums, at) != 0) return not_a_number();
     Sums squares = sums;
     squares.term = Term::square;
     return round_variance(sums.finish, exact_sum(sums, at), exact_sum(squares, at), sums.length,
@@ -119,14 +126,18 @@ double settle_alone(const Sums& sums, const Offsets& at) {
   }
   const double bias = sums.finish.beta != 0 ? sums.operands[kBias].get(at[kBias]) : 0;
   const int64_t divisor = sums.divisor_at(at[kDivisor]);
-  if (unbounded != 0) return round_exactly(sums.finish, BigFloat(), unbounded, bias, divisor);
-  // Tier 2 has not yet seen this sum without its absent terms.
-  if (double result;
-      sums.operands[kPresent] && tiers.first <= 2 &&
-      round_carefully(sums.finish, careful_sum(sums, at), bias, exact_or_zero(divisor), result)) {
-    return result;
+  // Tier 2 once more, now with a third word and without the absent terms.
+  if (tiers.first <= 2 && sums.length >= kFewTerms) {
+    Finish rest = sums.finish;
+    rest.alpha = 1, rest.beta = 0;
+    const Compensated<double> numerator = careful_numerator(sums, at, bias);
+    if (double result; round_carefully(rest, numerator, 0.0, exact_or_zero(divisor), result)) {
+      return result;
+    }
   }
-  return round_exactly(sums.finish, exact_sum(sums, at), 0, bias, divisor);
+  const double unbounded = unbounded_part(sums, at);
+  const BigFloat sum = unbounded == 0 ? exact_sum(sums, at) : BigFloat();
+  return round_exactly(sums.finish, sum, unbounded, bias, divisor);
 }
 
 }  // namespace samebits

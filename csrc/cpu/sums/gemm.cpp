@@ -2,9 +2,12 @@
 #include "cpu/sums/gemm.h"
 
 #include <memory>
+#include <optional>
+#include <vector>
 
 #include "cpu/parallel.h"
 #include "cpu/sums/pack.h"
+#include "cpu/sums/unbounded.h"
 #include "cpu/tiers.h"
 
 namespace samebits {
@@ -372,14 +375,26 @@ class Tile {
   }
 
   void settle_the_rest() {
+    // Each row's, then each column's, found when first needed.
+    std::vector<std::optional<UnboundedFactors>> unbounded;
+    const auto factors = [&](int line, int role, const Offsets& at) -> const UnboundedFactors& {
+      unbounded.resize(rows_.count + columns_.count);
+      return unbounded[line] ? *unbounded[line] : unbounded[line].emplace(sums_, role, at[role]);
+    };
     Slot slots[kMaxSlots];
     int count = 0;
     for (int i = 0; i < pending_; ++i) {
       const Pending pending = work_->pending[i];
       const Offsets row = origin_.advanced(Cursor(product_.rows, rows_.first + pending.row).at());
       for_each_lane(pending.lanes, [&](int lane) {
-        const Cursor column(product_.columns, columns_.first + pending.column + lane);
-        slots[count++] = Slot::of(row.advanced(column.at()), 1);
+        const int column = pending.column + lane;
+        const Offsets at = row.advanced(Cursor(product_.columns, columns_.first + column).at());
+        if (!is_finite(rows_.norms[pending.row] + columns_.norms[column]) &&
+            settle_unbounded(sums_, at, factors(pending.row, kA, at),
+                             factors(rows_.count + column, kB, at))) {
+          return;
+        }
+        slots[count++] = Slot::of(at, 1);
         if (count == kMaxSlots) settle(sums_, slots, std::exchange(count, 0), 2, tally_);
       });
     }

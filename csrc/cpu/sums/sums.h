@@ -88,7 +88,15 @@ SB_INLINE unsigned round_estimate(const Sums& sums, const Estimate& estimate, Do
   const unsigned decided =
       lanes_of(kTier == 1 ? round_roughly(finish, estimate, bias, divisor, result)
                           : round_carefully(finish, estimate, bias, divisor, result));
-  if ((wanted & ~decided) == 0 || (kTier == 2 && !sums.stays_in_range())) return decided;
+  if ((wanted & ~decided) == 0) return decided;
+  if (kTier == 2 && !sums.stays_in_range()) {
+    // An estimate that is not finite may only have overflowed. But a finite one has finite terms,
+    // and beside those a bias that is not finite, such as a mask, is the result.
+    if (finish.beta == 0 || !is_finite(finish.alpha)) return decided;
+    const auto masked = is_finite(estimate.hi) & !is_finite(bias);
+    result = select(masked, Doubles(finish.beta) * bias, result);
+    return decided | lanes_of(masked);
+  }
   // An absent term is zero or NaN, so only a NaN can be its doing.
   const Doubles plain = plain_numerator(finish, estimate.hi, bias);
   const auto unbounded =
