@@ -40,6 +40,18 @@ SB_INLINE void with_storage(Dtype dtype, Visit visit) {
   }
 }
 
+// Clang for AArch64 takes vectors of 64-bit integers to float through double, which rounds twice.
+// So one that double may not hold is first rounded to an odd multiple of 2^11, unless it is a
+// multiple already. That fits a double, and no rounding boundary of float is crossed or reached.
+template <class To, class From>
+SB_INLINE To nearest_float(From x) {
+  if constexpr (std::is_integral_v<From> && sizeof(From) == 8 && sizeof(To) == 4) {
+    const From sign = std::is_signed_v<From> ? x >> 63 : 0;
+    if (x >> 53 != sign) x = (x | ((x & 2047) + 2047)) & ~From{2047};
+  }
+  return static_cast<To>(x);
+}
+
 template <class To, class From>
 SB_INLINE To saturate(From x) {
   if constexpr (std::is_integral_v<To>) {
@@ -100,7 +112,7 @@ void read_elements(T* to, const char* from, Dtype dtype, int64_t stride, int64_t
   } else {
     with_storage(dtype, [&](auto zero) {
       copy(to, 1, reinterpret_cast<const decltype(zero)*>(from), stride, count,
-           [](auto x) { return static_cast<T>(x); });
+           [](auto x) { return nearest_float<T>(x); });
     });
   }
 }

@@ -51,6 +51,16 @@ def test_integers_are_rounded_once(dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("integer", [torch.int64, torch.uint64])
+def test_integers_beside_ties_in_every_binade(dtype, integer):
+    bits, limits = FORMATS[dtype][0], torch.iinfo(integer)
+    ties = [s * (2**bits + odd) << k for s in (1, -1) for odd in (1, 3) for k in range(64 - bits)]
+    values = [t + d for t in ties for d in (-1, 0, 1) if limits.min <= t + d <= limits.max]
+    values += [limits.min, limits.max]
+    assert_same_bits(torch.tensor(values, dtype=integer).to(dtype), tensor(values, dtype))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("integer", INTEGERS)
 def test_casts_to_integers_saturate(dtype, integer):
     edges = tensor(
@@ -81,6 +91,19 @@ def test_fills_and_comparisons_round_a_scalar_once(dtype):
     ):
         assert_same_bits(got, want)
     assert (want == number).item() and (want == torch.tensor(number, dtype=F64)).item()
+
+
+@pytest.mark.parametrize("dtype", [BF16, F16])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_scalar_just_short_of_overflow_stays_finite(dtype, sign):
+    bits, _, overflow = FORMATS[dtype]
+    number = sign * math.ldexp(1 - 2.0 ** -(bits + 1) - 2.0**-40, overflow)
+    assigned = torch.zeros(1, dtype=dtype)
+    assigned[0] = number
+    for got in torch.full((1,), number, dtype=dtype), torch.scalar_tensor(number, dtype=dtype):
+        assert got.item() == assigned.item() == sign * torch.finfo(dtype).max
+    with pytest.raises(RuntimeError, match="overflow"):
+        torch.full((2,), number, dtype=dtype)
 
 
 def test_complex_casts_round_each_part():

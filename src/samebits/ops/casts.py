@@ -1,5 +1,6 @@
 """Copies between dtypes, and scalars written into tensors."""
 
+import math
 from typing import Any
 
 import torch
@@ -60,8 +61,11 @@ def fill_value(value: Any, dtype: torch.dtype) -> Any:
     """A value that PyTorch writes alike everywhere: on x86 it reaches 16 bits through float32."""
     if dtype in HALVES and not isinstance(value, complex):
         number = value.item() if isinstance(value, Tensor) else value
-        if abs(number) <= torch.finfo(dtype).max:  # beyond that, PyTorch may raise
-            return _like(value, round_number(number, dtype), dtype)
+        rounded = round_number(number, dtype)
+        if abs(number) <= torch.finfo(dtype).max:
+            return _like(value, rounded, dtype)
+        if math.isfinite(rounded) and not isinstance(value, Tensor):
+            return math.nextafter(rounded, number)  # still out of range, where PyTorch may raise
     return value
 
 

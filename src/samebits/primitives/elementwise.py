@@ -86,7 +86,7 @@ identity, _wide_identity = Kernel(lambda x: x), wide_kernel(lambda x: x)
 def _sticky(x: Tensor) -> Tensor:
     """64-bit integers that fit a double and round to 16 bits as the given ones do."""
     bits = x.view(torch.int64)
-    is_long = ((bits >> 53) + int(x.dtype is torch.int64)) >> 1 != 0
+    is_long = bits >> 53 != (bits >> 63 if x.dtype is torch.int64 else 0)
     return torch.where(is_long & (bits & 2047 != 0), bits & -2048 | 2048, bits).view(x.dtype)
 
 
