@@ -124,6 +124,15 @@ def test_integer_exponents_are_used_exactly(x, n, dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+def test_long_exponents_keep_the_signs_of_zero_and_infinity(dtype):
+    exponents = [sign * n for sign in (1, -1) for n in (3, 4, 2**53 + 1, 2**53 + 2, 2**63 - 1)]
+    for x in (0.0, -0.0, math.inf, -math.inf):
+        sizes = [math.inf if (n > 0) == (x != 0) else 0.0 for n in exponents]
+        want = [math.copysign(s, x) if n % 2 else s for s, n in zip(sizes, exponents, strict=True)]
+        assert_same_bits(tensor([x], dtype) ** torch.tensor(exponents), tensor(want, dtype))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
 def test_ldexp_rounds_once(dtype):
     x = torch.cat([data(2, 6, dtype=dtype, exp=2), special_values(dtype)])
     shifts = [-5000, -2097, -1075, -1060, -277, -140, -130, -20, 0, 39, 276, 1030, 2097, 2**31 - 1]

@@ -24,11 +24,12 @@ _NEAREST = gmpy2.context(precision=64)
 
 
 def evaluate(name: str, x: float, y: float, dtype_code: int) -> float:
-    """The function `name` of x, or of x and y, rounded once to a dtype."""
+    """The function `name` of x, or of x and y, rounded once to a dtype. y may have 64 bits."""
     if name in _COMPOSITES:
         return _composite(name, x, dtype_code)
     if name in ("pow", "atan2", "hypot"):
-        value = getattr(_NEAREST, name)(x, y)
+        # Given an odd exponent as a Python integer, gmpy2 drops the sign of a zero base.
+        value = getattr(_NEAREST, name)(x, gmpy2.mpfr(y, 64, _NEAREST))
     elif name == "lgamma":
         value, _ = _NEAREST.lgamma(x)
     elif name == "rsqrt":
