@@ -124,15 +124,30 @@ void second_tier(const Function& function, T* out, Dtype dtype, Undecided& undec
   }
 }
 
-// Hard arguments tend to repeat, as the bound of a clamp does, so the last answer is kept.
+// Hard arguments repeat: the bound of a clamp, or the few doubles that rounding errors leave around
+// 0 and 1, where the first terms of a series add up to a tie. So each thread keeps recent answers.
+double remembered(const Function& function, double x, double y, Dtype dtype) {
+  struct Answer {
+    const Function* function;
+    uint64_t x, y;
+    Dtype dtype;
+    double result;
+  };
+  thread_local Answer answers[512];
+  constexpr uint64_t kMixer = 0x9e3779b97f4a7c15;  // 2^64 over the golden ratio
+  const auto mix = [](uint64_t bits) { return (bits ^ bits >> 32) * kMixer; };
+  Answer& last = answers[mix(mix(to_bits(x)) + to_bits(y)) >> 55];
+  if (last.function != &function || last.x != to_bits(x) || last.y != to_bits(y) ||
+      last.dtype != dtype) {
+    last = {&function, to_bits(x), to_bits(y), dtype, last_resort(function.name, x, y, dtype)};
+  }
+  return last.result;
+}
+
 template <class T>
 void third_tier(const Function& function, T* out, Dtype dtype, const Undecided& undecided) {
-  const auto repeats = [](const double* at) { return to_bits(at[0]) == to_bits(at[-1]); };
-  double result = 0;
   for (int i = 0; i < undecided.count; ++i) {
-    if (i == 0 || !repeats(undecided.x + i) || !repeats(undecided.y + i)) {
-      result = last_resort(function.name, undecided.x[i], undecided.y[i], dtype);
-    }
+    const double result = remembered(function, undecided.x[i], undecided.y[i], dtype);
     out[undecided.positions[i]] = static_cast<T>(result);
   }
 }

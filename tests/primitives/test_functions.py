@@ -256,6 +256,20 @@ def test_an_interrupt_in_mpfr_reaches_the_caller(three_threads):
         cpu.native.set_last_resort(mpfr.evaluate)
 
 
+@pytest.mark.parametrize(
+    ("name", "centre"), [("sigmoid", 0), ("expm1", 0), ("log", 1), ("rsqrt", 1), ("lgamma", 1)]
+)
+def test_rounding_errors_do_not_each_call_mpfr(name, centre, kernels, request):
+    calls = []
+    request.addfinalizer(lambda: cpu.native.set_last_resort(mpfr.evaluate))
+    cpu.native.set_last_resort(lambda *call: calls.append(call) or mpfr.evaluate(*call))
+    x = centre + torch.arange(-6, 7, dtype=F64) * 2.0**-53
+    cpu.native.take_tier_counts()
+    assert_same_bits(evaluate(name, x.repeat(200)), reference(name, x).repeat(200))
+    assert cpu.native.take_tier_counts()[2] >= 200
+    assert len(calls) <= len(x)
+
+
 @pytest.mark.parametrize("name", UNARY + BINARY)
 def test_mpfr_neither_reads_nor_changes_the_callers_context(name):
     tensors, want = sample(name, F64, F64)
