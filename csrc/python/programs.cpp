@@ -2,15 +2,17 @@
 #include <algorithm>
 #include <numeric>
 
+#include "cpu/functions.h"
 #include "cpu/programs/program.h"
 #include "python/tensor.h"
 
 namespace samebits {
 namespace {
 
-int sources_needed(Opcode opcode) {
-  switch (opcode) {
+int sources_needed(const Step& step) {
+  switch (step.opcode) {
     case Opcode::constant: return 0;
+    case Opcode::function: return is_binary(step.function) ? 2 : 1;
     case Opcode::fma:
     case Opcode::where: return 3;
     case Opcode::add:
@@ -42,7 +44,7 @@ Program read_program(const nb::bytes& code, size_t operand_count) {
             step.result < kMaxResults;
     for (int k = 0; k < 3; ++k) {
       valid &= step.sources[k] < program.register_count &&
-               (step.sources[k] >= 0 || k >= sources_needed(step.opcode));
+               (step.sources[k] >= 0 || k >= sources_needed(step));
     }
     program.register_count = std::max(program.register_count, step.target + 1);
     if (valid && step.result >= 0) program.results[step.result] = &step, ++program.result_count;

@@ -155,7 +155,7 @@ class Interpreter {
   }
 
   // Tells whether the last step wrote its result in place; no later step could miss what it
-  // overwrote.
+  // overwrote. A row step may read its sources again after writing, so it never does.
   bool run_steps(int64_t rows) {
     T* in_place = nullptr;
     for (int i = 0; i < program_.step_count; ++i) {
@@ -163,9 +163,8 @@ class Interpreter {
       const auto source = [&](int k) {
         return step.sources[k] < 0 ? nullptr : registers_[step.sources[k]];
       };
-      if (i == program_.step_count - 1 && step.result >= 0) {
-        in_place =
-            results_[step.result].template take_in_place<T>(rows * result_length(step.result));
+      if (i == program_.step_count - 1 && step.result >= 0 && !step.per_row) {
+        in_place = results_[step.result].template take_in_place<T>(rows * length_);
       }
       run_step<T>(step, source(0), source(1), source(2), in_place ? in_place : buffer(step.target),
                   rows, length_, rounding_of(step));

@@ -5,8 +5,9 @@
 
 namespace samebits {
 
-// The block has `rows` rows of `length` values. Functions and fma round straight to `dtype`, and
-// so does Opcode::narrow. `out` may be one of the sources, but not in a row step or an expansion.
+// The block has `rows` rows of `length` values. Functions, Opcode::narrow and the fma of floats
+// round straight to `dtype`. `out` may be one of the sources, but not in a row step or an
+// expansion.
 template <class T>
 void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, int64_t rows,
               int64_t length, Dtype dtype);
