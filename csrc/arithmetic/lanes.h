@@ -73,7 +73,18 @@ SB_INLINE bool all(bool condition) { return condition; }
 SB_INLINE double min(double a, double b) { return a < b ? a : b; }
 SB_INLINE double max(double a, double b) { return a > b ? a : b; }
 
-SB_INLINE double round_to_float32(double x) { return static_cast<float>(x); }
+// Where GCC 12 joins two of these into a vector, it cancels the narrowing against the widening and
+// rounds nothing. The empty statement hides the float from it.
+SB_INLINE double round_to_float32(double x) {
+  float rounded = static_cast<float>(x);
+#if defined(__x86_64__) && !defined(__CUDACC__)
+  asm("" : "+x"(rounded));
+#elif defined(__aarch64__) && !defined(__CUDACC__)
+  asm("" : "+w"(rounded));
+#endif
+  return rounded;
+}
+
 SB_INLINE double lookup(const double* table, uint64_t index) { return table[index]; }
 
 }  // namespace samebits

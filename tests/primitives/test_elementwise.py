@@ -122,10 +122,19 @@ def test_working_precision():
     )
 
 
+@pytest.mark.parametrize("length", range(1, 17))
+def test_narrowing_a_double_rounds_it_at_every_length(length):
+    x = data(0, length, dtype=F64)
+    lost = wide_kernel(lambda a: a - e.narrow(a))(x, dtype=F32)
+    assert_same_bits(lost, tensor([v - rounded(v, F32) for v in x.tolist()], F32))
+
+
 def test_what_cannot_be_read_never_reaches_a_kernel():
     x = torch.ones(2)
     for operand in (x.to("meta"), x.to_sparse(), x.cfloat(), x.cfloat().conj().imag, "2", None):
         with pytest.raises((RuntimeError, AttributeError)):
             Kernel(lambda a, b: a + b)(x, operand)
+    with pytest.raises(RuntimeError, match="malformed"):
+        Kernel(e.power)(x)
     with pytest.raises(TypeError, match="cannot branch"):
         Kernel(lambda a: a if a > 0 else -a)(x)
