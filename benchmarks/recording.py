@@ -29,8 +29,9 @@ def seconds(work):
 
 
 def time_recording(name, prepare, journal):
-    torch.manual_seed(0)
-    step = prepare()
+    with samebits.enabled():
+        torch.manual_seed(0)
+        step = prepare()
     for label, switch in (("samebits", samebits.enabled), ("stock", contextlib.nullcontext)):
         plain, recorded = [], []
         with switch():

@@ -44,6 +44,12 @@ def test_lazy_signs_and_odd_booleans_count_by_value():
     assert digest(odd) == digest(torch.tensor([False, True]))
 
 
+def test_pieces_of_zeros_are_hashed_like_any_other():
+    x = torch.zeros(3 * LEAF)
+    x[LEAF + 5] = -0.0
+    assert digest(x) == documented(x)
+
+
 def test_a_hashed_tensor_can_still_grow():
     x = torch.ones(2)
     digest(x)

@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader, Dataset
 
 import samebits
 from receipts import HEADER
+from samebits.evidence import provenance
 from samebits.evidence.causes import judge
 from samebits.evidence.journal import Journal
 from samebits.evidence.receipt import Receipt, header_line, seal
@@ -124,6 +125,14 @@ def changed_in_its_array(run):
     return x.cumsum(0)
 
 
+def changed_under_a_transpose(run):
+    array = np.ones((3, 2))
+    x = torch.from_numpy(array)  # here
+    x.T.sum(1)
+    array[1, 0] += run
+    return x.T.sum(1)
+
+
 def rows_of_a_large_array(run):
     x = torch.from_numpy(np.full((1 << 16, 4), run))  # here
     return x[torch.arange(3)]
@@ -140,6 +149,7 @@ def rows_of_a_large_array(run):
         from_a_checkpoint,
         changed_through_numpy,
         changed_in_its_array,
+        changed_under_a_transpose,
         rows_of_a_large_array,
     ],
 )
@@ -174,6 +184,20 @@ def test_a_backward_op_has_the_line_and_module_of_its_forward_op(on, record):
     assert (last.op, last.details["backward"]) == ("aten::sum", "ExpandBackward0")
     assert last.details["at"].endswith(marked(Scales.forward))
     assert last.details["module"] == "Scales"
+
+
+def test_weights_from_a_mapped_file_are_hashed_once(on, record, tmp_path, monkeypatch):
+    (tmp_path / "weights").write_bytes(bytes(4 * 64 * 32))
+    sizes, digest = [], provenance.digest
+    monkeypatch.setattr(provenance, "digest", lambda x: sizes.append(x.numel()) or digest(x))
+
+    def program(_):
+        storage = torch.UntypedStorage.from_file(str(tmp_path / "weights"), False, 4 * 64 * 32)
+        weight = torch.asarray(storage, dtype=torch.uint8).view(torch.float32).view(64, 32)
+        F.linear(torch.ones(1, 32), weight) @ weight
+
+    record(program, [0])
+    assert sizes.count(64 * 32) == 1
 
 
 def test_different_paths(on, record):

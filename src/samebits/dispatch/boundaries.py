@@ -24,6 +24,9 @@ class Witness(Protocol):
     def shared(self, x: Tensor) -> None:
         """Code outside PyTorch can write a tensor's memory from now on."""
 
+    def borrowed(self, x: Tensor) -> None:
+        """A tensor was made over a buffer, or over another library's array."""
+
     def optimize(self, name: str, step: Step, inputs: Any, parameters: Any, state: Any) -> Any:
         """Runs an optimiser's step, whose ops depend on the device."""
 
@@ -71,7 +74,7 @@ def patches(witness: Witness) -> list[Patch]:
         x = function(*args, **kwargs)
         if is_watched():
             with unwatched():
-                witness.shared(x)
+                witness.borrowed(x)
         return x
 
     def adam(function: Any, *lists: Any, **options: Any) -> Any:

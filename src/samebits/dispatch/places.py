@@ -1,6 +1,8 @@
 """Where in the user's program an op is called: the line, the module, and the backward node."""
 
+import collections
 import contextlib
+import functools
 import os
 import sys
 import sysconfig
@@ -33,17 +35,25 @@ class _File(NamedTuple):
     is_users: bool
 
 
+class _Nodes:
+    """The places of the newest autograd nodes of one thread, which numbers them in order."""
+
+    def __init__(self) -> None:
+        self.end = _next_node()
+        self.places: collections.deque[Place] = collections.deque(maxlen=_NODES_KEPT)
+
+
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.module = ""
         self.module_names: dict[int, str] = {}
-        self.next_node = _next_node()
-        self.nodes: dict[int, tuple[int, Place]] = {}
+        self.nodes = _Nodes()
 
 
 _thread = _Thread()
 _files: dict[str, _File] = {}
-_main_nodes: dict[int, tuple[int, Place]] = {}
+_main_nodes = _thread.nodes
+_interned = functools.lru_cache(maxsize=4096)(Place)
 
 
 def _file(frame: FrameType) -> _File:
@@ -83,19 +93,17 @@ def here() -> Place:
 
 
 def _forward_place(node: Any) -> Place | None:
-    number = node._sequence_nr()
-    kept, place = (_thread.nodes or _main_nodes).get(number % _NODES_KEPT, (None, None))
-    return place if kept == number else None
+    nodes = _thread.nodes if _thread.nodes.places else _main_nodes
+    age = nodes.end - node._sequence_nr()
+    return nodes.places[-age] if 0 < age <= len(nodes.places) else None
 
 
 def note_nodes() -> None:
     """Call it in each op: autograd numbers a node just before it runs the node's forward op."""
-    state, end = _thread, _next_node()
-    if end != state.next_node:
-        place = here()
-        for number in range(max(state.next_node, end - _NODES_KEPT), end):
-            state.nodes[number % _NODES_KEPT] = number, place
-        state.next_node = end
+    nodes, end = _thread.nodes, _next_node()
+    if end != nodes.end:
+        nodes.places.extend([_interned(*here())] * min(end - nodes.end, _NODES_KEPT))
+        nodes.end = end
 
 
 def _in_module(call: Any, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -117,7 +125,5 @@ def _in_module(call: Any, module: torch.nn.Module, /, *args: Any, **kwargs: Any)
 @contextlib.contextmanager
 def followed() -> Iterator[None]:
     """Inside it, `here` knows the module that is running."""
-    global _main_nodes
-    _main_nodes = _thread.nodes
     with wrapped(torch.nn.Module, "_call_impl", _in_module):
         yield

@@ -74,6 +74,18 @@ def _canonical(words: Any, dtype: torch.dtype) -> Any:
     return np.where(not_numbers, ~words.dtype.type(0), words)
 
 
+@functools.lru_cache(maxsize=8)
+def _of_zeros(size: int) -> bytes:
+    return hashlib.sha256(bytes(size)).digest()
+
+
+def _leaf(words: Any, dtype: torch.dtype) -> bytes:
+    # New optimiser state and the gradients of embeddings are large, and mostly zeros.
+    if len(words) == LEAF and not (words[0] or words[-1] or words.max()):
+        return _of_zeros(words.nbytes)
+    return hashlib.sha256(_canonical(words, dtype)).digest()
+
+
 def _as_numpy_reads_it(x: Tensor) -> Tensor:
     with bypass():
         x = x.detach().cpu().resolve_conj().resolve_neg()
@@ -95,7 +107,7 @@ def digest(x: Tensor) -> bytes:
 
     def leaves(starts: range) -> bytes:
         runs = (_run(words, start, min(start + LEAF, count)) for start in starts)
-        return b"".join([hashlib.sha256(_canonical(run, dtype)).digest() for run in runs])
+        return b"".join([_leaf(run, dtype) for run in runs])
 
     starts = range(0, count, LEAF)
     if count <= LEAF:

@@ -70,6 +70,12 @@ def read(x: Tensor, *, sparingly: bool = False) -> tuple[bytes, str]:
         return contents.identity if same else mixed(contents.identity, view), contents.entered
     if sparingly and x.numel() > LEAF:
         return b"", contents.entered or contents.shared
+    if view != contents.view and not x.is_contiguous() and _is_whole(x):
+        # In the order of memory it is hashed faster, and serves all other views too.
+        in_order = x.detach().permute(sorted(range(x.ndim), key=x.stride, reverse=True))
+        if in_order.is_contiguous():
+            identity, entered = read(in_order)
+            return mixed(identity, view), entered
     identity = digest(x)
     if view == contents.view and identity != contents.identity:
         contents.entered = contents.shared or contents.entered
@@ -105,6 +111,12 @@ def received(x: Tensor) -> None:
     if is_plain(x):
         contents = _contents(x)
         contents.identity, contents.view, contents.entered = b"", None, _line()
+
+
+def is_numpys(x: Tensor) -> bool:
+    """Of a tensor made from data. That of a mapped file cannot grow either, but has been seen."""
+    storage = x.untyped_storage()
+    return not storage.resizable() and "_samebits" not in vars(storage)
 
 
 def adopted(x: Tensor, *, is_shared: bool = False) -> None:

@@ -18,6 +18,7 @@ from samebits.dispatch import boundaries, exemptions, places, refusal
 from samebits.dispatch.boundaries import Step
 from samebits.dispatch.watching import Op, Role, is_plain, unwatched, watched, without_overrides
 from samebits.evidence import provenance
+from samebits.evidence.digests import LEAF
 from samebits.evidence.journal import Journal
 from samebits.evidence.provenance import mixed
 from samebits.evidence.receipt import BATCH, GATHERS, UNSEEDED, Record
@@ -180,9 +181,8 @@ class Recorder:
                 if any(map(provenance.is_foreign, _tensors_in(args))):
                     self._write(op.family, _inputs(args), *_results([result]))
             elif role is Role.ADOPTS:
-                borrows = op.family == "aten::lift_fresh" and is_plain(result)
-                is_shared = borrows and not result.untyped_storage().resizable()
-                provenance.adopted(result, is_shared=is_shared)
+                is_from_data = op.family == "aten::lift_fresh" and is_plain(result)
+                provenance.adopted(result, is_shared=is_from_data and provenance.is_numpys(result))
             elif role is Role.EXCHANGES:
                 for x in _tensors_in((args, kwargs, result)):
                     provenance.received(x)
@@ -268,6 +268,11 @@ class Recorder:
     def shared(self, x: Tensor) -> None:
         with without_overrides():
             provenance.adopted(x, is_shared=True)
+
+    def borrowed(self, x: Tensor) -> None:
+        # Files of weights are read this way, and those are too large to hash again at each use.
+        with without_overrides():
+            provenance.adopted(x, is_shared=x.numel() <= LEAF)
 
     def optimize(self, name: str, step: Step, inputs: Any, parameters: Any, state: Any) -> Any:
         with without_overrides():

@@ -6,6 +6,8 @@ import json
 import os
 from pathlib import Path
 
+from samebits.evidence.receipt import Receipt, ReceiptError
+
 VARIABLE = "SAMEBITS_RUN"
 
 _kept = contextlib.ExitStack()  # never closed: the script's own exit handlers are recorded too
@@ -33,9 +35,16 @@ def start(request: str) -> None:
     refusal.dry_run = session.mode == "dry"
     if session.mode != "stock":
         switch.hold(None, "raise" if session.mode == "samebits" else "warn")
-    # A process that outlives the command finds the receipt gone.
-    if session.journal and os.path.exists(session.journal):
+    if session.journal and _is_running(Path(session.journal)):
         _record(session)
+
+
+def _is_running(journal: Path) -> bool:
+    """A process that outlives the command finds the receipt finished, or gone."""
+    try:
+        return Receipt(journal).header["state"] == "running"
+    except ReceiptError:
+        return False
 
 
 def _record(session: Session) -> None:
