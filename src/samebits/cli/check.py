@@ -93,7 +93,7 @@ def check(
 
 
 def _show(rows: list[Report]) -> None:
-    headings = "run", "beside the first run", "first difference", "op", "cause"
+    headings = "run", "result", "first difference", "op", "cause"
     table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None)
     for row in rows:
         difference = row["difference"] or {}
