@@ -182,8 +182,6 @@ struct Call {
     for (int role = 0; role < kRoles; ++role) {
       sums.operands[role] = {views[role].data, views[role].dtype};
     }
-    // By its bits: the caller's floating-point mode may read a subnormal as zero.
-    if (to_bits(sums.finish.beta) << 1 == 0) sums.operands[kBias] = {};
   }
 
   Axis output_axis(int d) const {

@@ -101,6 +101,8 @@ bool multiply_if_matrices(const Sums& sums, const Axes& outputs, Axes& reduced) 
 
 void contract(Sums sums, Axes& outputs, Axes& reduced) {
   if (outputs.size() == 0) return;
+  // Not in the binding, where the caller's floating-point mode may read a subnormal as zero.
+  if (sums.finish.beta == 0) sums.operands[kBias] = {};
   sums.length = reduced.size();
   sums.reduced = &reduced;
   reduced.arrange(input_step);
