@@ -24,13 +24,14 @@ spelling has the row of its op. A composite that PyTorch takes apart by itself, 
 """
 FORMULAS = """Every step of a formula is exact, and is rounded to the working precision: float32, or
 float64 for float64 results, unless the definition names another. The errors are those of float32
-results against stock's float64 ones, in units of 2^-23: the root mean square of the error over that
-of the values, and of that the median over the calls that PyTorch's OpInfo samples make. Rounding once
-gives about 0.2. An op with several results shows the one on which samebits compares worst, and a dash
-means that no sample measures it. `make op-table` measures them again."""
-REFUSED = """These raise `UnsupportedOpError` on floating-point inputs, as do other libraries' ops, other
-devices, and dtypes and layouts that no row above names. Most are the private kernels of one backend,
-which ordinary code does not reach."""
+(or complex64) results against stock's float64 ones, in units of 2^-23: the root mean square of the
+error over that of the values, and of that the median over the calls that PyTorch's OpInfo samples
+make. Rounding once gives about 0.2. Most samples are small, so a difference of 0.1 can be chance.
+An op with several results shows the one on which samebits compares worst, and a dash means that no
+sample measures it. `make op-table` measures them again; stock's are from an x86-64 with AVX2."""
+REFUSED = """These raise `UnsupportedOpError` on floating-point inputs, as do other libraries' ops,
+other devices, and dtypes and layouts that no row above names. Most are the private kernels of one
+backend, which ordinary code does not reach."""
 
 
 def cell(text):
@@ -80,7 +81,7 @@ def page(errors):
 
 def recorded_errors():
     found = re.findall(
-        r"^\| (`\S+`(?: \(\w+\))?) \|.* \| ([\d.]+) \| ([\d.]+) \|$", PAGE.read_text(), re.M
+        r"^\| (`\S+`(?: \(\w+\))?) \|.* \| ([\d.]+) \| ([\d.]+) \|$", PAGE.read_text("utf-8"), re.M
     )
     return {label.replace("`", ""): pair for label, *pair in found}
 
@@ -95,4 +96,4 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--measure", action="store_true")
     measure = parser.parse_args().measure
-    PAGE.write_text(page(measured_errors() if measure else recorded_errors()))
+    PAGE.write_text(page(measured_errors() if measure else recorded_errors()), "utf-8")

@@ -11,11 +11,12 @@ import traceback
 
 import numpy as np
 import torch
-from freedom import RANDOM, UNINITIALISED, canonical
+from freedom import RANDOM, UNINITIALISED, canonical, excuses_for
 from tensors import Mismatch, dense, error, mapped, require_close, require_same, strided, tensors_in
 
 import samebits
 
+LARGE = 10_000  # elements: samples with more take most of the time, so fewer are run
 LAYERS = r"nn\.functional\.|_?native_|(log_)?softmax|matmul"
 
 
@@ -44,9 +45,12 @@ def samples_of(op, dtype, most):
     """Evenly spread samples. samebits makes them, so that they are the same on every machine."""
     with samebits.enabled(on_unsupported="warn"):
         seed()
-        samples = list(op.sample_inputs("cpu", dtype, requires_grad=differentiable(op, dtype)))
-    samples = samples[:: math.ceil(len(samples) / most) or 1]
-    return [(sample.input, sample.args, sample.kwargs) for sample in samples]
+        samples = list(op.sample_inputs_func(op, "cpu", dtype, differentiable(op, dtype)))
+    chosen = [(s.input, s.args, s.kwargs) for s in samples[:: math.ceil(len(samples) / most) or 1]]
+    large = [
+        i for i, inputs in enumerate(chosen) if sum(map(torch.numel, tensors_in(inputs))) > LARGE
+    ]
+    return [inputs for i, inputs in enumerate(chosen) if i not in large[most // 6 + 1 :]]
 
 
 def differentiable(op, dtype):
@@ -64,10 +68,10 @@ def copied(inputs, convert=lambda x: x.clone()):
 
 
 def weights_for(results):
-    with samebits.stock():
-        return [
-            ((torch.arange(r.numel()) * 5 % 8 - 3) / 4).to(r.dtype).view(r.shape) for r in results
-        ]
+    patterns = ((np.arange(r.numel()) * 5 % 8 - 3) / 4 for r in results)
+    return [
+        torch.tensor(p, dtype=r.dtype).view(r.shape) for p, r in zip(patterns, results, strict=True)
+    ]
 
 
 def gradients(results, inputs):
@@ -101,7 +105,7 @@ def attempt(function, *args):
         return None
 
 
-def check_against_stock(op, inputs, ours, errors):
+def check_against_stock(op, dtype, inputs, ours, errors):
     stock = attempt(evaluate, op, copied(inputs))
     if stock is None:
         return
@@ -110,7 +114,8 @@ def check_against_stock(op, inputs, ours, errors):
         return
     exact = attempt(evaluate, op, copied(inputs, widened)) or (None, None, None)
     for part, label in ((1, "result"), (2, "gradient")):
-        require_close(ours[part], stock[part], exact[part], label)
+        excuses = excuses_for(op.full_name, dtype, label, inputs)
+        require_close(ours[part], stock[part], exact[part], label, excuses=excuses)
     pair = error(ours[1], exact[1]), error(stock[1], exact[1])
     if None not in pair:
         errors.append(pair)
@@ -194,7 +199,7 @@ def check_per_sample_gradients(op, inputs, ours):
 
 def check_bad_inputs(op):
     with samebits.stock():
-        cases = attempt(lambda: list(op.error_inputs("cpu"))) or []
+        cases = attempt(lambda: list(op.error_inputs_func(op, "cpu"))) or []
     for case in cases:
         sample = case.sample_input
         inputs = sample.input, sample.args, sample.kwargs
@@ -241,7 +246,7 @@ def check_operator(op, dtype, most, bits_only, verbose):
         if not bits_only:
             for inputs, ours in evaluated:
                 with samebits.stock():
-                    check_against_stock(op, inputs, ours, errors)
+                    check_against_stock(op, dtype, inputs, ours, errors)
             inputs = None
             if dtype == torch.float32 and op.error_inputs_func:
                 check_bad_inputs(op)

@@ -1,5 +1,10 @@
 """Where two correct implementations may differ, and what is compared instead."""
 
+import functools
+import math
+import re
+
+import mpmath
 import torch
 
 UNINITIALISED = {
@@ -88,3 +93,81 @@ def canonical(name, results, inputs):
             results if values.unique().numel() == values.numel() else _values_only(results, inputs)
         )
     return _CANONICAL.get(name, lambda results, _: results)(results, inputs)
+
+
+# Each excuse gets the inputs, then our numbers and stock's as flat float64 tensors, with real and
+# imaginary parts in turn. It tells which of them may differ.
+
+
+def _at_a_pole(inputs, ours, stock):
+    """At 0, -1, -2, ... stock divides by the rounding error of sin(pi x), and stays finite."""
+    x = inputs[0].detach().double().flatten()
+    return (x <= 0) & (x == x.round()) & ~ours.isfinite()
+
+
+def _as_mpmath(function, inputs, ours, stock):
+    """Stock's float64 Bessel functions have as few as 6 right digits, so mpmath judges."""
+    values = [complex(function(x)).real for x in inputs[0].flatten().tolist()]
+    return torch.isclose(ours, ours.new_tensor(values), rtol=1e-12, atol=1e-14)
+
+
+def _single_precision_sixth(inputs, ours, stock):
+    """Stock multiplies by 1/6 rounded to float32, whatever the dtype."""
+    return torch.isclose(ours * float(torch.tensor(1 / 6)) * 6, stock, rtol=1e-15, atol=0)
+
+
+def _whole_turns(inputs, ours, stock):
+    """Ours is the principal logarithm. Stock's branch depends on the order of its additions."""
+    turns = (ours - stock) / (2 * math.pi)
+    return (torch.arange(len(ours)) % 2 == 1) & ((turns - turns.round()).abs() < 1e-4)
+
+
+def _weights_of_a_pair(inputs, ours, stock):
+    """The covariance of two observations does not depend on their weights: both sides are noise."""
+    x, _, kwargs = inputs
+    is_pair = x.shape[-1:] == (2,) and kwargs.get("aweights") is not None and len(ours) == 2
+    return (torch.maximum(ours.abs(), stock.abs()) < 1e-2) & is_pair
+
+
+def _next_integer(inputs, ours, stock):
+    return (ours - stock).abs() <= 1
+
+
+def _fixed_point_weights(inputs, ours, stock):
+    """Stock resamples bytes with fixed-point weights on some processors, and truncates on others."""
+    return _next_integer(inputs, ours, stock)
+
+
+_ANY = None
+_EXCUSES = [  # operators, dtypes, the result or the gradient, excuse
+    (r"(special\.)?polygamma.*", _ANY, "result", _at_a_pole),
+    (r"(special\.)?polygamma.*|digamma", _ANY, "gradient", _at_a_pole),
+    *(
+        (
+            rf"special\.bessel_{kind}{order}",
+            [torch.float64],
+            "result",
+            functools.partial(_as_mpmath, functools.partial(function, order)),
+        )
+        for kind, function in (("j", mpmath.besselj), ("y", mpmath.bessely))
+        for order in (0, 1)
+    ),
+    (r"nn\.functional\.hardsigmoid", [torch.float64], "gradient", _single_precision_sixth),
+    ("logcumsumexp", [torch.complex64, torch.complex128], "result", _whole_turns),
+    ("cov", _ANY, "gradient", _weights_of_a_pair),
+    (
+        r".*(interpolate|upsample).*(bilinear|bicubic).*",
+        [torch.uint8],
+        "result",
+        _fixed_point_weights,
+    ),
+]
+
+
+def excuses_for(name, dtype, part, inputs):
+    """Where stock is the inaccurate side, or the contract demands another answer."""
+    return [
+        functools.partial(excuse, inputs)
+        for pattern, dtypes, excused, excuse in _EXCUSES
+        if excused == part and (dtypes is _ANY or dtype in dtypes) and re.fullmatch(pattern, name)
+    ]

@@ -58,7 +58,7 @@ def _is_close(got, want, tolerance):
     return torch.isclose(got, want, rtol=0, atol=tolerance * (float(scale) + 0.1), equal_nan=True)
 
 
-def require_close(got, want, exact, label, values=True):
+def require_close(got, want, exact, label, values=True, excuses=()):
     if not tensors_in(want) and isinstance(want, (bool, int)) and values and got != want:
         raise Mismatch(f"{label} is {got}, not {want}")
     got, want, exact = tensors_in(got), tensors_in(want), tensors_in(exact)
@@ -70,6 +70,8 @@ def require_close(got, want, exact, label, values=True):
         close = _is_close(_numbers(ours), _numbers(stock), tolerance)
         if len(exact) == len(got) and exact[i].shape == ours.shape:
             close |= _is_close(_numbers(ours), _numbers(exact[i].to(ours.dtype)), tolerance)
+        for accepts in () if close.all() else excuses:
+            close |= accepts(_numbers(ours), _numbers(stock))
         if not close.all():
             at = int((~close).nonzero()[0])
             raise Mismatch(f"{label} {i} at {at}: {_numbers(ours)[at]}, not {_numbers(stock)[at]}")
