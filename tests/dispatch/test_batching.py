@@ -126,3 +126,15 @@ def test_ranges(space):
     starts = data(0, 3)
     want = torch.stack([space(start, 2, 50) for start in starts])
     assert_same_bits(func.vmap(lambda start: space(start, 2, 50))(starts), want)
+
+
+def test_native_group_norm_keeps_the_derivatives_of_its_statistics():
+    x = data(0, 3, 4, 6).double().requires_grad_()
+
+    def gradient():
+        results = torch.native_group_norm(x, None, None, 3, 4, 6, 2, 1e-5)
+        return torch.autograd.grad(sum(r.sin().sum() for r in results), x)
+
+    with samebits.stock():
+        want = gradient()
+    torch.testing.assert_close(gradient(), want)

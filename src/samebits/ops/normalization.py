@@ -248,7 +248,14 @@ def native_group_norm_by_one_route(
     y, *saved = _group_norm_in_steps(x.reshape(shape), groups, weight, bias, eps)
     dtype = statistics_dtype(x, weight, bias)
     y = y.view(x.shape).contiguous(memory_format=memory_format(x))
-    return y, *(s.detach().squeeze(2).to(dtype) for s in saved)
+    # The statistics of `native_layer_norm` have no derivatives, so plain ones lend them theirs.
+    rows = _by_group(x.reshape(shape).to(working_dtype(x.dtype)), groups)
+    mean = rows.mean(2, keepdim=True)
+    rstd = torch.rsqrt((rows - mean).square().mean(2, keepdim=True) + eps)
+    statistics = [s.squeeze(2).to(dtype, copy=True) for s in (mean, rstd)]
+    for plain, value in zip(statistics, saved, strict=True):
+        plain.detach().copy_(value.detach().squeeze(2))
+    return y, *statistics
 
 
 @formula("native_group_norm")
