@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
 
-.PHONY: demo test lint bench conformance op-table clean
+.PHONY: demo test lint bench conformance exhaustive op-table clean
 
 demo: $(VENV)/built
 	$(BIN)/samebits demo
@@ -21,6 +21,9 @@ bench: $(VENV)/developed
 
 conformance: $(VENV)/developed
 	$(BIN)/python tools/conformance --across --dtypes float32,float64,bfloat16,float16,complex64,int64 $(ARGS)
+
+exhaustive: $(VENV)/developed
+	$(BIN)/python tools/exhaustive.py $(ARGS)
 
 op-table: $(VENV)/developed
 	$(BIN)/python tools/op_table.py --measure

@@ -24,9 +24,18 @@ class DefaultArithmetic {
   DefaultArithmetic(const DefaultArithmetic&) = delete;
   DefaultArithmetic& operator=(const DefaultArithmetic&) = delete;
 
-  bool changed() const { return saved_ != kDefault; }
+  // Gives the OpenMP threads this thread's mode for good. They keep the one they were started in.
+  static void share_mode([[maybe_unused]] int threads) {
+    const uint64_t mode = read();
+#ifdef _OPENMP
+#pragma omp parallel num_threads(threads)
+#endif
+    write(mode);
+  }
 
  private:
+  bool changed() const { return saved_ != kDefault; }
+
 #if defined(__x86_64__)
   static constexpr uint64_t kDefault = 0x1f80;
   static uint64_t read() { return _mm_getcsr() & ~0x3fu; }  // the low bits are status flags

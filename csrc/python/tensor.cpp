@@ -145,6 +145,7 @@ void bind_tensors(nb::module_& module) {
 
   module.def("set_allocator",
              [](nb::callable allocator) { torch.allocator = allocator.release(); });
+  module.def("share_mode", [] { DefaultArithmetic::share_mode(torch_thread_count()); });
   module.def("note_fork", [] { forked = true; });
   module.def("dtype_code", [](nb::handle dtype) { return static_cast<int>(dtype_of(dtype)); });
 }

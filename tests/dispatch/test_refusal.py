@@ -9,6 +9,9 @@ from samebits.dispatch import catalogue, schemas
 from samebits.dispatch.registration import HARMLESS_NAMESPACES
 
 pytestmark = pytest.mark.usefixtures("on")
+pinned = pytest.mark.skipif(
+    not torch.__version__.startswith("2.13."), reason="other versions lack some declared ops"
+)
 
 
 def test_every_registered_op_is_intercepted_or_declared():
@@ -25,6 +28,7 @@ def test_every_registered_op_is_intercepted_or_declared():
     assert open_ops == []
 
 
+@pinned
 def test_every_declaration_names_an_op():
     names = {name.removeprefix("aten::") for name in schemas.all_names()}
     names |= {f"{schemas.family(name)}.*" for name in catalogue.aten()}
@@ -35,6 +39,7 @@ def test_every_declaration_has_a_definition():
     assert [key for key, d in ops.declarations().items() if not d.definition] == []
 
 
+@pinned
 def test_implementations_repeat_their_schemas_defaults():
     wrong = []
     for (name, _), declaration in ops.declarations().items():

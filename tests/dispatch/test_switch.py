@@ -12,6 +12,7 @@ import torch
 import samebits
 from oracle import assert_same_bits, data
 from samebits.dispatch import schemas
+from samebits.primitives import cpu
 
 
 def is_exact():
@@ -184,6 +185,21 @@ def test_subnormals_are_kept():
         assert (tiny * 2).view(torch.int32).item() == 0
     finally:
         torch.set_flush_denormal(False)
+        cpu.native.share_mode()
+
+
+def test_subnormals_are_kept_by_threads_that_started_without_them():
+    code = """
+import torch, samebits
+torch.set_num_threads(2)
+tiny = torch.tensor([1e-42]).expand(1 << 20)
+torch.set_flush_denormal(True)
+assert not (tiny > 0).any()
+samebits.enable()
+assert (tiny > 0).all()
+"""
+    result = run_python(code)
+    assert result.returncode == 0, result.stderr
 
 
 def test_a_number_over_a_tensor_is_one_division(on):

@@ -12,6 +12,7 @@ from torch import Tensor
 from samebits.dispatch.patching import Patch, is_active, once_imported, replaced, wrapped
 from samebits.ops.casts import fill_value
 from samebits.ops.declare import bypass
+from samebits.primitives import cpu
 
 
 @contextlib.contextmanager
@@ -54,6 +55,11 @@ def _eager_only(dynamo: ModuleType) -> Iterator[None]:
         frames._stance = wanted
 
 
+def _flush_subnormals(mode: bool) -> None:
+    torch.set_flush_denormal(mode)
+    cpu.native.share_mode()
+
+
 @contextlib.contextmanager
 def _subnormals_kept() -> Iterator[None]:
     """PyTorch's comparisons would read a subnormal as zero. A request is met afterwards."""
@@ -65,12 +71,14 @@ def _subnormals_kept() -> Iterator[None]:
         wanted = mode
         return False
 
-    torch.set_flush_denormal(False)
+    if wanted:
+        _flush_subnormals(False)
     try:
         with wrapped(torch, "set_flush_denormal", postpone):
             yield
     finally:
-        torch.set_flush_denormal(wanted)
+        if wanted:
+            _flush_subnormals(True)
 
 
 def _divide_number(reciprocal_times: Any, x: Tensor, number: Any) -> Any:
