@@ -73,7 +73,7 @@ def data(seed, *shape, dtype=F32, exp=0, spread=0):
 
 
 def special_values(dtype):
-    """Zeros, the ends of the subnormal and normal ranges, infinities, NaN and a few small numbers."""
+    """Zeros, the ends of the subnormal and normal ranges, infinities, NaN and small numbers."""
     bits, tiniest, overflow = FORMATS[dtype]
     sizes = [0.0, 2.0**tiniest, 2.0 ** (tiniest + bits - 1), 0.5, 1.0, 2.0, 3.0, math.inf]
     sizes.append(math.ldexp(2**bits - 1, overflow - bits))

@@ -24,7 +24,8 @@ def _switch() -> ModuleType:
         from samebits.dispatch import switch
     except AttributeError as error:
         raise RuntimeError(
-            f"samebits cannot hook into PyTorch {torch.__version__}, which is left as it was: {error}"
+            f"samebits cannot hook into PyTorch {torch.__version__}, which is left as it was: "
+            f"{error}"
         ) from error
     return switch
 

@@ -1,4 +1,4 @@
-"""Five public complaints about PyTorch's results. Each gives what it saw, and whether that is right."""
+"""Five public complaints about PyTorch. Each gives what it saw, and whether that is right."""
 
 from collections.abc import Callable
 

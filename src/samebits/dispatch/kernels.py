@@ -192,7 +192,7 @@ class Operator:
                 return self.recover(call, "complex", error)
             return self.finish(call, "complex", result)
         if self.integers_pass and not (has_floats or reason):
-            # Integer arithmetic is the same everywhere. The result is judged too: erf(1) is a float.
+            # Integers are the same everywhere. The result is judged too: erf(1) is a float.
             result = self.stock(keys, self.read_first(args, kwargs), kwargs)
             if refusal.touches_floats((result,)) and not isinstance(result, float):
                 refusal.refuse(self.name, (*values, result))

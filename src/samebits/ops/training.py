@@ -35,7 +35,7 @@ def unscale_(grads: list[Tensor], found_inf: Tensor, inverse_scale: Tensor) -> N
 def update_scale_(
     scale: Tensor, streak: Tensor, found_inf: Tensor, growth: float, backoff: float, interval: int
 ) -> Tensor:
-    """The scale times `backoff` after an overflow, or times `growth` after `interval` good steps."""
+    """The scale times `backoff` after an overflow, or `growth` after `interval` good steps."""
     require(scale.numel() == streak.numel() == found_inf.numel() == 1, "expected single values")
     require(streak.dtype is torch.int32 and scale.dtype is torch.float32, "wrong dtype")
     overflowed = found_inf.reshape(()) != 0
