@@ -166,3 +166,12 @@ def test_linear_into_out(shapes, dtype):
     operands = [data(i, *shape).to(dtype) for i, shape in enumerate(shapes)]
     got = F.linear(*operands, out=torch.empty(0, dtype=dtype))
     assert samebits.fingerprint(got) == samebits.fingerprint(F.linear(*operands))
+
+
+def test_integer_factors_take_float_scalars():
+    a = torch.arange(4).view(2, 2)
+    want = 2 * a + 3 * (a @ a)
+    assert torch.equal(torch.addmm(a, a, a, beta=2.0, alpha=3.0), want)
+    assert torch.equal(torch.addbmm(a, a[None], a[None], beta=2.0, alpha=3.0), want)
+    assert torch.equal(torch.baddbmm(a, a[None], a[None], beta=2.0, alpha=3.0)[0], want)
+    assert torch.equal(torch.addmv(a[:, 0], a, a[:, 0], beta=2.0, alpha=3.0), want[:, 0])

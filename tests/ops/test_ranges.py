@@ -139,3 +139,7 @@ def test_bad_arguments_raise_as_in_stock(call):
         call()
     with pytest.raises(expected.type):
         call()
+
+
+def test_an_integer_logspace_truncates_its_ends():
+    assert torch.logspace(2.9, 0.5, 3, dtype=torch.int64).tolist() == [100, 10, 1]

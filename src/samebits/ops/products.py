@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import exact, formula, require
+from samebits.ops.declare import Defer, exact, formula, require
 from samebits.primitives import sums
 from samebits.primitives.dtypes import is_integral, result_type, scalar
 
@@ -28,6 +28,11 @@ def _scaled(bias: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Te
         return sums.matmul(a, b, bias=bias)
     bias.expand(*a.shape[:-1], b.shape[-1])  # its shape counts even if its values do not
     return sums.matmul(a, b, bias=bias, alpha=scalar(alpha, dtype), beta=scalar(beta, dtype))
+
+
+def _not_real(a: Tensor) -> Any:
+    """PyTorch truncates a float alpha or beta for integer factors, and then rounds nothing."""
+    return Defer() if is_integral(a.dtype) else NotImplemented
 
 
 @exact("mm")
@@ -64,14 +69,14 @@ def dot(x: Tensor, y: Tensor) -> Any:
 def addmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Any:
     """beta * bias + alpha * a @ b."""
     _check(a, b, (2, 2))
-    return _scaled(bias, a, b, beta, alpha) if a.is_floating_point() else NotImplemented
+    return _scaled(bias, a, b, beta, alpha) if a.is_floating_point() else _not_real(a)
 
 
 @exact("baddbmm")
 def baddbmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Any:
     """beta * bias + alpha * a @ b, for each matrix of a batch."""
     _check(a, b, (3, 3))
-    return _scaled(bias, a, b, beta, alpha) if a.is_floating_point() else NotImplemented
+    return _scaled(bias, a, b, beta, alpha) if a.is_floating_point() else _not_real(a)
 
 
 @exact("addbmm")
@@ -79,7 +84,7 @@ def addbmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float 
     """beta * bias + alpha * sum(a[i] @ b[i])."""
     _check(a, b, (3, 3))
     if not a.is_floating_point():
-        return NotImplemented
+        return _not_real(a)
     require(a.shape[2] == b.shape[1], "incompatible matrix sizes")
     return _scaled(bias, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta, alpha)
 
@@ -89,7 +94,7 @@ def addmv(bias: Tensor, a: Tensor, x: Tensor, *, beta: float = 1, alpha: float =
     """beta * bias + alpha * a @ x."""
     _check(a, x, (2, 1))
     if not a.is_floating_point():
-        return NotImplemented
+        return _not_real(a)
     return _scaled(bias.expand(len(a))[:, None], a, x[:, None], beta, alpha).squeeze(1)
 
 

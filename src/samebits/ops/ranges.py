@@ -196,9 +196,13 @@ def logspace(
     out: Tensor | None = None,
     **options: Any,
 ) -> Tensor:
-    """pow(base, linspace(start, end, steps)), with the base and the exponents in float64."""
+    """pow(base, linspace(start, end, steps)), with the base and the exponents in float64. For
+    an integer dtype the ends are truncated first."""
     start, end, dtype = _ends(start, end, options)
     require(dtype is not torch.bool, "logspace cannot give bools")
+    if is_integral(dtype):
+        require(math.isfinite(start) and math.isfinite(end), "an integer range needs finite ends")
+        start, end = int(start), int(end)
     if dtype.is_complex:
         result = torch.pow(base, _points(start, end, steps, torch.complex128, options)).to(dtype)
     else:
