@@ -106,7 +106,7 @@ def _at_a_pole(inputs, ours, stock):
 
 
 def _as_mpmath(function, inputs, ours, stock):
-    """Stock's float64 Bessel functions have as few as 6 right digits, so mpmath judges."""
+    """Stock's float64 Bessel and Airy functions have as few as 6 right digits, so mpmath judges."""
     values = [complex(function(x)).real for x in inputs[0].flatten().tolist()]
     return torch.isclose(ours, ours.new_tensor(values), rtol=1e-12, atol=1e-14)
 
@@ -129,16 +129,20 @@ def _weights_of_a_pair(inputs, ours, stock):
     return (torch.maximum(ours.abs(), stock.abs()) < 1e-2) & is_pair
 
 
-def _next_integer(inputs, ours, stock):
-    return (ours - stock).abs() <= 1
+def _arguments_as_given(function, inputs, ours, stock):
+    """For integers stock truncates the arguments, and the contract the values: float64 judges."""
+    first, args, kwargs = inputs
+    values = function(first, *args, **kwargs | {"dtype": torch.float64})
+    return (ours == (values - 1e-9).trunc()) | (ours == (values + 1e-9).trunc())
 
 
 def _fixed_point_weights(inputs, ours, stock):
-    """Stock resamples bytes with fixed-point weights on some processors, and truncates on others."""
-    return _next_integer(inputs, ours, stock)
+    """Stock resamples bytes with fixed-point weights on some processors, and not on others."""
+    return (ours - stock).abs() <= 1
 
 
 _ANY = None
+_INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 _EXCUSES = [  # operators, dtypes, the result or the gradient, excuse
     (r"(special\.)?polygamma.*", _ANY, "result", _at_a_pole),
     (r"(special\.)?polygamma.*|digamma", _ANY, "gradient", _at_a_pole),
@@ -152,6 +156,9 @@ _EXCUSES = [  # operators, dtypes, the result or the gradient, excuse
         for kind, function in (("j", mpmath.besselj), ("y", mpmath.bessely))
         for order in (0, 1)
     ),
+    (r"special\.airy_ai", [torch.float64], "result", functools.partial(_as_mpmath, mpmath.airyai)),
+    ("arange", _INTEGERS, "result", functools.partial(_arguments_as_given, torch.arange)),
+    ("linspace.*", _INTEGERS, "result", functools.partial(_arguments_as_given, torch.linspace)),
     (r"nn\.functional\.hardsigmoid", [torch.float64], "gradient", _single_precision_sixth),
     ("logcumsumexp", [torch.complex64, torch.complex128], "result", _whole_turns),
     ("cov", _ANY, "gradient", _weights_of_a_pair),
