@@ -4,7 +4,7 @@ import collections
 import statistics
 
 import torch
-from checks import attempt, copied, evaluate, samples_of, widened
+from checks import LARGE, attempt, copied, evaluate, samples_of, widened
 from freedom import RANDOM
 from tensors import error, tensors_in
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -15,6 +15,7 @@ from samebits.dispatch.listing import listed_ops
 # Vectors are free in sign and order, so only the values are compared.
 _COMPARED_RESULT = {"_linalg_svd": 1, "_linalg_eigh": 0}
 _COMPARED_ABOVE = {"linalg_eig", "linalg_eigvals", "_linalg_eigvals"}
+_ENOUGH = 40  # calls of one formula
 _WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
 
 # Where an OpInfo operator is not named after the formula that it calls.
@@ -66,11 +67,17 @@ class _Meter(TorchDispatchMode):
             self.measure([name], run, inputs, rank=0)
         return op(*inputs[0], **inputs[1])
 
+    def wants(self, row, kind, rank):
+        if rank and (row.label, (0, row.inputs != kind), 0) in self.errors:
+            return False
+        return len(self.errors.get((row.label, (rank, row.inputs != kind), 0), ())) < _ENOUGH
+
     def measure(self, names, run, inputs, rank):
         """Of the measurements of one formula, only those of the lowest rank count."""
         kind = _kind_of(inputs)
         rows = [self.rows.get((name, kind)) or self.rows.get((name, "")) for name in names]
         rows = [row for row in rows if row and row.kind == "formula"]
+        rows = [row for row in rows if self.wants(row, kind, rank)]
         if not rows:
             return
         ours = attempt(lambda: run(copied(inputs)))
@@ -86,6 +93,8 @@ class _Meter(TorchDispatchMode):
 def _measure_operator(meter, op, dtype, most):
     own = op.aten_name or op.name.rpartition(".")[2]
     for inputs in samples_of(op, dtype, most):
+        if sum(map(torch.numel, tensors_in(inputs))) > 10 * LARGE:
+            continue
         with meter:
             attempt(evaluate, op, copied(inputs))
         if op.full_name not in RANDOM:  # a composite is taken apart before the meter sees it
