@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
 
-.PHONY: demo test lint bench conformance exhaustive op-table clean
+.PHONY: demo test test-models lint bench conformance exhaustive op-table clean
 
 demo: $(VENV)/built
 	$(BIN)/samebits demo
 
 test: lint
 	$(BIN)/python -m pytest -q
+
+test-models: $(VENV)/developed
+	$(BIN)/python -m pytest -q -m models tests/test_pretrained.py
 
 lint: $(VENV)/developed
 	$(BIN)/ruff check
