@@ -175,3 +175,13 @@ def test_integer_factors_take_float_scalars():
     assert torch.equal(torch.addbmm(a, a[None], a[None], beta=2.0, alpha=3.0), want)
     assert torch.equal(torch.baddbmm(a, a[None], a[None], beta=2.0, alpha=3.0)[0], want)
     assert torch.equal(torch.addmv(a[:, 0], a, a[:, 0], beta=2.0, alpha=3.0), want[:, 0])
+
+
+@pytest.mark.parametrize("equation", ["ij,jk", "...j,jk->...k", "ij,kj->ik", "ii,ii->", "ij,ij"])
+def test_einsum_of_one_term_is_a_sum(on, equation):
+    zero, tiny = torch.zeros(1, 1), torch.full((1, 1), 2.0**-100)
+    assert not torch.einsum(equation, zero, -tiny).signbit()
+    assert torch.einsum(equation, tiny, -tiny).signbit()  # underflow keeps its sign
+    x = torch.full((1, 1), 3.0, requires_grad=True)
+    y = torch.einsum(equation, x, tiny)
+    assert (y.item(), torch.autograd.grad(y, x)[0].item()) == (3 * 2.0**-100, 2.0**-100)

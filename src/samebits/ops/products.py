@@ -1,5 +1,6 @@
 """Matrix products. Each result is one exact sum, its bias included."""
 
+import collections
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -191,6 +192,31 @@ def tensordot(a: Tensor, b: Tensor, a_dims: list[int], b_dims: list[int]) -> Any
     a = a.expand(*kept_a, *sizes).reshape(math.prod(kept_a), math.prod(sizes))
     b = b.expand(*kept_b, *sizes).reshape(math.prod(kept_b), math.prod(sizes))
     return _reshaped(torch.mm(a, b.t()), kept_a + kept_b)
+
+
+@formula("einsum", on="graph")
+def einsum(equation: str, operands: list[Tensor], *, path: list[int] | None = None) -> Any:
+    """Exact products of pairs, from left to right. With up to two operands, a sum of one term is
+    still a sum, and so never an exact -0.
+    """
+    if len(operands) > 2 or not any(1 in x.shape and x.is_floating_point() for x in operands):
+        return NotImplemented
+    inputs, arrow, output = equation.replace(" ", "").partition("->")
+    places = collections.defaultdict(list)
+    for i, (labels, x) in enumerate(zip(inputs.split(","), operands, strict=True)):
+        for dim, label in enumerate(labels.replace("...", "." * (x.ndim - len(labels) + 3))):
+            places[label].append((i, dim))
+    for label, found in places.items():
+        is_summed = label != "." and (label not in output if arrow else len(found) > 1)
+        if is_summed and len(dict(found)) == len(operands):
+            if any(operands[i].shape[dim] != 1 for i, dim in found):
+                continue
+            # PyTorch would only multiply. A term of zero makes it add.
+            padded = list(operands)
+            for i, dim in found:
+                padded[i] = torch.cat([padded[i], torch.zeros_like(padded[i])], dim)
+            return torch.einsum(equation, padded)
+    return NotImplemented
 
 
 def _paired_sizes(a: Tensor, b: Tensor, a_dims: list[int], b_dims: list[int]) -> Any:
