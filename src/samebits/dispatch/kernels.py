@@ -1,6 +1,7 @@
 """The Python kernels that PyTorch's dispatcher calls."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -9,19 +10,19 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from samebits.dispatch import foreign, refusal, schemas, stock
+from samebits.dispatch import foreign, refusal, rehearsal, schemas, stock
 from samebits.dispatch.catalogue import Entry
-from samebits.dispatch.spellings import OtherDtype, spell
+from samebits.dispatch.patching import is_active
+from samebits.dispatch.spellings import Doubtful, spell
 from samebits.dispatch.stock import Call
 from samebits.errors import UnsupportedOpError
-from samebits.ops.declare import Defer, Inputs, Unchecked, bypass, thread
+from samebits.ops.declare import Defer, Inputs, bypass, is_unchecked, thread
 
 Kernel = Callable[..., Any]
 
 shortcuts_allowed = True
 """Off while ops are watched: a shortcut calls none, and only the CPU takes it."""
 
-_is_alias_of = torch._C._is_alias_of  # type: ignore[attr-defined]
 _autocast_is_on = torch._C._is_any_autocast_enabled
 _ROUTES = {
     "CPU": "dense",
@@ -39,6 +40,7 @@ _PLAIN = functools.reduce(
         for key in ("CPU", "BackendSelect", "ADInplaceOrView", "AutogradCPU")
     ),
 ).raw_repr()
+_COEFFICIENTS = ("alpha", "beta", "value")
 _routes: dict[int, str] = {}
 _BAD_INPUT = (RuntimeError, LookupError, ValueError, TypeError, ArithmeticError, AttributeError)
 
@@ -70,12 +72,6 @@ def is_random(name: str) -> bool:
     tags = torch._C._get_operation_overload(op, overload)[2]
     types = [kind for _, kind in schemas.signature(name).inputs]
     return torch.Tag.nondeterministic_seeded in tags or "Optional[Generator]" in types
-
-
-def _copied(x: Any) -> Any:
-    if isinstance(x, (list, tuple)):
-        return [_copied(item) for item in x]
-    return x.clone() if isinstance(x, Tensor) else x
 
 
 class Operator:
@@ -110,6 +106,14 @@ class Operator:
             if argument.alias_info and argument.alias_info.is_write
         ]
 
+    @functools.cached_property
+    def scalars(self) -> list[tuple[rehearsal.Place, bool]]:
+        return rehearsal.scalar_places(self.name)
+
+    @functools.cached_property
+    def first_scalar(self) -> float:
+        return min((place for place, _ in self.scalars if isinstance(place, int)), default=math.inf)
+
     def kernel(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         if thread.bypass or (stock.open_blocks and stock.is_chosen()):
             return self.stock(keys, args, kwargs)
@@ -122,6 +126,10 @@ class Operator:
         function = self.implementations.get(route)
         if function is None:
             return self.unvouched((keys, args, kwargs), route)
+        if (kwargs or len(args) > self.first_scalar) and rehearsal.has_huge_scalar(
+            self.scalars, args, kwargs
+        ):
+            self.raise_as_stock((keys, args, kwargs))
         try:
             result = function(*args, **kwargs)
         except Exception as error:
@@ -129,6 +137,10 @@ class Operator:
         if type(result) is Tensor:
             return result
         return self.finish((keys, args, kwargs), route, result)
+
+    def untouched_kernel(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """PyTorch's kernel, for any tensors, but with its inputs read before it writes."""
+        return self.stock(keys, self.read_first(args, kwargs) if is_active() else args, kwargs)
 
     def finish(self, call: Call, route: str, result: Any) -> Any:
         if result is NotImplemented:
@@ -148,11 +160,11 @@ class Operator:
         for place in self.written:
             out = kwargs[place] if isinstance(place, str) else args[place]
             if isinstance(out, Tensor):
-                args = tuple([x.clone() if _overlaps_unseen(x, out) else x for x in args])
+                args = tuple([_apart(x, out) for x in args])
         return args
 
     def recover(self, call: Call, route: str, error: Exception) -> Any:
-        if isinstance(error, OtherDtype):
+        if isinstance(error, Doubtful):
             self.raise_as_stock(call)
             return error.store()
         if type(error) is NotImplementedError:
@@ -163,27 +175,21 @@ class Operator:
         if args and isinstance(args[0], Tensor) and args[0]._is_zerotensor() and not self.written:
             # PyTorch gives such zeros memory before any op but add.Scalar, mul.Scalar and a few.
             return self.kernel(keys, torch.zeros_like(args[0]), *args[1:], **kwargs)
-        if isinstance(error, _BAD_INPUT) and not isinstance(error, Unchecked):
+        if isinstance(error, _BAD_INPUT) and not is_unchecked(error):
             self.raise_as_stock(call)
         raise error
 
     def raise_as_stock(self, call: Call) -> None:
-        """Lets PyTorch's kernel judge the call, on copies of what it writes, in its own words."""
-        keys, args, kwargs = call
-        with bypass():
-            args = tuple(_copied(x) if i in self.written else x for i, x in enumerate(args))
-            kwargs = {k: _copied(x) if k in self.written else x for k, x in kwargs.items()}
-            try:
-                self.stock(keys, args, kwargs)
-            except Exception as error:
-                raise error from None
+        rehearsal.rehearse(self.stock, call, self.written)
 
     def unvouched(self, call: Call, route: str, reason: str = "") -> Any:
         keys, args, kwargs = call
         if route == "meta" or self.is_allowed():
             return self.stock(*call)
         values = (*args, *kwargs.values())
-        has_floats = refusal.touches_floats(values)
+        # Beside integer tensors, PyTorch converts a real coefficient to their dtype.
+        others = (x for k, x in kwargs.items() if k not in _COEFFICIENTS or type(x) is not float)
+        has_floats = refusal.touches_floats((*args, *others) if self.entry.declarations else values)
         function = self.implementations["complex"]
         if route == "dense" and function and (has_floats or kwargs) and _is_complex(values):
             try:
@@ -207,11 +213,12 @@ class Operator:
         return foreign.is_allowed(self.name) or schemas.is_composite(self.name)
 
 
-def _overlaps_unseen(x: Any, out: Tensor) -> bool:
-    if x is out or not isinstance(x, Tensor) or not _is_alias_of(x, out):
-        return False
-    dense = torch.ops.aten.is_non_overlapping_and_dense.default
-    return not (dense(x) and dense(out))
+def _apart(x: Any, out: Tensor) -> Any:
+    if isinstance(x, list):
+        return [_apart(item, out) for item in x]
+    if rehearsal.shares_memory(x, out) and not (rehearsal.is_dense(x) and rehearsal.is_dense(out)):
+        return x.clone()
+    return x
 
 
 def _needs_no_graph(keys: Any, args: tuple[Any, ...]) -> bool:
@@ -238,9 +245,9 @@ def graph_kernel(name: str, entry: Entry, displaced: stock.StockKernel) -> Kerne
                 result = shortcut(*args, **kwargs)
             if result is NotImplemented:
                 result = function(*args, **kwargs)
-        except (UnsupportedOpError, Unchecked):
-            raise
-        except (*_BAD_INPUT, OtherDtype) as error:
+        except (*_BAD_INPUT, Doubtful) as error:
+            if isinstance(error, UnsupportedOpError) or is_unchecked(error):
+                raise
             with bypass(), torch.no_grad(), torch.random.fork_rng(devices=[]):
                 try:
                     displaced(
@@ -250,7 +257,7 @@ def graph_kernel(name: str, entry: Entry, displaced: stock.StockKernel) -> Kerne
                     )
                 except _BAD_INPUT as stock_error:
                     raise stock_error from None
-            if isinstance(error, OtherDtype):
+            if isinstance(error, Doubtful):
                 return error.store()
             if type(error) is not NotImplementedError:
                 raise
@@ -262,4 +269,4 @@ def graph_kernel(name: str, entry: Entry, displaced: stock.StockKernel) -> Kerne
 
 
 def _detached(values: Any) -> tuple[Any, ...]:
-    return tuple(_copied(x) for x in values)
+    return tuple(rehearsal.copied(x) for x in values)

@@ -52,6 +52,8 @@ def _aten_registrations() -> list[Registration]:
                 found.append((name, key, kernels.graph_kernel(name, entry, displaced)))
         if not schemas.is_composite(name) and _needs_kernel(name, entry):
             found.append((name, "BackendSelect", kernels.Operator(name, entry).kernel))
+        elif not schemas.is_composite(name) and _may_read_what_it_wrote(name, entry):
+            found.append((name, "BackendSelect", kernels.Operator(name, entry).untouched_kernel))
     return found
 
 
@@ -115,6 +117,14 @@ def _needs_kernel(name: str, entry: catalogue.Entry) -> bool:
     if dense is None or dense.implementation or "sparse" in entry.declarations:
         return True
     return dense.composed and schemas.has_kernel(name, "CUDA")
+
+
+def _may_read_what_it_wrote(name: str, entry: catalogue.Entry) -> bool:
+    dense, signature = entry.declarations["dense"], schemas.signature(name)
+    if dense.composed or schemas.family(name) in ("set", "resize_as"):  # these read no values
+        return False
+    tensors = sum("Tensor" in kind for _, kind in signature.inputs)
+    return tensors > signature.mutates_first and bool(signature.outs or signature.mutates_first)
 
 
 @contextlib.contextmanager

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from samebits.dispatch import schemas
+from samebits.dispatch.rehearsal import overlaps_in_part
 from samebits.ops.declare import Defer, require
 
 Function = Callable[..., Any]
 
 
-class OtherDtype(Exception):
-    """An out= tensor has another dtype than the result, which only some ops allow."""
+class Doubtful(Exception):
+    """Only some ops allow this destination: it has another dtype, or overlaps an input in part."""
 
     def __init__(self, store: Callable[[], Any]) -> None:
         self.store = store
@@ -59,6 +60,8 @@ def in_place(function: Function) -> Function:
             f"output with shape {list(target.shape)} doesn't match the shape {list(result.shape)}",
         )
         _check_destination(target, result)
+        if any(overlaps_in_part(x, target) for x in args):
+            raise Doubtful(lambda: target.copy_(result))
         return target.copy_(result)
 
     return spelled
@@ -119,8 +122,9 @@ def into_out(function: Function, name: str, origin: str) -> Function:
                 return None
             return outs[0] if len(outs) == 1 else outs
 
-        if any(out.dtype != value.dtype for out, value in pairs):
-            raise OtherDtype(store)
+        for out, value in pairs:
+            if out.dtype != value.dtype or any(overlaps_in_part(x, out) for x in args):
+                raise Doubtful(store)
         return store()
 
     return spelled

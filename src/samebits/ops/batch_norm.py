@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import Unchecked, formula, insist, require
+from samebits.ops.declare import formula, insist, require, unchecked
 from samebits.ops.normalization import (
     Gradients,
     is_far,
@@ -87,7 +87,7 @@ class _Channels:
 
     def tracked(self, mean: Vector, variance: Vector, eps: Operand) -> tuple[Tensor, Tensor]:
         if mean is None or variance is None:
-            raise Unchecked("evaluation needs a running mean and variance")
+            raise unchecked("evaluation needs a running mean and variance")
         return mean, _inverse_root(variance.flatten(), eps, dtype=self.working)
 
 
@@ -145,7 +145,7 @@ def native_batch_norm_backward(
     if not training:
         mean, rstd = channels.tracked(running_mean, running_variance, eps)
     if mean is None or rstd is None:
-        raise Unchecked("training needs the saved statistics")
+        raise unchecked("training needs the saved statistics")
     dims, n, working = channels.dims, channels.count, channels.working
     scale = per_channel(channels.scale(rstd, weight), x)
     dx = dweight = dbias = None

@@ -133,14 +133,21 @@ class bypass:
         thread.bypass = self._before
 
 
-class Unchecked(RuntimeError):
+def unchecked(message: str) -> RuntimeError:
     """Bad input that PyTorch's kernel must not be shown, because it would read out of bounds."""
+    error = RuntimeError(message)  # no subclass: where PyTorch does check, this is its type
+    vars(error)["unchecked"] = True
+    return error
+
+
+def is_unchecked(error: Exception) -> bool:
+    return "unchecked" in vars(error)
 
 
 def insist(condition: object, message: str) -> None:
     """Rejects bad input that PyTorch does not check for, in these very words."""
     if not condition:
-        raise Unchecked(message)
+        raise unchecked(message)
 
 
 def require(condition: object, message: str) -> None:

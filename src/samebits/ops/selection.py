@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import exact, formula, leave_alone, require
+from samebits.ops.declare import Defer, exact, formula, leave_alone, require
 from samebits.ops.pointwise import Coefficient, pointwise, real_function
 from samebits.primitives import expression
-from samebits.primitives.dtypes import round_number
+from samebits.primitives.dtypes import is_integral, round_number
 from samebits.primitives.elementwise import Kernel, Operand
 from samebits.primitives.expression import Value, isnan, nearest, where
 
@@ -108,7 +108,7 @@ def nan_to_num(
 ) -> Any:
     """x, with NaN and the infinities replaced by the given numbers, each rounded once."""
     if not x.is_floating_point():
-        return NotImplemented
+        return Defer() if is_integral(x.dtype) else NotImplemented
     largest = torch.finfo(x.dtype).max
     fills = [
         default if given is None else round_number(given, x.dtype)

@@ -1,0 +1,30 @@
+"""Indexing ops whose PyTorch kernels find a bad index only on their way, after writing some."""
+
+from torch import Tensor
+
+from samebits.ops.declare import Defer, bypass, require, untouched
+from samebits.ops.scatter.places import in_range
+
+
+@untouched("index_select.out", "gather.out")
+def read_along(x: Tensor, dim: int, index: Tensor, **options: object) -> Defer:
+    """Reads values by index or by mask."""
+    in_range(index, x.shape[dim] if x.ndim else 1)
+    return Defer()
+
+
+@untouched("take.out")
+def take(x: Tensor, index: Tensor, *, out: Tensor) -> Defer:
+    """Reads values by index or by mask."""
+    in_range(index, x.numel(), wrap=True)
+    return Defer()
+
+
+@untouched("masked_scatter_")
+def masked_scatter_(x: Tensor, mask: Tensor, source: Tensor) -> Defer:
+    """Reads values by index or by mask."""
+    if source.numel() < x.numel():
+        with bypass():
+            wanted = mask.expand_as(x).count_nonzero()
+            require(wanted <= source.numel(), "the source is too short for the mask")
+    return Defer()
