@@ -12,6 +12,7 @@
 
 namespace samebits {
 
+void bind_accumulate(nb::module_& module);
 void bind_functions(nb::module_& module);
 void bind_programs(nb::module_& module);
 void bind_random(nb::module_& module);
@@ -54,6 +55,7 @@ SB_MODULE(SAMEBITS_MODULE, module) {
   module.attr("compiler") = __VERSION__;
   bind_tensors(module);
   bind_tiers(module);
+  bind_accumulate(module);
   bind_functions(module);
   bind_programs(module);
   bind_random(module);

@@ -4,6 +4,7 @@ import samebits
 samebits.enable()
 """
 
+from samebits import distributed
 from samebits.api import (
     CONTRACT_VERSION,
     allow,
@@ -22,6 +23,7 @@ __all__ = [
     "UnsupportedOpError",
     "allow",
     "disable",
+    "distributed",
     "enable",
     "enabled",
     "fingerprint",

@@ -13,7 +13,16 @@ from typing import Any
 
 import torch
 
-from samebits.dispatch import autocast, batching, catalogue, kernels, schemas, stock
+from samebits.dispatch import (
+    autocast,
+    background,
+    batching,
+    catalogue,
+    collectives,
+    kernels,
+    schemas,
+    stock,
+)
 from samebits.dispatch.patching import wrapped
 from samebits.ops.declare import ABOVE_TRANSFORMS
 
@@ -78,7 +87,8 @@ class Registrations:
             for name in names:
                 if (again or name not in self._guarded) and _is_unknown(name):
                     self._guarded.add(name)
-                    kernel = kernels.Operator(name, catalogue.Entry()).kernel
+                    kernel = collectives.kernel_of(name)
+                    kernel = kernel or kernels.Operator(name, catalogue.Entry()).kernel
                     self.register(name, "BackendSelect", kernel)
 
     def guard_foreign(self) -> None:
@@ -103,7 +113,11 @@ class Registrations:
 
 def _is_unknown(name: str) -> bool:
     namespace = name.partition("::")[0]
-    if namespace in HARMLESS_NAMESPACES or name in catalogue.aten():
+    if (
+        namespace in HARMLESS_NAMESPACES
+        or name in catalogue.aten()
+        or name in collectives.UNTOUCHED
+    ):
         return False
     try:
         schemas.handle(name)
@@ -165,6 +179,7 @@ def installed() -> Iterator[None]:
 
     with contextlib.ExitStack() as stack:
         stack.callback(registrations.remove)
+        stack.callback(background.drain_all)
         with _lock, _overriding():
             for registration in _aten_registrations():
                 registrations.register(*registration)

@@ -1,0 +1,81 @@
+#include "cpu/accumulate.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "arithmetic/error_free.h"
+#include "cpu/elements.h"
+#include "cpu/parallel.h"
+#include "cpu/vector.h"
+
+namespace samebits {
+namespace {
+
+constexpr int64_t kBlock = 512, kGrain = 1 << 14;
+
+// Adds a term to a sum, and returns the rest, which is finite.
+SB_INLINE double absorb(double& sum, double term) {
+  const auto [hi, lo] = two_sum(sum, term);
+  if (abs(lo) < infinity()) {
+    sum = hi;
+    return lo;
+  }
+  if (abs(sum) < infinity() && abs(term) < infinity()) return term;  // it would overflow here
+  sum = hi;
+  return 0;
+}
+
+// Replaces each term by its rest, and tells whether any of those is not zero.
+bool absorb_all(double* sums, double* terms, int64_t count) {
+  bool rests = false;
+  const auto one_by_one = [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) rests |= (terms[i] = absorb(sums[i], terms[i])) != 0;
+  };
+  int64_t i = 0;
+  for (; i + Doubles::size <= count; i += Doubles::size) {
+    const auto [hi, lo] = two_sum(Doubles::load(sums + i), Doubles::load(terms + i));
+    if (any(lo != 0.0)) {
+      if (!all(abs(lo) < infinity())) {
+        one_by_one(i, i + Doubles::size);
+        continue;
+      }
+      rests = true;
+    }
+    hi.store(sums + i);
+    lo.store(terms + i);
+  }
+  one_by_one(i, count);
+  return rests;
+}
+
+}  // namespace
+
+std::vector<Leftover> accumulate(const std::vector<double*>& planes, const View& terms,
+                                 int64_t first, const int64_t* places) {
+  std::vector<Leftover> leftovers;
+  std::mutex mutex;
+  const int64_t stride = terms.strides[0], longest = places ? 1 : kBlock;
+  const auto add_range = [&](int64_t begin, int64_t end) {
+    double block[kBlock];
+    for (int64_t i = begin; i < end; i += longest) {
+      const int64_t count = std::min(longest, end - i), place = places ? places[i] : first + i;
+      read_elements(block, terms.data + i * stride * size_of(terms.dtype), terms.dtype, stride,
+                    count);
+      size_t depth = 0;
+      while (depth < planes.size() && absorb_all(planes[depth] + place, block, count)) ++depth;
+      if (depth < planes.size()) continue;
+      const std::lock_guard<std::mutex> lock(mutex);
+      for (int64_t j = 0; j < count; ++j) {
+        if (block[j] != 0) leftovers.push_back({place + j, block[j]});
+      }
+    }
+  };
+  if (places) {
+    add_range(0, terms.sizes[0]);  // a place may repeat
+  } else {
+    parallel_ranges(terms.sizes[0], kGrain, add_range);
+  }
+  return leftovers;
+}
+
+}  // namespace samebits

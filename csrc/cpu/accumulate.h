@@ -1,0 +1,22 @@
+// Running sums that lose nothing: what one double cannot hold goes on to the next.
+#pragma once
+
+#include <vector>
+
+#include "cpu/view.h"
+
+namespace samebits {
+
+// What the planes could not hold of the term for one place.
+struct Leftover {
+  int64_t place;
+  double value;
+};
+
+// Adds element i of the 1-D `terms` at place `first + i` of the planes, or at `places[i]` if those
+// are given. The real sum over the planes and the leftovers grows by exactly the term. Infinities
+// and NaN stay in the first plane, where they add up as in IEEE 754.
+std::vector<Leftover> accumulate(const std::vector<double*>& planes, const View& terms,
+                                 int64_t first, const int64_t* places);
+
+}  // namespace samebits

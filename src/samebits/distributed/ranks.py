@@ -1,0 +1,71 @@
+"""How ranks tell each other their results and their failures."""
+
+import collections
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from samebits.dispatch.collectives import require_one_contract
+from samebits.errors import UnsupportedOpError
+from samebits.ops.declare import bypass
+from samebits.primitives.exchange import Exchange
+
+_MOST_NAMED = 8
+_KINDS = (UnsupportedOpError, FileNotFoundError, ValueError, TypeError, RuntimeError)
+
+
+class Ranks(Exchange):
+    def __init__(self, group: dist.ProcessGroup | None) -> None:
+        if group is None and dist.is_available() and dist.is_initialized():
+            group = dist.group.WORLD
+        if group is not None and not isinstance(group, dist.ProcessGroup):
+            raise ValueError(f"expected a process group that this rank is in, not {group!r}")
+        super().__init__(group)
+
+    def reports(self, work: Callable[[], Any]) -> list[Any]:
+        """What the work gives on each rank, as JSON carries it. If it fails on one, all raise."""
+        if self.size == 1:
+            return [json.loads(json.dumps(work()))]
+        try:
+            message = {"result": work()}
+        except Exception as error:
+            kind = next((i for i, kind in enumerate(_KINDS) if isinstance(error, kind)), -1)
+            self._messages({"kind": kind, "error": f"{type(error).__name__}: {error}"})
+            raise
+        messages = self._messages(message)
+        for rank, message in enumerate(messages):
+            if "error" in message:
+                raise _KINDS[message["kind"]](f"rank {rank} failed with {message['error']}")
+        return [message["result"] for message in messages]
+
+    def _messages(self, message: Any) -> list[Any]:
+        text = bytearray(json.dumps(message).encode())
+        with bypass():
+            require_one_contract(self)
+            (lengths,) = self.gather_numbers(len(text))
+            texts = self.gather(torch.frombuffer(text, dtype=torch.uint8), lengths).split(lengths)
+            return [json.loads(text.numpy().tobytes()) for text in texts]
+
+    def broadcast(self, data: torch.Tensor, source: int) -> None:
+        if self._group is not None:
+            dist.broadcast(data, dist.get_global_rank(self._group, source), self._group)
+
+
+def listed(items: Iterable[object]) -> str:
+    names = [str(item) for item in items]
+    rest = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + f" and {rest} more" * (rest > 0)
+
+
+def named(ranks: Sequence[int]) -> str:
+    return f"rank{'s' * (len(ranks) > 1)} {listed(ranks)}"
+
+
+def majority(values: Sequence[Any]) -> tuple[list[int], list[int]]:
+    """The ranks with the commonest value, which in a tie is the lowest rank's, and the others."""
+    ((common, _),) = collections.Counter(values).most_common(1)
+    ranks = range(len(values))
+    return [r for r in ranks if values[r] == common], [r for r in ranks if values[r] != common]

@@ -1,0 +1,77 @@
+"""Exact sums of named tensors, over micro-batches and then over ranks."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+import torch
+from torch import Tensor
+
+from samebits.ops.declare import bypass
+from samebits.primitives.accumulator import Accumulator
+from samebits.primitives.exchange import Exchange
+
+Run = tuple[int, int, int]  # an accumulator's number, a place in it, and a length
+
+
+class Totals:
+    """Tensors of one dtype lie end to end, in accumulators of one piece of the exchange each."""
+
+    def __init__(self, templates: Mapping[str, Tensor], exchange: Exchange) -> None:
+        self._templates, self._exchange = templates, exchange
+        self._pieces: list[tuple[Accumulator, torch.dtype]] = []
+        self._runs: dict[str, list[Run]] = {}
+        newest: dict[torch.dtype, int] = {}
+        for name, x in templates.items():
+            dtype, left = x.dtype.to_real(), x.numel() * (1 + x.is_complex())
+            runs = self._runs[name] = []
+            while left:
+                number = newest.get(dtype)
+                if number is None or self._pieces[number][0].length == exchange.piece_length:
+                    number = newest[dtype] = len(self._pieces)
+                    self._pieces.append((Accumulator(0), dtype))
+                piece = self._pieces[number][0]
+                length = min(left, exchange.piece_length - piece.length)
+                runs.append((number, piece.length, length))
+                piece.length += length
+                left -= length
+
+    def add(self, name: str, x: Tensor) -> None:
+        with bypass():
+            x = x.detach().resolve_conj().resolve_neg()
+            terms, start = _real(x).reshape(-1), 0
+            for number, place, length in self._runs[name]:
+                self._pieces[number][0].add(terms[start : start + length], place)
+                start += length
+
+    def means(self, names: Collection[str], count: int) -> dict[str, Tensor]:
+        """Each sum over the count, laid out as its template. This uses the sums up."""
+        with bypass():
+            means = {name: torch.empty_like(self._templates[name].detach()) for name in names}
+            vectors = {name: _vector_for(mean) for name, mean in means.items()}
+            places: list[list[tuple[int, Tensor]]] = [[] for _ in self._pieces]
+            for name, vector in vectors.items():
+                for (number, place, _), part in self._parts(name, vector):
+                    places[number].append((place, part))
+            for (piece, dtype), parts in zip(self._pieces, places, strict=True):
+                if parts:
+                    values = self._exchange.total(piece, count, dtype)
+                    for place, part in parts:
+                        part.copy_(values[place : place + len(part)])
+                piece.planes.clear()
+            for name, mean in means.items():
+                if not mean.is_contiguous():
+                    _real(mean).copy_(vectors.pop(name).view(_real(mean).shape))
+            return means
+
+    def _parts(self, name: str, vector: Tensor) -> Iterator[tuple[Run, Tensor]]:
+        runs = self._runs[name]
+        return zip(runs, vector.split([length for *_, length in runs]), strict=True)
+
+
+def _real(x: Tensor) -> Tensor:
+    return torch.view_as_real(x) if x.is_complex() else x
+
+
+def _vector_for(x: Tensor) -> Tensor:
+    """Room for the elements in logical order: x's own memory, if they lie so in it."""
+    x = _real(x)
+    return x.view(-1) if x.is_contiguous() else x.new_empty(x.numel())

@@ -1,0 +1,71 @@
+"""A vector of running sums that loses nothing, whatever is added and in whichever order."""
+
+import torch
+from torch import Tensor
+
+from samebits.primitives import cpu, sums
+
+_PLACES_PER_LEFTOVER = (
+    16  # a leftover takes 16 bytes, so together they stay within 1 for each place
+)
+
+
+class Accumulator:
+    """The sum at a place is the real sum of its float64 `planes` and of its leftovers.
+
+    A term is added to the first plane, the error of that addition to the next, and so on. What the
+    last one cannot hold is a leftover. When those are no longer rare, they get another plane.
+    """
+
+    def __init__(self, length: int) -> None:
+        self.length = length
+        self.planes: list[Tensor] = []
+        self._leftovers: list[tuple[Tensor, Tensor]] = []
+        self._count = 0
+
+    def add(self, terms: Tensor, first: int = 0) -> None:
+        """Adds a vector of floats at the places from `first` on."""
+        if not self.planes:
+            for _ in range(2 if terms.dtype is torch.float64 else 1):
+                self._grow(terms)
+        self._absorb(terms, first)
+        if self._count * _PLACES_PER_LEFTOVER > self.length:
+            places, values = self.leftovers()
+            self._leftovers, self._count = [], 0
+            self._grow(terms)
+            self._absorb(values, places)
+
+    def leftovers(self) -> tuple[Tensor, Tensor]:
+        """Their places, which may repeat, and their values."""
+        if not self._leftovers:
+            places = torch.empty(0, dtype=torch.int64, device="cpu")
+            return places, places.view(torch.float64)
+        all_places, all_values = zip(*self._leftovers, strict=True)
+        return torch.cat(all_places), torch.cat(all_values)
+
+    def _grow(self, like: Tensor) -> None:
+        self.planes.append(like.new_zeros(self.length, dtype=torch.float64))
+
+    def _absorb(self, terms: Tensor, where: int | Tensor) -> None:
+        if left := cpu.native.accumulate(self.planes, self.length, terms, where):
+            self._leftovers.append(left)
+            self._count += len(left[0])
+
+
+def rounded(
+    planes: Tensor, places: Tensor, values: Tensor, divisor: int, dtype: torch.dtype
+) -> Tensor:
+    """For each column of `planes`, its sum with the leftovers there, divided and rounded once."""
+    result = sums.total(planes, (0,), dtype=dtype, divisor=divisor)
+    if len(places):
+        columns, index = places.unique(return_inverse=True)
+        own = torch.arange(len(columns), device=planes.device).repeat(len(planes))
+        result[columns] = sums.scatter_total(
+            planes.new_zeros(len(columns)),
+            0,
+            torch.cat((index, own)),
+            torch.cat((values, planes[:, columns].flatten())),
+            divisor=torch.full_like(columns, divisor),
+            dtype=dtype,
+        )
+    return result

@@ -1,0 +1,160 @@
+"""Exact reductions over a process group: exchange shards, combine each in one place, gather.
+
+The only call made of the group is its all-to-all, which moves bytes. Tensors are contiguous
+vectors. Long ones go piece by piece, so that the buffers stay small and in the cache.
+"""
+
+from __future__ import annotations
+
+import datetime
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from samebits.primitives import sums
+from samebits.primitives.accumulator import Accumulator, rounded
+from samebits.primitives.elementwise import Kernel
+from samebits.primitives.expression import maximum, minimum
+
+SHARD = 1 << 18
+"""The most elements of one piece that go from one rank to another."""
+
+Combine = Callable[[Tensor], Tensor]
+"""Takes one row from each rank, and gives a result that does not depend on their order."""
+
+
+def _folding(kernel: Kernel) -> Combine:
+    return lambda rows: functools.reduce(kernel, rows.unbind())
+
+
+COMBINATIONS: dict[str, Combine] = {
+    "SUM": lambda rows: sums.total(rows, (0,)),
+    "AVG": lambda rows: sums.total(rows, (0,), divisor=len(rows)),
+    "MIN": _folding(Kernel(minimum)),
+    "MAX": _folding(Kernel(maximum)),
+}
+
+
+class Exchange:
+    """The ranks of a group, or this process alone. They all make the same calls."""
+
+    def __init__(
+        self, group: dist.ProcessGroup | None, timeout: datetime.timedelta | None = None
+    ) -> None:
+        self._group, self._timeout = group, timeout
+        self.rank, self.size = (0, 1) if group is None else (group.rank(), group.size())
+        self.piece_length = SHARD * self.size
+
+    def _start(
+        self, into: Tensor, counts_in: list[int], x: Tensor, counts_out: list[int]
+    ) -> Callable[[], object]:
+        """Starts an all-to-all, and returns the way to wait for it."""
+        if self._group is None:
+            into.copy_(x)
+            return lambda: None
+        options = dist.distributed_c10d.AllToAllOptions()  # type: ignore[attr-defined]
+        if self._timeout is not None:
+            options.timeout = self._timeout
+        return self._group.alltoall_base(into, x, counts_in, counts_out, options).wait
+
+    def _swap(self, x: Tensor, counts_out: list[int], counts_in: list[int]) -> Tensor:
+        into = x.new_empty((sum(counts_in), *x.shape[1:]))
+        self._start(into, counts_in, x, counts_out)()
+        return into
+
+    def _shards(self, length: int) -> list[int]:
+        share, extra = divmod(length, self.size)
+        return [share + (rank < extra) for rank in range(self.size)]
+
+    def _only(self, rank: int, count: int) -> list[int]:
+        return [count * (other == rank) for other in range(self.size)]
+
+    def gather(self, x: Tensor, counts: list[int] | None = None) -> Tensor:
+        """Every rank's x, end to end, given their lengths if those differ."""
+        own = [len(x)] * self.size
+        return self._swap(torch.cat([x] * self.size), own, counts or own)
+
+    def gather_numbers(self, *numbers: int) -> list[list[int]]:
+        """For each of the numbers, what every rank has in its place."""
+        row = torch.tensor([numbers], dtype=torch.int64, device="cpu")
+        return self.gather(row).T.tolist()
+
+    def reduce(self, x: Tensor, combine: Combine, root: int | None = None) -> None:
+        """Overwrites x with the result, on every rank or on the root alone."""
+
+        def scatter(piece: Tensor) -> tuple[Tensor, Tensor, Callable[[], object]]:
+            shards = self._shards(len(piece))
+            rows = x.new_empty(self.size, shards[self.rank])
+            return (
+                piece,
+                rows,
+                self._start(rows.view(-1), [rows.shape[1]] * self.size, piece, shards),
+            )
+
+        def gather(piece: Tensor, shard: Tensor) -> Callable[[], object]:
+            shards = self._shards(len(piece))
+            if root is None:
+                copies = torch.cat([shard] * self.size)
+                return self._start(piece, shards, copies, [len(shard)] * self.size)
+            if root != self.rank:
+                piece, shards = piece[:0], [0] * self.size
+            return self._start(piece, shards, shard, self._only(root, len(shard)))
+
+        # One piece arrives and another leaves while the one between them is combined.
+        pieces = map(scatter, x.split(self.piece_length))
+        arriving, gathered = next(pieces, None), None
+        while arriving:
+            (piece, rows, arrived), arriving = arriving, next(pieces, None)
+            arrived()
+            shard = combine(rows)
+            if gathered:
+                gathered()
+            gathered = gather(piece, shard)
+        if gathered:
+            gathered()
+
+    def reduce_scatter(self, out: Tensor, inputs: Sequence[Tensor], combine: Combine) -> None:
+        """Writes to `out` the combination of every rank's input for this one."""
+        for start in range(0, max(map(len, inputs)), SHARD):
+            parts = [x[start : start + SHARD] for x in inputs]
+            count = len(parts[self.rank])
+            rows = self._swap(torch.cat(parts), [len(x) for x in parts], [count] * self.size)
+            out[start : start + SHARD] = combine(rows.view(self.size, count))
+
+    def total(self, accumulator: Accumulator, divisor: int, dtype: torch.dtype) -> Tensor:
+        """The sums of all ranks' accumulators, divided and rounded once, on every rank."""
+        planes, (places, values) = accumulator.planes, accumulator.leftovers()
+        if self.size == 1 and planes:
+            rows = torch.stack(planes) if len(planes) > 1 else planes[0][None]
+            return rounded(rows, places, values, divisor, dtype)
+        depths, spills = self.gather_numbers(len(planes), len(places))
+        if not any(depths):
+            return values.new_zeros(accumulator.length, dtype=dtype)
+        shards = self._shards(accumulator.length)
+        own = shards[self.rank]
+        rows, row = values.new_empty(sum(depths), own), 0
+        for level in range(max(depths)):
+            senders = [depth > level for depth in depths]
+            into = rows[row : (row := row + sum(senders))].view(-1)
+            x, counts = (
+                (planes[level], shards) if senders[self.rank] else (values[:0], [0] * self.size)
+            )
+            self._start(into, [own * sends for sends in senders], x, counts)()
+        if any(spills):
+            places, values = self._to_owners(places, values, shards)
+        return self.gather(rounded(rows, places, values, divisor, dtype), shards)
+
+    def _to_owners(
+        self, places: Tensor, values: Tensor, shards: list[int]
+    ) -> tuple[Tensor, Tensor]:
+        """Sends each value to the rank whose shard has its place, which then counts from there."""
+        starts = [0, *itertools.accumulate(shards)]
+        places, order = places.sort()
+        counts = torch.searchsorted(places, places.new_tensor(starts)).diff()
+        ones = [1] * self.size
+        splits = counts.tolist(), self._swap(counts, ones, ones).tolist()
+        return self._swap(places, *splits) - starts[self.rank], self._swap(values[order], *splits)

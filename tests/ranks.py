@@ -1,0 +1,79 @@
+"""Runs a function in real processes that talk over 127.0.0.1."""
+
+import datetime
+import multiprocessing
+import os
+import pickle
+import tempfile
+import time
+import traceback
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+import samebits
+
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1", "OMP_WAIT_POLICY": "PASSIVE"}
+TIMEOUT = datetime.timedelta(seconds=60)
+
+# Ranks are forked from a process that has imported PyTorch, and has started no thread.
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(["torch._dynamo", "torch.distributed.fsdp", "pytest"])
+
+
+def _rank(function, arguments, rank, size, folder):
+    kernels = samebits.info()["available_kernels"]
+    os.environ.update(LOOPBACK, SAMEBITS_KERNELS=kernels[-1 - rank % len(kernels)])
+    torch.set_num_threads(1 + (rank == 1))
+    address = f"file://{folder}/store"
+    dist.init_process_group("gloo", address, timeout=TIMEOUT, rank=rank, world_size=size)
+    samebits.enable()
+    try:
+        outcome = function(rank, size, *arguments), None
+    except BaseException:
+        outcome = None, traceback.format_exc()
+    (folder / str(rank)).write_bytes(pickle.dumps(outcome))
+
+
+def launch(function, size, *arguments):
+    """What function(rank, size, *arguments) gives on each rank, or None where the rank died.
+
+    The ranks differ in their kernels and threads.
+    """
+    with tempfile.TemporaryDirectory() as name:
+        folder, deadline = Path(name), time.monotonic() + 4 * TIMEOUT.total_seconds()
+        processes = [
+            _context.Process(target=_rank, args=(function, arguments, rank, size, folder))
+            for rank in range(size)
+        ]
+        for process in processes:
+            process.start()
+        for process in processes:
+            process.join(max(deadline - time.monotonic(), 0))
+        if stuck := [process for process in processes if process.is_alive()]:
+            for process in stuck:
+                process.kill()
+            raise TimeoutError(f"{len(stuck)} ranks did not end")
+        files = [folder / str(rank) for rank in range(size)]
+        outcomes = [pickle.loads(f.read_bytes()) if f.exists() else (None, None) for f in files]
+    assert not (errors := [error for _, error in outcomes if error]), "\n".join(errors)
+    return [result for result, _ in outcomes]
+
+
+def run_each(rank, size, checks):
+    """For each check, its result or its failure: many checks share one set of processes."""
+    outcomes = {}
+    for check in checks:
+        try:
+            outcomes[check.__name__] = check(rank, size), None
+        except BaseException:
+            outcomes[check.__name__] = None, f"rank {rank}: {traceback.format_exc()}"
+    return outcomes
+
+
+def results_of(check, outcomes):
+    results, errors = zip(*(own[check.__name__] for own in outcomes), strict=True)
+    if any(errors):
+        raise AssertionError("\n".join(filter(None, errors)))
+    return list(results)
