@@ -56,7 +56,7 @@ class Exchange:
         if self._group is None:
             into.copy_(x)
             return lambda: None
-        options = dist.distributed_c10d.AllToAllOptions()  # type: ignore[attr-defined]
+        options = dist.distributed_c10d.AllToAllOptions()
         if self._timeout is not None:
             options.timeout = self._timeout
         return self._group.alltoall_base(into, x, counts_in, counts_out, options).wait
