@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from receipts import op, text, write
 from samebits.cli import reports
+from samebits.evidence import comparison
 from samebits.evidence import receipt as receipt_format
 from samebits.evidence.causes import judge
 from samebits.evidence.receipt import LINE_LIMIT, Receipt, ReceiptError
@@ -118,6 +119,19 @@ def test_memory_does_not_grow_with_the_receipts(tmp_path, monkeypatch):
         tracemalloc.stop()
         assert verdict.index == count
     assert peaks[1] < 1.2 * peaks[0]
+
+
+@pytest.mark.parametrize("place", [0, 1, 63, 64, 65, 128, 499])
+def test_skipping_ahead_misses_no_difference(tmp_path, monkeypatch, place):
+    monkeypatch.setattr(receipt_format, "_BLOCK", 5_000)
+    for module in (receipt_format, comparison):
+        monkeypatch.setattr(module, "STRETCH", 64)
+    a = [op(i, lane=lane) for i in range(500) for lane in ("rank 1", "main")]
+    b = sorted(a, key=lambda entry: entry[0])  # the same lanes, in other lines
+    b[place] = op("other", at="here.py:1")
+    verdict = judge(read(tmp_path, text(a), "a"), read(tmp_path, text(b), "b"))
+    assert (verdict.index, verdict.records[0].digest) == (place, op(place)[4])
+    assert verdict.records[1].details["at"] == "here.py:1"
 
 
 fuzz = settings(

@@ -133,6 +133,12 @@ def changed_under_a_transpose(run):
     return x.T.sum(1)
 
 
+def read_in_a_librarys_thread(run):
+    with ThreadPoolExecutor(1) as pool:
+        (x,) = pool.map(torch.tensor, [[0.5, run]])  # here
+    return x.sum()
+
+
 def rows_of_a_large_array(run):
     x = torch.from_numpy(np.full((1 << 16, 4), run))  # here
     return x[torch.arange(3)]
@@ -150,6 +156,7 @@ def rows_of_a_large_array(run):
         changed_through_numpy,
         changed_in_its_array,
         changed_under_a_transpose,
+        read_in_a_librarys_thread,
         rows_of_a_large_array,
     ],
 )

@@ -57,14 +57,19 @@ _interned = functools.lru_cache(maxsize=4096)(Place)
 
 
 def _file(frame: FrameType) -> _File:
-    """A file is named from its top package down, so the name is the same on every machine."""
     name = frame.f_code.co_filename
+    if name not in _files:
+        _files[name] = _described(name, frame.f_globals.get("__package__"))
+    return _files[name]
+
+
+def _described(name: str, package: object) -> _File:
+    """A file is named from its top package down, so the name is the same on every machine."""
     parts = PurePath(name).parts
     is_installed = "site-packages" in parts or "dist-packages" in parts
     is_pythons = name.startswith(("<frozen", _STANDARD_LIBRARY)) and not is_installed
     if is_pythons or name.startswith(_FRAMEWORK):
         return _File("", False)
-    package = frame.f_globals.get("__package__")
     depth = 2 + package.count(".") if package and isinstance(package, str) else 1
     return _File("/".join(parts[-depth:]), not (is_installed or name.startswith("<")))
 
@@ -79,9 +84,7 @@ def here() -> Place:
         code = frame.f_code
         if code is _RUN_BACKWARD and node and (place := _forward_place(node)):
             return Place(place.line, place.module, node_name)
-        file = _files.get(code.co_filename)
-        if file is None:
-            file = _files[code.co_filename] = _file(frame)
+        file = _files.get(code.co_filename) or _file(frame)
         if file.is_users:
             return Place(f"{file.label}:{frame.f_lineno}", _thread.module, node_name)
         if file.label and not library_line:
@@ -90,6 +93,19 @@ def here() -> Place:
     if node and (place := _forward_place(node)):  # autograd's thread for a device
         return Place(place.line, place.module, node_name)
     return Place(library_line, _thread.module, node_name)
+
+
+def entry_line() -> str:
+    """Where data enters. A library may read it in a thread, while the user's line waits for it."""
+    main = threading.main_thread().ident or 0
+    line = _users_line(sys._getframe(1)) or _users_line(sys._current_frames().get(main))
+    return line or here().line or "?"
+
+
+def _users_line(frame: FrameType | None) -> str:
+    while frame and not _file(frame).is_users:
+        frame = frame.f_back
+    return f"{_file(frame).label}:{frame.f_lineno}" if frame else ""
 
 
 def _forward_place(node: Any) -> Place | None:

@@ -2,10 +2,11 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from samebits.evidence.receipt import KEY_BYTES, POOL, Lane, Receipt, Record
+from samebits.evidence.receipt import KEY_BYTES, POOL, STRETCH, Lane, Receipt, Record
 
 _CANDIDATES = 10_000  # unmatched ops among which an unordered op's counterpart is sought
 
@@ -42,9 +43,12 @@ def _side(receipt: Receipt, op: tuple[int, str, str] | None) -> Side | None:
 
 
 def _in_order(a: Receipt, b: Receipt, lane: str) -> Parting | None:
-    if len({receipt.lanes.get(lane, Lane()).digest.digest() for receipt in (a, b)}) == 1:
+    own, other = (receipt.lanes.get(lane, Lane()) for receipt in (a, b))
+    if own.digest.digest() == other.digest.digest():
         return None
-    for index, (x, y) in enumerate(itertools.zip_longest(a.ops(lane), b.ops(lane))):
+    start = STRETCH * sum(map(operator.eq, own.marks, other.marks))
+    pairs = itertools.zip_longest(a.ops(lane, start), b.ops(lane, start))
+    for index, (x, y) in enumerate(pairs, start):
         if x is None or y is None:
             if not (b if x else a).is_complete:
                 return None

@@ -1,7 +1,6 @@
 """Appends one process's records to the running receipt that all processes of a run share."""
 
 import contextlib
-import itertools
 import os
 import sys
 import threading
@@ -101,7 +100,7 @@ class VerifyingJournal(Journal):
     def _next(self, lane: str) -> str | None:
         if lane not in self._lanes:
             done = sum(1 for _ in Receipt(self.path).ops(lane))  # by an earlier process of the rank
-            ops = itertools.islice(Receipt(self._expected).ops(lane), done, None)
+            ops = Receipt(self._expected).ops(lane, done)
             self._lanes[lane] = (key for _, key, _ in ops)
         return next(self._lanes[lane], None)
 

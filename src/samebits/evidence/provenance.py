@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from samebits.dispatch import places
+from samebits.dispatch.places import entry_line
 from samebits.dispatch.watching import dense_parts, is_plain
 from samebits.evidence.digests import LEAF, digest
 from samebits.ops.declare import bypass
@@ -37,12 +37,8 @@ def _contents(x: Tensor, is_new: bool = False) -> _Contents:
     attributes = vars(x.untyped_storage())
     contents = attributes.get("_samebits")
     if contents is None:
-        contents = attributes["_samebits"] = _Contents(entered="" if is_new else _line())
+        contents = attributes["_samebits"] = _Contents(entered="" if is_new else entry_line())
     return contents
-
-
-def _line() -> str:
-    return places.here().line or "?"
 
 
 def _is_whole(x: Tensor) -> bool:
@@ -110,7 +106,7 @@ def received(x: Tensor) -> None:
     """Another process writes the tensor."""
     if is_plain(x):
         contents = _contents(x)
-        contents.identity, contents.view, contents.entered = b"", None, _line()
+        contents.identity, contents.view, contents.entered = b"", None, entry_line()
 
 
 def is_numpys(x: Tensor) -> bool:
@@ -124,4 +120,4 @@ def adopted(x: Tensor, *, is_shared: bool = False) -> None:
     if is_plain(x):
         contents = _contents(x)
         if is_shared:
-            contents.shared = contents.shared or _line()
+            contents.shared = contents.shared or entry_line()

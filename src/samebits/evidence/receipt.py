@@ -7,6 +7,7 @@ import dataclasses
 import gzip
 import hashlib
 import io
+import itertools
 import json
 import re
 import zlib
@@ -19,6 +20,7 @@ LINE_LIMIT = 1 << 16  # characters
 SIZE_LIMIT = 1 << 32  # characters that a compressed receipt may expand to
 KINDS_LIMIT = 1 << 14  # lanes, and different notes
 KEY_BYTES = 16
+STRETCH = 1 << 12
 
 MAIN, POOL = "main", "other"
 UNSEEDED = "unseeded"
@@ -97,8 +99,22 @@ def seal(journal: Path, out: IO[bytes], facts: dict[str, str], status: int) -> N
 
 @dataclasses.dataclass
 class Lane:
+    """Sums up ops in order, with marks by which a search skips those that are known to agree."""
+
     count: int = 0
     digest: Any = dataclasses.field(default_factory=hashlib.sha256)
+    marks: list[bytes] = dataclasses.field(default_factory=list)  # the digest every STRETCH ops
+    blocks: list[tuple[int, int]] = dataclasses.field(default_factory=list)  # ops before, line
+
+    def extend(self, keys: list[str], first_line: int) -> None:
+        self.blocks.append((self.count, first_line))
+        while keys:
+            room = STRETCH - self.count % STRETCH
+            part, keys = keys[:room], keys[room:]
+            self.count += len(part)
+            self.digest.update("".join(part).encode())
+            if len(part) == room:
+                self.marks.append(self.digest.digest())
 
 
 class Receipt:
@@ -173,19 +189,22 @@ class Receipt:
     def _too_long(self, number: int) -> ReceiptError:
         return self._error(f"line {number} is longer than the limit of {LINE_LIMIT} characters")
 
-    def _blocks(self) -> Iterator[tuple[int, list[str]]]:
-        """Lists of stripped lines, each with the number of its first."""
+    def _blocks(self, start: int = 1) -> Iterator[tuple[int, list[str]]]:
+        """Lists of stripped lines, each with the number of its first, from line `start` on."""
         number, size = 1, 0
         with self._text() as (text, is_compressed):
             while block := text.read(_BLOCK) + text.readline(LINE_LIMIT + 1):
                 size += len(block)
                 if is_compressed and size > SIZE_LIMIT:
                     raise self._error(f"it expands beyond the limit of {SIZE_LIMIT >> 30} GiB")
+                if number < start:
+                    number += block.count("\n")
+                    continue
                 lines = block.split("\n")
                 if max(map(len, lines)) > LINE_LIMIT:
                     lengths = enumerate(map(len, lines), number)
                     raise self._too_long(next(n for n, length in lengths if length > LINE_LIMIT))
-                if len(block) >= _BLOCK and block.count('"') < _BLOCK // LINE_LIMIT:
+                if len(lines) > _BLOCK // 8:  # no record is so short
                     raise self._error(f"corrupt: no records from line {number} on")
                 # A DOS editor ends a file with Ctrl-Z.
                 yield number, [line.strip(" \t\x1a") for line in lines]
@@ -215,7 +234,7 @@ class Receipt:
                     self._take_note(fields, number)
                 kept.append(line)
             checksum.update("\n".join([*kept, ""]).encode())
-            self._take_ops(keys)
+            self._take_ops(keys, first)
             if progress:
                 progress(self.count)
         if self.header["state"] == "running" and end is None:
@@ -228,12 +247,10 @@ class Receipt:
         self.status = end["status"]
         return self
 
-    def _take_ops(self, keys: dict[str, list[str]]) -> None:
+    def _take_ops(self, keys: dict[str, list[str]], first_line: int) -> None:
         self.pool += b"".join(map(pool_key, keys.pop(POOL, ())))
         for name, found in keys.items():
-            lane = self.lanes.setdefault(name, Lane())
-            lane.count += len(found)
-            lane.digest.update("".join(found).encode())
+            self.lanes.setdefault(name, Lane()).extend(found, first_line)
         if len(self.lanes) > KINDS_LIMIT:
             raise self._error(f"it has more than the limit of {KINDS_LIMIT} ranks")
 
@@ -251,10 +268,15 @@ class Receipt:
             raise self._error(f"it has more than the limit of {KINDS_LIMIT} different notes")
         self.notes[note] += 1
 
-    def ops(self, lane: str) -> Iterator[tuple[int, str, str]]:
-        """The number, the key and the text of each line of a lane."""
+    def ops(self, lane: str, start: int = 0) -> Iterator[tuple[int, str, str]]:
+        """The number, the key and the text of each line of a lane, less its first `start`."""
+        blocks = self.lanes.get(lane, Lane()).blocks
+        before, line = max((block for block in blocks if block[0] <= start), default=(0, 1))
+        return itertools.islice(self._ops(lane, line), start - before, None)
+
+    def _ops(self, lane: str, first_line: int) -> Iterator[tuple[int, str, str]]:
         opening = f'["{lane}",'
-        for first, lines in self._blocks():
+        for first, lines in self._blocks(first_line):
             for number, line in enumerate(lines, first):
                 if line.startswith(opening) and (match := _OP.fullmatch(line)):
                     yield number, match[2], line
