@@ -139,3 +139,14 @@ def test_spellings_and_lazy_conjugates():
         z.abs_()
     with pytest.raises(RuntimeError):
         torch.add(z.real, w.real, alpha=1j)
+
+
+def test_negation_flips_the_sign_of_zero_at_any_length():
+    zeros = torch.zeros(37, dtype=torch.complex64)
+    for result in (-zeros, zeros.clone().neg_(), torch.neg(zeros, out=torch.ones_like(zeros))):
+        assert torch.view_as_real(result).signbit().all()
+
+
+def test_logcumsumexp_of_a_single_number_is_principal():
+    z = torch.tensor(1 + 7j)
+    assert z.logcumsumexp(0) == z[None].logcumsumexp(0)[0] != z

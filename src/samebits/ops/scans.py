@@ -77,7 +77,7 @@ def logcumsumexp(x: Tensor, dim: int) -> Tensor:
     require(not is_integral(x.dtype), "expected a floating point or complex tensor")
     dim = wrap_dim(dim, x.ndim)
     if not x.ndim:
-        return x.clone()
+        return logcumsumexp(x[None], 0).squeeze(0)
     terms = x.movedim(dim, 0)
     absent = terms.real == -math.inf
     if absent.any():

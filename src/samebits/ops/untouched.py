@@ -3,7 +3,12 @@
 Where one of them converts between dtypes, it does so by calling `copy_`, which is ours.
 """
 
-from samebits.ops.declare import leave_alone, untouched
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.ops.declare import Defer, leave_alone, untouched
 
 leave_alone(
     """alias as_strided detach diagonal expand permute select slice slice_inverse split
@@ -41,7 +46,7 @@ leave_alone(
     logical_or logical_xor logical_not _is_all_true _is_any_true""",
     "Compares, as IEEE 754 defines it, after rounding a scalar to the tensor's dtype.",
 )
-leave_alone("neg conj_physical _conj_physical", "Flips a sign bit.")
+leave_alone("conj_physical _conj_physical", "Flips a sign bit.")
 leave_alone(
     """bitwise_and bitwise_or bitwise_xor bitwise_not bitwise_left_shift bitwise_right_shift
     __lshift__ __rshift__ __ilshift__ __irshift__ gcd lcm repeat_interleave""",
@@ -58,3 +63,16 @@ leave_alone(
 untouched.composed(
     "full full_like new_full fill constant_pad_nd", "Fills, with the scalar rounded once."
 )
+
+
+@untouched("neg")
+def neg(x: Tensor) -> Any:
+    """Flips a sign bit."""
+    # PyTorch's vector kernel subtracts a complex number from zero, which leaves +0 as it is.
+    return torch.complex(-x.real, -x.imag) if x.is_complex() else Defer()
+
+
+@untouched("neg", on="sparse")
+def neg_sparse(x: Tensor) -> Defer:
+    """Flips the sign bit of each stored value."""
+    return Defer()
