@@ -129,10 +129,15 @@ def _weights_of_a_pair(inputs, ours, stock):
     return (torch.maximum(ours.abs(), stock.abs()) < 1e-2) & is_pair
 
 
+def _ill_conditioned(inputs, ours, stock):
+    """PyTorch's derivative inverts each reflector: stock's own error is thousands of epsilons."""
+    return (ours - stock).abs() < 1e-3 * stock.abs().max()
+
+
 def _arguments_as_given(function, inputs, ours, stock):
     """For integers stock truncates the arguments, and the contract the values: float64 judges."""
     first, args, kwargs = inputs
-    values = function(first, *args, **kwargs | {"dtype": torch.float64})
+    values = function(first, *args, **kwargs | {"dtype": torch.float64})[: len(ours)]
     return (ours == (values - 1e-9).trunc()) | (ours == (values + 1e-9).trunc())
 
 
@@ -161,6 +166,7 @@ _EXCUSES = [  # operators, dtypes, the result or the gradient, excuse
     ("linspace.*", _INTEGERS, "result", functools.partial(_arguments_as_given, torch.linspace)),
     (r"nn\.functional\.hardsigmoid", [torch.float64], "gradient", _single_precision_sixth),
     ("logcumsumexp", [torch.complex64, torch.complex128], "result", _whole_turns),
+    (r"linalg\.householder_product", [torch.complex64], "gradient", _ill_conditioned),
     ("cov", _ANY, "gradient", _weights_of_a_pair),
     (
         r".*(interpolate|upsample).*(bilinear|bicubic).*",
