@@ -47,7 +47,8 @@ def expected(rows, op=ReduceOp.SUM):
 @contextlib.contextmanager
 def short_pieces():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(exchange, "SHARD", 29)
+        patch.setattr(exchange, "PIECE", 1)
+        patch.setattr(exchange, "SHARD", 13)
         yield
 
 
@@ -90,6 +91,29 @@ def any_shape_and_layout_will_do(rank, size):
     assert_same_bits(x.to_dense(), want[:40])
 
 
+def traffic_does_not_grow_with_the_ranks(rank, size):
+    sent, send = [], dist.ProcessGroup.alltoall_base
+
+    def counted(group, into, x, counts_in, counts_out, options):
+        sent.append(sum(counts_out) - counts_out[rank])
+        return send(group, into, x, counts_in, counts_out, options)
+
+    length = 50 * size
+    whole = torch.arange(length).float()
+    with short_pieces(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(dist.ProcessGroup, "alltoall_base", counted)
+        dist.all_reduce(x := whole * (rank + 1))
+    assert sum(sent) == 2 * length * (size - 1) // size
+    assert_same_bits(x, whole * (size * (size + 1) // 2))
+
+
+def a_group_of_one_follows_the_contract(rank, size):
+    alone, own = dist.new_subgroups(1)[0], inputs(size, F32)[rank]
+    for op in (ReduceOp.SUM, ReduceOp.MAX):
+        dist.all_reduce(x := own.clone(), op, alone)
+        assert_same_bits(x, expected([own], op))
+
+
 def other_spellings_are_exact(rank, size):
     rows, world = inputs(size, F32, 2), dist.group.WORLD
     own, want, mean = rows[rank], expected(rows), expected(rows, ReduceOp.AVG)
@@ -107,6 +131,10 @@ def other_spellings_are_exact(rank, size):
     if rank != 1:
         dist.reduce(x := own.clone(), 2, ReduceOp.AVG, pair)
         assert_same_bits(x, expected(rows[::2], ReduceOp.AVG) if rank == 2 else own)
+        for dtype in FLOATS:
+            two = inputs(size, dtype)[::2]
+            dist.all_reduce(x := two[rank // 2].clone(), group=pair)
+            assert_same_bits(x, expected(two))
 
 
 def async_calls_return_at_once(rank, size):
@@ -177,7 +205,8 @@ def gradients(model, rank):
 def ddp_sums_exactly_in_any_buckets(rank, size):
     local = zip(*(gradients(network(), r) for r in range(size)), strict=True)
     want = [expected([x * (1 / size) for x in grads]) for grads in local]
-    for options in ({}, {"bucket_cap_mb": 1e-4}, {"find_unused_parameters": True}):
+    flags = "find_unused_parameters", "static_graph", "gradient_as_bucket_view"
+    for options in ({}, {"bucket_cap_mb": 1e-4}, *({flag: True} for flag in flags)):
         ddp = DistributedDataParallel(network(), **options)
         for _ in range(2):  # the buckets are rebuilt after the first step
             for got, wanted in zip(gradients(ddp, rank), want, strict=True):
@@ -244,6 +273,8 @@ def lose_a_rank(rank, size):
 CHECKS = [
     reductions_are_exact,
     any_shape_and_layout_will_do,
+    traffic_does_not_grow_with_the_ranks,
+    a_group_of_one_follows_the_contract,
     other_spellings_are_exact,
     async_calls_return_at_once,
     moving_data_is_untouched,

@@ -78,4 +78,50 @@ std::vector<Leftover> accumulate(const std::vector<double*>& planes, const View&
   return leftovers;
 }
 
+// The quotient of an exact sum S by d is rounded to a double first, which does harm only if that
+// lands on a midpoint m of the dtype although S != d * m. But m has at most 25 bits and d at most
+// 28, so d * m is a double, and any other double differs from it by a factor of at least 2^-53.
+// Rounding to m bridges less than that, unless m is a power of two and S lies above d * m, in which
+// case the factor between those two is more than 2^-53.
+std::vector<int64_t> round_columns(const View& rows, int64_t divisor, const View& out) {
+  std::vector<int64_t> undecided;
+  std::mutex mutex;
+  const double d = static_cast<double>(divisor);
+  parallel_ranges(rows.sizes[1], kGrain, [&](int64_t begin, int64_t end) {
+    double sums[kBlock], errors[kBlock], terms[kBlock];
+    for (int64_t i = begin; i < end; i += kBlock) {
+      const int64_t count = std::min(kBlock, end - i);
+      const auto read = [&](double* to, int64_t row) {
+        const int64_t offset = row * rows.strides[0] + i * rows.strides[1];
+        read_elements(to, rows.data + offset * size_of(rows.dtype), rows.dtype, rows.strides[1],
+                      count);
+        std::fill(to + count, to + kBlock, 0.0);
+      };
+      read(sums, 0);
+      Doubles all_errors = 0.0;
+      for (int64_t row = 1; row < rows.sizes[0]; ++row) {
+        read(terms, row);
+        for (int64_t j = 0; j < count; j += Doubles::size) {
+          const auto [hi, lo] = two_sum(Doubles::load(sums + j), Doubles::load(terms + j));
+          const Doubles error = row == 1 ? abs(lo) : abs(lo) + Doubles::load(errors + j);
+          hi.store(sums + j);
+          error.store(errors + j);
+          all_errors += error;
+        }
+      }
+      for (int64_t j = 0; j < count; j += Doubles::size) {
+        const Doubles sum = Doubles::load(sums + j) + 0.0;  // an exact zero is +0
+        (divisor == 1 ? sum : sum / d).store(sums + j);
+      }
+      write_elements(out.data + i * size_of(out.dtype), out.dtype, 1, sums, count);
+      if (all(all_errors == 0.0)) continue;
+      const std::lock_guard<std::mutex> lock(mutex);
+      for (int64_t j = 0; j < count; ++j) {
+        if (errors[j] != 0) undecided.push_back(i + j);
+      }
+    }
+  });
+  return undecided;
+}
+
 }  // namespace samebits

@@ -19,4 +19,10 @@ struct Leftover {
 std::vector<Leftover> accumulate(const std::vector<double*>& planes, const View& terms,
                                  int64_t first, const int64_t* places);
 
+// Writes each column's sum over `divisor`, rounded once to a dtype narrower than float64, and gives
+// the columns where it did not, because a double could not hold their running sum.
+std::vector<int64_t> round_columns(const View& rows, int64_t divisor, const View& out);
+
+constexpr int64_t kLargestDivisor = int64_t{1} << 28;
+
 }  // namespace samebits

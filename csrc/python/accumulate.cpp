@@ -17,14 +17,18 @@ T* read_vector(nb::handle tensor, Dtype dtype, int64_t length) {
   return reinterpret_cast<T*>(view.data);
 }
 
-template <class T>
-nb::object field_of(const std::vector<Leftover>& leftovers, T Leftover::*field, Dtype dtype) {
-  View view;
-  view.dtype = dtype, view.ndim = 1, view.sizes[0] = static_cast<int64_t>(leftovers.size());
+nb::object new_vector(View& view, Dtype dtype, int64_t length) {
+  view.dtype = dtype, view.ndim = 1, view.sizes[0] = length;
   set_contiguous_strides(view);
-  nb::object tensor = allocate(view);
-  T* to = reinterpret_cast<T*>(view.data);
-  for (const Leftover& leftover : leftovers) *to++ = leftover.*field;
+  return allocate(view);
+}
+
+template <class Item, class Get>
+nb::object tensor_of(const std::vector<Item>& items, Dtype dtype, Get get) {
+  View view;
+  nb::object tensor = new_vector(view, dtype, static_cast<int64_t>(items.size()));
+  std::transform(items.begin(), items.end(), reinterpret_cast<decltype(get(Item{}))*>(view.data),
+                 get);
   return tensor;
 }
 
@@ -53,12 +57,30 @@ nb::object add_to_planes(nb::list tensors, int64_t length, nb::handle tensor, nb
   std::vector<Leftover> leftovers;
   run_kernel(count, [&] { leftovers = accumulate(planes, terms, first, places); });
   if (leftovers.empty()) return nb::none();
-  return nb::make_tuple(field_of(leftovers, &Leftover::place, Dtype::int64),
-                        field_of(leftovers, &Leftover::value, Dtype::float64));
+  return nb::make_tuple(tensor_of(leftovers, Dtype::int64, [](Leftover x) { return x.place; }),
+                        tensor_of(leftovers, Dtype::float64, [](Leftover x) { return x.value; }));
+}
+
+// Gives the result, and None or the columns that are still to do.
+nb::object total_of_columns(nb::handle tensor, int64_t divisor, nb::handle torch_dtype) {
+  View rows, out;
+  read_view(tensor, rows);
+  const Dtype dtype = dtype_of(torch_dtype);
+  require(rows.ndim == 2 && rows.sizes[0] > 0 && is_float(rows.dtype), "expected rows of floats");
+  require(is_float(dtype) && dtype != Dtype::float64 && 0 < divisor && divisor < kLargestDivisor,
+          "expected a narrow dtype and a small divisor");
+  nb::object result = new_vector(out, dtype, rows.sizes[1]);
+  std::vector<int64_t> undecided;
+  run_kernel(rows.numel(), [&] { undecided = round_columns(rows, divisor, out); });
+  if (undecided.empty()) return nb::make_tuple(result, nb::none());
+  return nb::make_tuple(result, tensor_of(undecided, Dtype::int64, [](int64_t i) { return i; }));
 }
 
 }  // namespace
 
-void bind_accumulate(nb::module_& module) { module.def("accumulate", add_to_planes); }
+void bind_accumulate(nb::module_& module) {
+  module.def("accumulate", add_to_planes);
+  module.def("round_columns", total_of_columns);
+}
 
 }  // namespace samebits

@@ -1,10 +1,11 @@
+import math
 from fractions import Fraction
 
 import pytest
 import torch
 
 import oracle
-from samebits.primitives.accumulator import Accumulator
+from samebits.primitives.accumulator import Accumulator, column_totals
 
 
 def held(accumulator):
@@ -36,3 +37,16 @@ def test_usual_terms_need_no_further_plane(dtype, planes):
 def test_terms_must_fit():
     with pytest.raises(RuntimeError, match="outside"):
         Accumulator(4).add(torch.ones(3), 2)
+
+
+@pytest.mark.parametrize("dtype", [oracle.F32, oracle.BF16, oracle.F16])
+@pytest.mark.parametrize("divisor", [1, 3, 7, 1023, 2**28 - 1, 2**40 + 1])
+def test_columns_round_once_beside_midpoints(dtype, divisor, kernels):
+    bits, tiniest, _ = oracle.FORMATS[dtype]
+    midpoints = [(2**bits + k) * 2.0**-bits for k in range(1, 200, 2)] + [2.0 ** (tiniest - 1)]
+    sums = [math.nextafter(m * divisor, to) for m in midpoints for to in (0, m * divisor, math.inf)]
+    for rest in ([], [0.0], [2.0**-90], [math.inf]):
+        columns = [[sign * x, *rest] for x in (*sums, 0.0) for sign in (1, -1)]
+        want = (oracle.exact_sum((x,) for x in column) / divisor for column in columns)
+        got = column_totals(torch.tensor(columns, dtype=oracle.F64).T, divisor, dtype)
+        oracle.assert_same_bits(got, oracle.tensor(want, dtype))

@@ -52,11 +52,22 @@ class Accumulator:
             self._count += len(left[0])
 
 
+def column_totals(rows: Tensor, divisor: int = 1, dtype: torch.dtype | None = None) -> Tensor:
+    """`sums.total` down the columns, sooner where a double holds the sum of their few terms."""
+    dtype = dtype or rows.dtype
+    if dtype is torch.float64 or divisor >= 1 << 28:
+        return sums.total(rows, (0,), dtype=dtype, divisor=divisor)
+    result, undecided = cpu.native.round_columns(rows, divisor, dtype)
+    if undecided is not None:
+        result[undecided] = sums.total(rows[:, undecided], (0,), dtype=dtype, divisor=divisor)
+    return result
+
+
 def rounded(
     planes: Tensor, places: Tensor, values: Tensor, divisor: int, dtype: torch.dtype
 ) -> Tensor:
     """For each column of `planes`, its sum with the leftovers there, divided and rounded once."""
-    result = sums.total(planes, (0,), dtype=dtype, divisor=divisor)
+    result = column_totals(planes, divisor, dtype)
     if len(places):
         columns, index = places.unique(return_inverse=True)
         own = torch.arange(len(columns), device=planes.device).repeat(len(planes))

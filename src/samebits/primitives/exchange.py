@@ -15,25 +15,30 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from samebits.primitives import sums
-from samebits.primitives.accumulator import Accumulator, rounded
+from samebits.primitives.accumulator import Accumulator, column_totals, rounded
 from samebits.primitives.elementwise import Kernel
 from samebits.primitives.expression import maximum, minimum
 
-SHARD = 1 << 18
-"""The most elements of one piece that go from one rank to another."""
+PIECE, SHARD = 1 << 21, 1 << 16
+"""A piece has this many elements, or more if that gives each rank too short a shard."""
 
+Wait = Callable[[], object]
 Combine = Callable[[Tensor], Tensor]
 """Takes one row from each rank, and gives a result that does not depend on their order."""
 
 
+# Adding +0 makes an exact zero +0. Rounding a sum of two to float32 and then to p <= 11 bits is
+# rounding it once, since 24 >= 2p + 2 (Figueroa).
+_add = Kernel(lambda a, b: a + b + 0.0)
+
+
 def _folding(kernel: Kernel) -> Combine:
-    return lambda rows: functools.reduce(kernel, rows.unbind())
+    return lambda rows: functools.reduce(kernel, rows[1:], rows[0].clone())
 
 
 COMBINATIONS: dict[str, Combine] = {
-    "SUM": lambda rows: sums.total(rows, (0,)),
-    "AVG": lambda rows: sums.total(rows, (0,), divisor=len(rows)),
+    "SUM": lambda rows: _add(*rows.unbind()) if len(rows) == 2 else column_totals(rows),
+    "AVG": lambda rows: column_totals(rows, len(rows)),
     "MIN": _folding(Kernel(minimum)),
     "MAX": _folding(Kernel(maximum)),
 }
@@ -47,11 +52,9 @@ class Exchange:
     ) -> None:
         self._group, self._timeout = group, timeout
         self.rank, self.size = (0, 1) if group is None else (group.rank(), group.size())
-        self.piece_length = SHARD * self.size
+        self.piece_length = max(PIECE, SHARD * self.size)
 
-    def _start(
-        self, into: Tensor, counts_in: list[int], x: Tensor, counts_out: list[int]
-    ) -> Callable[[], object]:
+    def _start(self, into: Tensor, counts_in: list[int], x: Tensor, counts_out: list[int]) -> Wait:
         """Starts an all-to-all, and returns the way to wait for it."""
         if self._group is None:
             into.copy_(x)
@@ -85,45 +88,45 @@ class Exchange:
 
     def reduce(self, x: Tensor, combine: Combine, root: int | None = None) -> None:
         """Overwrites x with the result, on every rank or on the root alone."""
+        # One piece arrives and another leaves while the one between them is combined.
+        pieces = x.split(self.piece_length)
+        longest = self._shards(len(pieces[0]))[self.rank]
+        rooms = itertools.cycle(x.new_empty(min(3, len(pieces)), self.size * longest).unbind())
 
-        def scatter(piece: Tensor) -> tuple[Tensor, Tensor, Callable[[], object]]:
+        def scatter(piece: Tensor) -> tuple[Tensor, Tensor, Wait]:
             shards = self._shards(len(piece))
-            rows = x.new_empty(self.size, shards[self.rank])
-            return (
-                piece,
-                rows,
-                self._start(rows.view(-1), [rows.shape[1]] * self.size, piece, shards),
-            )
+            room = next(rooms)[: self.size * shards[self.rank]]
+            return piece, room, self._start(room, [shards[self.rank]] * self.size, piece, shards)
 
-        def gather(piece: Tensor, shard: Tensor) -> Callable[[], object]:
+        def combine_and_gather(piece: Tensor, room: Tensor) -> Wait:
             shards = self._shards(len(piece))
+            rows = room.view(self.size, shards[self.rank])
+            shard = combine(rows)
             if root is None:
-                copies = torch.cat([shard] * self.size)
-                return self._start(piece, shards, copies, [len(shard)] * self.size)
+                rows.copy_(shard)
+                return self._start(piece, shards, room, [len(shard)] * self.size)
             if root != self.rank:
                 piece, shards = piece[:0], [0] * self.size
             return self._start(piece, shards, shard, self._only(root, len(shard)))
 
-        # One piece arrives and another leaves while the one between them is combined.
-        pieces = map(scatter, x.split(self.piece_length))
-        arriving, gathered = next(pieces, None), None
+        arrivals = map(scatter, pieces)
+        arriving, departures = next(arrivals, None), []
         while arriving:
-            (piece, rows, arrived), arriving = arriving, next(pieces, None)
-            arrived()
-            shard = combine(rows)
-            if gathered:
-                gathered()
-            gathered = gather(piece, shard)
-        if gathered:
-            gathered()
+            (piece, room, wait), arriving = arriving, next(arrivals, None)
+            wait()
+            departures.append(combine_and_gather(piece, room))
+            if len(departures) > 1:
+                departures.pop(0)()
+        departures.pop()()
 
     def reduce_scatter(self, out: Tensor, inputs: Sequence[Tensor], combine: Combine) -> None:
         """Writes to `out` the combination of every rank's input for this one."""
-        for start in range(0, max(map(len, inputs)), SHARD):
-            parts = [x[start : start + SHARD] for x in inputs]
+        step = self.piece_length // self.size
+        for start in range(0, max(map(len, inputs)), step):
+            parts = [x[start : start + step] for x in inputs]
             count = len(parts[self.rank])
             rows = self._swap(torch.cat(parts), [len(x) for x in parts], [count] * self.size)
-            out[start : start + SHARD] = combine(rows.view(self.size, count))
+            out[start : start + step] = combine(rows.view(self.size, count))
 
     def total(self, accumulator: Accumulator, divisor: int, dtype: torch.dtype) -> Tensor:
         """The sums of all ranks' accumulators, divided and rounded once, on every rank."""
