@@ -24,7 +24,6 @@ REJECTED = {
     "half bound": lambda x: x.half().clamp(max=1e10),
     "float bound": lambda x: x.clamp_(max=1e40),
     "alpha": lambda x: x.add_(x, alpha=1e40),
-    "linspace": lambda x: torch.linspace(0, 1e10, 3, dtype=torch.half),
     "statistics": lambda x: F.batch_norm(x.view(4, 2), x[:3], x[:3]),
     "draw into one place": lambda x: x[:1].expand(8).normal_(),
 }

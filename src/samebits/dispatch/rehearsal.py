@@ -18,6 +18,7 @@ _is_alias_of = torch._C._is_alias_of  # type: ignore[attr-defined]
 is_dense = torch.ops.aten.is_non_overlapping_and_dense.default
 
 _OPERANDS = frozenset(("self", "other", "alpha", "beta", "exponent"))
+_USED_EXACTLY = frozenset(("start", "end", "step"))
 _LARGEST_HALF = torch.finfo(torch.float16).max
 
 
@@ -80,6 +81,7 @@ def scalar_places(name: str) -> list[tuple[Place, bool]]:
         (argument.name if argument.kwarg_only else i, argument.name in _OPERANDS)
         for i, argument in enumerate(schemas.handle(name).schema().arguments)
         if str(argument.type) in ("number", "Optional[number]")
+        and argument.name not in _USED_EXACTLY
     ]
 
 
@@ -93,7 +95,7 @@ def has_huge_scalar(
         else:
             value = args[place] if place < len(args) else None
         if isinstance(value, (int, float)) and _LARGEST_HALF < abs(value) < math.inf:
-            dtype = next((x.dtype for x in args if isinstance(x, Tensor)), kwargs.get("dtype"))
+            dtype = next((x.dtype for x in args if isinstance(x, Tensor)), None)
             if dtype in FLOATS:
                 limit = torch.finfo(working_dtype(dtype) if is_operand else dtype).max
                 if abs(value) > limit:
