@@ -6,6 +6,7 @@ every backend, and included in every thread.
 
 import contextlib
 import functools
+import sys
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
@@ -96,7 +97,7 @@ class Registrations:
 
     def remove(self) -> None:
         with _lock:
-            if threading.active_count() > 1:
+            if threading.active_count() > 1 and not sys.is_finalizing():
                 self._retire()
             for library in self._libraries.values():
                 library.reset()
