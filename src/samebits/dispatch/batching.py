@@ -17,7 +17,7 @@ from samebits.ops.losses import MEAN, NONE
 
 _BATCHED, _FRONT = "FuncTorchBatched", "FuncTorchDynamicLayerFrontMode"
 
-_ONE_BY_ONE = """addbmm addmv addr baddbmm native_dropout_backward
+_ONE_BY_ONE = """addbmm addmv addr baddbmm
     native_batch_norm_backward native_group_norm native_group_norm_backward
     _native_batch_norm_legit.no_stats binary_cross_entropy binary_cross_entropy_backward
     huber_loss huber_loss_backward mse_loss mse_loss_backward

@@ -320,9 +320,9 @@ def mish(x: Value) -> Value:
 @formula("mish_backward")
 @pointwise
 def mish_backward(grad: Value, x: Value) -> Value:
-    """grad * (t + x * sigmoid(x) * (1 - t * t)), where t = tanh(log1p(exp(x)))."""
+    """grad * fma(x * sigmoid(x), fma(-t, t, 1), t), where t = tanh(log1p(exp(x)))."""
     gate = tanh(log1p(exp(x)))
-    return grad * (gate + x * sigmoid(x) * (1 - gate * gate))
+    return grad * fma(x * sigmoid(x), fma(-gate, gate, 1), gate)
 
 
 @formula("logit")

@@ -169,7 +169,7 @@ def _binary_cross_entropy(p: Value, target: Value, weight: Value) -> Value:
 
 @_gradient
 def _binary_cross_entropy_gradient(p: Value, target: Value, weight: Value) -> Value:
-    return (p - target) / maximum((1 - p) * p, 1e-12) * weight
+    return (p - target) / maximum(fma(-p, p, p), 1e-12) * weight
 
 
 def _matched(target: Tensor, p: Tensor) -> Tensor:
@@ -194,7 +194,7 @@ def binary_cross_entropy(
 def binary_cross_entropy_backward(
     grad: Tensor, p: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = MEAN
 ) -> Tensor:
-    """(p - t) / max((1 - p) * p, 1e-12) * weight * grad / count."""
+    """(p - t) / max(fma(-p, p, p), 1e-12) * weight * grad / count."""
     target = _matched(target, p)
     return _binary_cross_entropy_gradient(grad, p, target, reduction, _factor(weight, p))
 

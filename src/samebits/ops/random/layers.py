@@ -38,6 +38,8 @@ def native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Ten
 @formula("native_dropout_backward")
 def native_dropout_backward(grad: Tensor, mask: Tensor, scale: float) -> Tensor:
     """grad * mask * scale."""
+    if not (grad.is_floating_point() or grad.is_complex()):
+        grad = grad * mask  # in integers, as under vmap, so that no -0 arises
     return _masked(grad, mask, scale)
 
 
