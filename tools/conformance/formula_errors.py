@@ -25,7 +25,7 @@ _FORMULAS = {
     "nn.functional.rms_norm": ["_fused_rms_norm"],
     "nn.functional.grid_sample": ["grid_sampler"],
     "nn.functional.scaled_dot_product_attention": ["_scaled_dot_product_attention_math"],
-    "linalg.eigvals": ["_linalg_eigvals"],
+    "linalg.eigvals": ["linalg_eigvals", "_linalg_eigvals"],
 }
 
 
@@ -91,7 +91,7 @@ class _Meter(TorchDispatchMode):
 
 
 def _measure_operator(meter, op, dtype, most):
-    own = op.aten_name or op.name.rpartition(".")[2]
+    own = (op.aten_name or op.name).rpartition(".")[2]
     for inputs in samples_of(op, dtype, most):
         if sum(map(torch.numel, tensors_in(inputs))) > 10 * LARGE:
             continue

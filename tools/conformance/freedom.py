@@ -134,6 +134,11 @@ def _ill_conditioned(inputs, ours, stock):
     return (ours - stock).abs() < 1e-3 * stock.abs().max()
 
 
+def _normalised_pair(inputs, ours, stock):
+    """Two values normalise to -1 and 1, so the gradient is the noise of 16-bit saved statistics."""
+    return (ours.abs() < 1e-2) & (tuple(inputs[1][0]) == (2,))
+
+
 def _arguments_as_given(function, inputs, ours, stock):
     """For integers stock truncates the arguments, and the contract the values: float64 judges."""
     first, args, kwargs = inputs
@@ -167,6 +172,7 @@ _EXCUSES = [  # operators, dtypes, the result or the gradient, excuse
     (r"nn\.functional\.hardsigmoid", [torch.float64], "gradient", _single_precision_sixth),
     ("logcumsumexp", [torch.complex64, torch.complex128], "result", _whole_turns),
     (r"linalg\.householder_product", [torch.complex64], "gradient", _ill_conditioned),
+    ("native_layer_norm", [torch.float16, torch.bfloat16], "gradient", _normalised_pair),
     ("cov", _ANY, "gradient", _weights_of_a_pair),
     (
         r".*(interpolate|upsample).*(bilinear|bicubic).*",
