@@ -320,9 +320,10 @@ def mish(x: Value) -> Value:
 @formula("mish_backward")
 @pointwise
 def mish_backward(grad: Value, x: Value) -> Value:
-    """grad * fma(x * sigmoid(x), fma(-t, t, 1), t), where t = tanh(log1p(exp(x)))."""
+    """grad * (t + x * sigmoid(x) * (1 - t * t)), where t = tanh(log1p(exp(x)))."""
     gate = tanh(log1p(exp(x)))
-    return grad * fma(x * sigmoid(x), fma(-gate, gate, 1), gate)
+    # These are the steps that PyTorch takes under create_graph, so none can be fused.
+    return grad * (gate + x * sigmoid(x) * (1 - gate * gate))
 
 
 @formula("logit")
