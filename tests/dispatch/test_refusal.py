@@ -5,7 +5,7 @@ import torch
 
 import samebits
 from samebits import ops
-from samebits.dispatch import catalogue, schemas
+from samebits.dispatch import catalogue, collectives, schemas
 from samebits.dispatch.registration import HARMLESS_NAMESPACES
 
 pytestmark = pytest.mark.usefixtures("on")
@@ -20,7 +20,7 @@ def test_every_registered_op_is_intercepted_or_declared():
         if schemas.is_composite(name) or name.partition("::")[0] in HARMLESS_NAMESPACES:
             continue
         dense = entries[name].declarations.get("dense") if name in entries else None
-        if dense is None or dense.implementation:
+        if name not in collectives.UNTOUCHED and (dense is None or dense.implementation):
             table = torch._C._dispatch_dump_table(name)
             line = next((x for x in table.splitlines() if x.startswith("BackendSelect:")), "")
             if "/dev/null" not in line:
