@@ -23,7 +23,7 @@ bench: $(VENV)/developed
 	$(BIN)/python benchmarks $(ARGS)
 
 conformance: $(VENV)/developed
-	$(BIN)/python tools/conformance --across --dtypes float32,float64,bfloat16,float16,complex64,int64 $(ARGS)
+	PYTHONHASHSEED=0 $(BIN)/python tools/conformance --across --dtypes float32,float64,bfloat16,float16,complex64,int64 $(ARGS)
 
 exhaustive: $(VENV)/developed
 	$(BIN)/python tools/exhaustive.py $(ARGS)

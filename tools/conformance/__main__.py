@@ -82,6 +82,9 @@ def summarise(outcomes):
 
 def main():
     options = parse_arguments()
+    if options.across and os.environ.get("PYTHONHASHSEED") != "0":
+        # Some samples come in the order of a set of strings, which both runs have to share.
+        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | {"PYTHONHASHSEED": "0"})
     warnings.simplefilter("ignore")
     samebits.enable()
     if options.errors:
