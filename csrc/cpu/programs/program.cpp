@@ -14,6 +14,7 @@ namespace {
 
 constexpr int64_t kBlockBytes = 2048;
 constexpr int64_t kLongRun = 96;  // from here, reading a run in place beats joining several
+constexpr int64_t kLineBytes = 64;
 constexpr int64_t kTaskBlocks = 8;
 
 // Drops dimensions of size 1 and joins neighbours that this view alone can walk as one.
@@ -49,6 +50,17 @@ class Cursor {
   }
 
   int64_t left_in_run() const { return run_length(*view_) - index_[view_->ndim - 1]; }
+
+  // Asks the cache for a share of the next `count` elements, if they are contiguous.
+  void prefetch(int64_t count, int share, int shares) const {
+    if (run_stride(*view_) != 1 || view_->ndim != 1) return;
+    const int64_t size = size_of(view_->dtype);
+    const int64_t lines = ceil_div(std::min(count, left_in_run()) * size, kLineBytes);
+    const char* first = view_->data + offset_ * size;
+    for (int64_t line = lines * share / shares; line < lines * (share + 1) / shares; ++line) {
+      __builtin_prefetch(first + line * kLineBytes);
+    }
+  }
 
   // The next `count` elements where they lie, if they are contiguous and of type T.
   template <class T>
@@ -96,6 +108,7 @@ class Interpreter {
 
   void run(int64_t row, int64_t end) {
     start(row);
+    prefetches_ = program_.step_count > 1 && (end - row) * length_ >= 1 << 15 && length_ <= 4096;
     for (int64_t rows; row < end; row += rows) {
       rows = next_block(end - row);
       read_operands(rows * length_);
@@ -166,10 +179,21 @@ class Interpreter {
       if (i == program_.step_count - 1 && step.result >= 0 && !step.per_row) {
         in_place = results_[step.result].template take_in_place<T>(rows * length_);
       }
+      if (prefetches_) prefetch(rows * length_, i);
       run_step<T>(step, source(0), source(1), source(2), in_place ? in_place : buffer(step.target),
                   rows, length_, rounding_of(step));
     }
     return in_place;
+  }
+
+  // Memory would stand idle during the steps, so each fetches a share of what comes next.
+  void prefetch(int64_t count, int step) const {
+    for (int k = 0; k < varying_count_; ++k) {
+      operands_[varying_[k]].prefetch(count, step, program_.step_count);
+    }
+    for (int i = 0; i < program_.result_count; ++i) {
+      if (!program_.results[i]->per_row) results_[i].prefetch(count, step, program_.step_count);
+    }
   }
 
   Dtype rounding_of(const Step& step) const {
@@ -196,6 +220,7 @@ class Interpreter {
   const T* registers_[kMaxRegisters];
   Cursor operands_[kMaxOperands], results_[kMaxResults];
   int varying_[kMaxOperands], varying_count_ = 0;
+  bool prefetches_ = false;
 };
 
 template <class T>

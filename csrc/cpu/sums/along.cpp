@@ -8,6 +8,7 @@ namespace {
 // Additions to one plain accumulator before it joins the compensated sum.
 constexpr int64_t kBlockSteps = 128;
 constexpr int64_t kPrefetchDistance = 1024;
+constexpr int64_t kTermsTogether = 32;
 
 template <class T>
 struct Along {
@@ -108,16 +109,39 @@ struct Along {
     return estimate;
   }
 
-  // Tier 2 for one output.
-  SB_INLINE Compensated<double> careful_one(const Offsets& first) const {
-    Estimate lanes = Estimate::zero();
-    for_each_run(*sums.reduced, begin, end, end, [&](const Offsets& at, int64_t count) SB_LAMBDA {
+  // Tier 2 for the terms [from, to) of one output.
+  SB_INLINE void add_carefully(const Offsets& first, int64_t from, int64_t to,
+                               Estimate& lanes) const {
+    for_each_run(*sums.reduced, from, to, to, [&](const Offsets& at, int64_t count) SB_LAMBDA {
       const int64_t x = first[terms.x_role] + at[terms.x_role];
       const int64_t y = first[terms.y_role] + at[terms.y_role];
       for (int64_t i = 0; i + kLanes <= count; i += kLanes) terms.add(read(x, y, i), lanes);
       if (count % kLanes != 0) terms.add(read_tail(x, y, count), lanes);
     });
+  }
+
+  SB_INLINE Compensated<double> careful_one(const Offsets& first) const {
+    Estimate lanes = Estimate::zero();
+    add_carefully(first, begin, end, lanes);
     return merged(lanes);
+  }
+
+  // Tier 2 for slots of one output each. Down the columns of a matrix each term lies on a page of
+  // its own, so the outputs advance together, and a page is looked up once for all of them.
+  void careful_together(const Slot* slots, int count, Estimate* estimates) const {
+    std::fill_n(estimates, count, Estimate::zero());
+    for (int64_t from = begin; from < end; from += kTermsTogether) {
+      const int64_t to = std::min(end, from + kTermsTogether);
+      for (int i = 0; i < count; ++i) {
+        Estimate lanes = estimates[i];
+        add_carefully(slots[i].at, from, to, lanes);
+        estimates[i] = lanes;
+      }
+    }
+    for (int i = 0; i < count; ++i) {
+      const Compensated<double> one = merged(estimates[i]);
+      estimates[i] = {one.hi, one.lo, one.slack};
+    }
   }
 
   Estimate estimate(const Slot& slot, int tier) const {
@@ -141,6 +165,12 @@ void estimate_along(const Sums& sums, const Slot* slots, int count, int tier, in
                     int64_t end, Estimate* estimates) {
   with_terms(sums, (*sums.reduced)[0].step, [&](auto terms) {
     const Along<decltype(terms)> along{sums, terms, begin, end};
+    if constexpr (!decltype(terms)::kIsContiguous) {
+      const auto is_single = [](const Slot& slot) { return slot.count == 1; };
+      if (tier == 2 && count > 1 && std::all_of(slots, slots + count, is_single)) {
+        return along.careful_together(slots, count, estimates);
+      }
+    }
     for (int i = 0; i < count; ++i) estimates[i] = along.estimate(slots[i], tier);
   });
 }

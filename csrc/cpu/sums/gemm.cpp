@@ -186,15 +186,25 @@ class Tile {
     }
   }
 
+  // The kept columns outgrow the second-level cache, so each register tile fetches a share of the
+  // next panel.
+  void prefetch_share(const double* panel, int share) const {
+    constexpr int kShares = kBlocking.block_rows / kPanelRows, kLine = 64 / sizeof(double);
+    const int size = static_cast<int>(ceil_div(kPanelColumns * depth_, kShares));
+    for (int i = 0; i < size; i += kLine) prefetch(panel, share * size + i);
+  }
+
   // A block of rows times one panel of columns.
   void multiply_panel(int tier, int top, int bottom, int column, const double* b, bool is_first,
                       bool is_last) {
     const int first_place = place_of_sums(top, column);
     Doubles last[kBlocking.block_rows * kPanelVectors];
+    const bool prefetches = top > 0;  // the first rows find their columns freshly packed
     for (int row = top; row < bottom; row += kPanelRows) {
       const double* a = work_->row_panels + (row - top) * depth_;
       const int offset = (row - top) * kPanelVectors, height = bottom - row;
       Doubles* hi = work_->hi + first_place + offset;
+      if (prefetches) prefetch_share(b + kPanelColumns * depth_, (row - top) / kPanelRows);
       if (is_last && blocks_ > 1) prefetch_results(row, column);
       if (tier == 2) {
         const auto kernel =

@@ -19,7 +19,7 @@ constexpr Blocking kBlocking = {12, 2, 192, 256, 576};
 #elif defined(SAMEBITS_NEON)
 constexpr Blocking kBlocking = {6, 4, 120, 288, 528};
 #else  // sixteen registers: AVX2 and SSE2
-constexpr Blocking kBlocking = {6, 2, 96, 288, 576};
+constexpr Blocking kBlocking = {6, 2, 144, 192, 1056};
 #endif
 
 constexpr int kPanelRows = kBlocking.panel_rows, kPanelVectors = kBlocking.panel_vectors;
@@ -48,6 +48,16 @@ SB_INLINE void pin(Doubles& x) {
 #endif
 }
 
+// sum += a * b in place. Left to itself, GCC moves sums between registers and loads b repeatedly.
+SB_INLINE void accumulate(Doubles& sum, Doubles a, Doubles b) {
+#if defined(__FMA__)
+  asm volatile("vfmadd231pd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = mul_add(a, b, sum);
+  pin(sum);
+#endif
+}
+
 // Calls step(a, b) for each term, where row i has the factor a[i * kLanes] and column j has b[j].
 template <class Step>
 SB_INLINE void for_each_term(const double* a, const double* b, int terms, Step step) {
@@ -71,11 +81,12 @@ __attribute__((noinline)) void multiply_roughly(const double* a_panel, const dou
     if (from && v * kVectorBytes % 64 == 0) __builtin_prefetch(from + v);
   }
   for_each_term(a_panel, b_panel, terms, [&](const double* a, const double* b) SB_LAMBDA {
+    Doubles columns[kPanelVectors];
+#pragma GCC unroll 4
+    for (int j = 0; j < kPanelVectors; ++j) columns[j] = Doubles::load(b + j * kLanes);
 #pragma GCC unroll 32
     for (int v = 0; v < kCount; ++v) {
-      sums[v] = mul_add(Doubles(a[v / kPanelVectors * kLanes]),
-                        Doubles::load(b + v % kPanelVectors * kLanes), sums[v]);
-      pin(sums[v]);
+      accumulate(sums[v], a[v / kPanelVectors * kLanes], columns[v % kPanelVectors]);
     }
   });
 #pragma GCC unroll 32
