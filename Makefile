@@ -8,8 +8,9 @@ NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
 demo: $(VENV)/built
 	$(BIN)/samebits demo
 
+# Idle threads sleep, since the test processes share the cores.
 test: lint
-	$(BIN)/python -m pytest -q
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 test-models: $(VENV)/developed
 	$(BIN)/python -m pytest -q -m models tests/test_pretrained.py

@@ -313,8 +313,12 @@ def silu_backward(grad: Value, x: Value) -> Value:
 @formula("mish")
 @pointwise
 def mish(x: Value) -> Value:
-    """x * tanh(log1p(exp(x)))."""
-    return x * tanh(log1p(exp(x)))
+    """x * n / (n + 2), with n = exp(x) * (exp(x) + 2); above 0, fma(-x, 2 / (n + 2), x), and above
+    20, x.
+    """
+    e = exp(minimum(x, 20))
+    n = fma(e, e, e + e)
+    return where(x > 20, x, where(x > 0, fma(-x, 2 / (n + 2), x), x * (n / (n + 2))))
 
 
 @formula("mish_backward")

@@ -3,6 +3,7 @@
 A reduction is the exact sum or mean of the elements' values in the working precision.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -47,9 +48,9 @@ def _loss(kernel: Kernel, x: Tensor, target: Tensor, reduction: int, *options: f
     return reduced(kernel, *operands, *options, reduction=reduction, dtype=dtype)
 
 
-def _gradient(slope: Callable[..., Value]) -> Callable[..., Tensor]:
+def _gradient(slope: Callable[..., Value], *, wide: bool = False) -> Callable[..., Tensor]:
     """The backward op of a loss with this derivative: slope * grad / count."""
-    kernel = Kernel(lambda grad, count, *operands: slope(*operands) * grad / count)
+    kernel = Kernel(lambda grad, count, *operands: slope(*operands) * grad / count, wide=wide)
 
     def backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int, *rest: Operand) -> Tensor:
         require(x.dtype in FLOATS, "a loss needs floating-point inputs")
@@ -167,7 +168,7 @@ def _binary_cross_entropy(p: Value, target: Value, weight: Value) -> Value:
     return fma(-target, maximum(log(p), -100), miss) * weight
 
 
-@_gradient
+@functools.partial(_gradient, wide=True)
 def _binary_cross_entropy_gradient(p: Value, target: Value, weight: Value) -> Value:
     return (p - target) / maximum(fma(-p, p, p), 1e-12) * weight
 
@@ -194,7 +195,7 @@ def binary_cross_entropy(
 def binary_cross_entropy_backward(
     grad: Tensor, p: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = MEAN
 ) -> Tensor:
-    """(p - t) / max(fma(-p, p, p), 1e-12) * weight * grad / count."""
+    """(p - t) / max(fma(-p, p, p), 1e-12) * weight * grad / count, in float64."""
     target = _matched(target, p)
     return _binary_cross_entropy_gradient(grad, p, target, reduction, _factor(weight, p))
 
