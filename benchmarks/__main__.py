@@ -21,6 +21,7 @@ from rich.table import Table
 import samebits
 from samebits.primitives import cpu
 
+IS_LINUX = platform.system() == "Linux"
 ROUNDS = 3
 SECONDS_A_TURN = 0.25
 TIME_COLUMNS = "Work", "Stock, ms", "samebits, ms", "Times stock", "Target", "Left tier 1"
@@ -106,7 +107,7 @@ def main():
     timings = [measure(case) for case in track(cases, "Timing", auto_refresh=False, transient=True)]
     times = [timing.cells() for timing in timings]
     show(TIME_COLUMNS, times)
-    peaks = [peak_cells(name) for name in memory.CASES if wanted(name)]
+    peaks = [peak_cells(name) for name in memory.CASES if wanted(name) and IS_LINUX]
     show(MEMORY_COLUMNS, peaks)
     if wanted("start-up"):
         start_up = "enable() takes {:.2f} s at first, and {:.3f} s after that.".format(

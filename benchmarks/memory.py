@@ -1,9 +1,10 @@
-"""Peak memory and start-up time, each in a process of its own."""
+"""Peak memory, as Linux reports it, and start-up time, each in a process of its own."""
 
-import resource
+import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -64,5 +65,6 @@ if __name__ == "__main__":
         if sys.argv[1] == "samebits":
             samebits.enable()
         CASES[sys.argv[2]]()
-        unit = 1 if sys.platform == "darwin" else 1024
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6)
+        # getrusage would count the peak of the process that started this one.
+        kilobytes = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+        print(int(kilobytes) * 1024 / 1e6)

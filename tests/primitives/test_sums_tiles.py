@@ -27,7 +27,7 @@ def integer_product(m, k, n):
 
 @pytest.mark.parametrize("dtype", [F32, F64], ids=str)
 @pytest.mark.parametrize("count", [1, 3])
-@pytest.mark.parametrize("size", [(101, 301, 37), (583, 7, 590), (5, 611, 589), (1, 1100, 530)])
+@pytest.mark.parametrize("size", [(101, 301, 37), (1063, 7, 590), (9, 611, 1069), (1, 1100, 530)])
 def test_edges_of_tiles_and_blocks(kernels, size, count, dtype):
     a, b, bias, want = (x.double() for x in integer_product(*size))
     with threads(count):

@@ -36,7 +36,10 @@ def listed_ops() -> list[ListedOp]:
     classes = collections.Counter(key[:2] for key in rows)
     for (family, inputs, kind, definition), names in sorted(rows.items()):
         overloads = [name.removeprefix("aten::") for name in names]
-        op = family if classes[family, inputs] == 1 else min(overloads, key=_is_derived)
+        is_whole = classes[family, inputs] == 1 and not all(
+            schemas.signature(name).outs for name in names
+        )
+        op = family if is_whole else min(overloads, key=_is_derived)
         listed.append(ListedOp(op, inputs, kind, definition, overloads))
     return listed
 

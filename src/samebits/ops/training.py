@@ -46,6 +46,9 @@ def update_scale_(
     return scale.copy_(torch.where(overflowed, scale * backoff, kept))
 
 
+exact.composed("_amp_foreach_non_finite_check_and_unscale", unscale_.__doc__ or "")
+formula.composed("_amp_update_scale", update_scale_.__doc__ or "")
+
 count_step = Kernel(lambda count: count + 1)
 
 
