@@ -122,24 +122,31 @@ def test_stock_gives_pytorchs_bits_forward_and_backward():
 
 
 def test_threads_compute_while_the_switch_is_toggled():
-    stop, x = threading.Event(), torch.ones(64, 64)
+    stop, started, x = threading.Event(), threading.Semaphore(0), torch.ones(64, 64)
 
     def work():
-        count = 0
+        count = int(is_exact())
+        started.release()
         while not stop.is_set():
             assert (x @ x * 2)[0, 0] == 128
             count += 1
         return count
 
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        samebits.enable()
         workers = [pool.submit(work) for _ in range(2)]
         try:
-            for _ in range(4):
-                with samebits.enabled():
-                    assert is_exact()
+            assert all(started.acquire(timeout=60) for _ in workers)
+            for _ in range(10):
+                samebits.disable()
+                assert not is_exact()
+                samebits.enable()
+                assert is_exact()
         finally:
             stop.set()
         assert all(worker.result() for worker in workers)
+    samebits.disable()
+    assert not schemas.has_kernel("aten::mm", "BackendSelect")
 
 
 @pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())

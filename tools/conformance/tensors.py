@@ -70,6 +70,11 @@ def require_close(got, want, exact, label, values=True, excuses=()):
         close = _is_close(_numbers(ours), _numbers(stock), tolerance)
         if len(exact) == len(got) and exact[i].shape == ours.shape:
             close |= _is_close(_numbers(ours), _numbers(exact[i].to(ours.dtype)), tolerance)
+            if ours.dtype in (torch.float16, torch.bfloat16):
+                # Where cancellation leaves only noise, ours may be no further off than stock's.
+                truth = _numbers(exact[i])
+                ours_off, stock_off = ((_numbers(x) - truth).abs() for x in (ours, stock))
+                close |= (ours_off <= stock_off) & stock_off.isfinite()
         for accepts in () if close.all() else excuses:
             close |= accepts(_numbers(ours), _numbers(stock))
         if not close.all():

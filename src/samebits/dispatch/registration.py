@@ -25,17 +25,16 @@ from samebits.dispatch import (
     stock,
 )
 from samebits.dispatch.patching import wrapped
-from samebits.ops.declare import ABOVE_TRANSFORMS
+from samebits.ops.declare import ABOVE_TRANSFORMS, CALLING_THREADS
 
 # The profiler only takes notes. The kernels of prims, and our own, only call other ops.
 HARMLESS_NAMESPACES = {"profiler", "prims", "samebits"}
 
-_ALIAS_MEMBERS = {schemas.COMPOSITE: "CPU", "Autograd": "AutogradCPU"}
+_WAITING = {("threading", "wait"), ("concurrent.futures.thread", "_worker")}
 
 Registration = tuple[str, str, kernels.Kernel]  # op, dispatch key, kernel
 
 _lock = threading.RLock()
-_retired: list[Any] = []
 
 
 def _graph_keys(name: str) -> dict[str, str]:
@@ -68,11 +67,10 @@ def _aten_registrations() -> list[Registration]:
 
 
 class Registrations:
-    """The kernels of one stretch between switching on and switching off."""
+    """The kernels that we have put in."""
 
     def __init__(self) -> None:
         self._libraries: dict[str, Any] = {}
-        self._places: list[tuple[str, str]] = []
         self._guarded: set[str] = set()
 
     def register(self, name: str, key: str, kernel: kernels.Kernel) -> None:
@@ -80,7 +78,6 @@ class Registrations:
         if namespace not in self._libraries:
             self._libraries[namespace] = torch._C._dispatch_library("IMPL", namespace, "")
         self._libraries[namespace].impl(op, key, kernel, True)
-        self._places.append((name, key))
 
     def guard(self, names: Iterable[str], *, again: bool = False) -> None:
         """Refuses ops of other libraries, and those that joined ATen late."""
@@ -95,21 +92,35 @@ class Registrations:
     def guard_foreign(self) -> None:
         self.guard(name for name in schemas.all_names() if not name.startswith("aten::"))
 
-    def remove(self) -> None:
-        with _lock:
-            if threading.active_count() > 1 and not sys.is_finalizing():
-                self._retire()
-            for library in self._libraries.values():
-                library.reset()
-            self._libraries.clear()
+    def add_own(self) -> None:
+        if not self._libraries:
+            for registration in _aten_registrations():
+                self.register(*registration)
 
-    def _retire(self) -> None:
-        """Another thread may be waiting for the GIL inside a kernel, so they outlive removal."""
-        kept = []
-        for name, key in self._places:
-            with contextlib.suppress(RuntimeError):  # an op that its library has withdrawn
-                kept.append(stock.displaced(name, _ALIAS_MEMBERS.get(key, key)))
-        _retired[:] = [*_retired[-3:], kept]
+    def remove(self) -> None:
+        """PyTorch's dispatcher has no lock, and a call fails if its kernel goes while it is under
+        way. So while other threads may be computing, the kernels stay, and pass calls on.
+        """
+        with _lock:
+            is_busy = _others_may_compute()
+            stock.set_dormant(is_busy)
+            if not is_busy:
+                for library in self._libraries.values():
+                    library.reset()
+                self._libraries.clear()
+                self._guarded.clear()
+
+
+def _others_may_compute() -> bool:
+    """Whether another thread that has run ops is alive, and not plainly waiting."""
+    others = CALLING_THREADS - {threading.get_ident()}
+    return any(
+        ident in others and (frame.f_globals.get("__name__"), frame.f_code.co_name) not in _WAITING
+        for ident, frame in sys._current_frames().items()
+    )
+
+
+_registrations = Registrations()
 
 
 def _is_unknown(name: str) -> bool:
@@ -151,7 +162,7 @@ def _overriding() -> Iterator[None]:
 
 @contextlib.contextmanager
 def installed() -> Iterator[None]:
-    registrations = Registrations()
+    registrations = _registrations
 
     def after_lookup(lookup: Any, name: str, module: str) -> Any:
         packet, overloads = lookup(name, module)
@@ -182,9 +193,9 @@ def installed() -> Iterator[None]:
         stack.callback(registrations.remove)
         stack.callback(background.drain_all)
         with _lock, _overriding():
-            for registration in _aten_registrations():
-                registrations.register(*registration)
+            registrations.add_own()
             registrations.guard_foreign()
+            stock.set_dormant(False)
         stack.enter_context(autocast.cached_casts())
         stack.enter_context(wrapped(torch._ops, "_get_packet", after_lookup))
         stack.enter_context(wrapped(torch.library.Library, "define", after_define))

@@ -27,14 +27,29 @@ open_blocks = 0
 """How many `choice` blocks are open in any thread: at zero, a kernel need not ask `is_chosen`."""
 
 
+_dormant = False
+
+
 def is_chosen() -> bool:
+    return _dormant or _is_chosen_by_thread()
+
+
+def set_dormant(dormant: bool) -> None:
+    """While dormant, our kernels pass every thread's calls on to PyTorch's."""
+    global _dormant, open_blocks
+    with _lock:
+        open_blocks += dormant - _dormant
+        _dormant = dormant
+
+
+def _is_chosen_by_thread() -> bool:
     return torch._C._is_key_in_tls(_KEY) and torch._C._get_obj_in_tls(_KEY)
 
 
 @contextlib.contextmanager
 def choice(use_stock: bool) -> Iterator[None]:
     global open_blocks
-    before = is_chosen()
+    before = _is_chosen_by_thread()
     with _lock:
         open_blocks += use_stock
     torch._C._stash_obj_in_tls(_KEY, use_stock)
