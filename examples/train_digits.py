@@ -1,4 +1,4 @@
-"""Trains a small network on scikit-learn's digits, with stock PyTorch and then with samebits.
+"""Trains a small network on scikit-learn's digits, with samebits and with stock PyTorch.
 
 The fingerprint on the last line is the same on every machine.
 """
@@ -38,8 +38,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=300)
     steps = parser.parse_args().steps
-    print(f"stock accuracy: {train(steps)[1]:.4f}")
     samebits.enable()
     model, accuracy = train(steps)
+    samebits.disable()
+    print(f"stock accuracy: {train(steps)[1]:.4f}")
     print(f"samebits accuracy: {accuracy:.4f}")
     print(samebits.fingerprint(model))

@@ -16,6 +16,7 @@ def test_demo_shows_five_cases_right_and_one_fingerprint():
         command, env=os.environ | {"COLUMNS": "200"}, capture_output=True, text=True
     )
     assert run.returncode == 0, run.stdout + run.stderr
+    assert "Warning" not in run.stderr
     ours = [line.split("│")[-2].strip() for line in run.stdout.splitlines() if "│" in line]
     assert sum(cell.startswith("right") for cell in ours) == 5
     assert ours[-3] == ours[-2] and ours[-1] == "agree"

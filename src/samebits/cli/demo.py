@@ -29,6 +29,7 @@ def _show_complaints() -> bool:
         with console.status(str(complaint.__doc__)):
             torch.manual_seed(0)
             stock = complaint()
+            torch.manual_seed(0)
             with samebits.enabled():
                 ours = complaint()
         cells = (
