@@ -8,6 +8,7 @@
 #ifdef __CUDACC__
 #define SB_INLINE __device__ __forceinline__
 #define SB_FUNCTION __device__ inline
+#define SB_OUTLINE __device__ __noinline__ inline
 #define SB_TABLE __device__ const
 #define SB_BUILTIN(name) ::name
 using int32_t = int;
@@ -18,6 +19,7 @@ using uint64_t = unsigned long long;
 #include <stdint.h>
 #define SB_INLINE inline __attribute__((always_inline))
 #define SB_FUNCTION inline
+#define SB_OUTLINE inline __attribute__((noinline))
 #define SB_TABLE inline constexpr
 #define SB_BUILTIN(name) __builtin_##name
 #endif

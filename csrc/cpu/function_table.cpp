@@ -26,10 +26,10 @@ static_assert(kEstimateStep == Wide::size);
   }
 #define SB_UNARY(name)                                          \
   {#name, false, SB_ESTIMATES(name, load_widened<Wide>(x + i)), \
-   [](Doubles x, Doubles) { return enclose::undefined(x != x, enclose::name(x)); }},
+   [](Doubles x, Doubles) { return enclosure::undefined(x != x, enclosure::name(x)); }},
 #define SB_BINARY(name)                                                                   \
   {#name, true, SB_ESTIMATES(name, load_widened<Wide>(x + i), load_widened<Wide>(y + i)), \
-   enclose::name<Doubles>},
+   enclosure::name<Doubles>},
 #define SB_MPFR(name) {#name, false, nullptr, nullptr},
 
 const Function kFunctions[] = {SB_UNARY_FUNCTIONS(SB_UNARY) SB_BINARY_FUNCTIONS(SB_BINARY)

@@ -1,4 +1,4 @@
-// The functions, by name. Each with native tiers has estimate::name and enclose::name.
+// The functions, by name. Each with native tiers has estimate::name and enclosure::name.
 #pragma once
 
 #include "arithmetic/functions/enclosures.h"

@@ -9,7 +9,7 @@
 #include "arithmetic/functions/estimates.h"
 
 namespace samebits {
-namespace enclose {
+namespace enclosure {
 
 template <class Mask, class V>
 SB_INLINE Enclosure<V> exactly(Mask condition, V value, Enclosure<V> otherwise) {
@@ -320,5 +320,5 @@ SB_FUNCTION Enclosure<V> atan2(V y, V x) {
   return undefined((x != x) | (y != y), Enclosure<V>{times_sign(size.ball, y), size.exponent});
 }
 
-}  // namespace enclose
+}  // namespace enclosure
 }  // namespace samebits

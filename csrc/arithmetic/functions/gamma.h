@@ -6,7 +6,7 @@
 #include "arithmetic/functions/enclosures.h"
 
 namespace samebits {
-namespace enclose {
+namespace enclosure {
 
 // For t = x or, if x < 0, t = 1 - x: Gamma(t) = Gamma(z) / factorial, with z >= 8.
 template <class V>
@@ -64,5 +64,5 @@ SB_FUNCTION Enclosure<V> digamma(V x) {
   return undefined((x < 0.0) & is_integer(x), exactly(x == infinity(), x, result));
 }
 
-}  // namespace enclose
+}  // namespace enclosure
 }  // namespace samebits

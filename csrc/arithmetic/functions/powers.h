@@ -5,7 +5,7 @@
 #include "arithmetic/functions/enclosures.h"
 
 namespace samebits {
-namespace enclose {
+namespace enclosure {
 
 // A positive finite x with an even exponent, and a significand in [0.7, 2.9).
 template <class V>
@@ -87,5 +87,5 @@ SB_FUNCTION Enclosure<V> pow(V x, V y) {
   return undefined(unordered | (finite & (x < 0.0) & !is_integer(y)), result);
 }
 
-}  // namespace enclose
+}  // namespace enclosure
 }  // namespace samebits
