@@ -45,3 +45,6 @@ foreach(isa IN LISTS SAMEBITS_ISAS)
   endif()
   install(TARGETS ${module} LIBRARY DESTINATION samebits/primitives/cpu)
 endforeach()
+
+# NVRTC compiles these on the user's machine.
+install(DIRECTORY csrc/arithmetic csrc/cuda DESTINATION samebits/primitives/cuda/include)

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
 
-.PHONY: demo test test-models lint bench conformance exhaustive op-table clean
+.PHONY: demo test test-models test-cuda lint bench conformance exhaustive op-table clean
 
 demo: $(VENV)/built
 	$(BIN)/samebits demo
@@ -14,6 +14,9 @@ test: lint
 
 test-models: $(VENV)/developed
 	$(BIN)/python -m pytest -q -m models tests/test_pretrained.py
+
+test-cuda: $(VENV)/developed
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n 2 --dist loadfile -m "" -k cuda $(ARGS)
 
 lint: $(VENV)/developed
 	$(BIN)/ruff check

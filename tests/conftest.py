@@ -1,7 +1,9 @@
 import pytest
 
+import cuda_host
 import samebits
 from samebits.primitives import cpu
+from samebits.primitives.cuda import runtime
 
 cpu.select()
 
@@ -23,6 +25,13 @@ def tier(request, kernels):
     cpu.native.set_first_tier(request.param)
     yield request.param
     cpu.native.set_first_tier(1)
+
+
+@pytest.fixture
+def host_driver(monkeypatch):
+    """CUDA kernels run on the host, on tensors in its memory."""
+    monkeypatch.setattr(runtime, "driver", cuda_host.driver)
+    return cuda_host.driver()
 
 
 @pytest.fixture

@@ -191,8 +191,9 @@ nb::handle item(nb::handle one_or_tuple, int i) {
 }
 
 // Without `dtypes` the tensors must share one float dtype, masks aside; else this gives
-// NotImplemented, or None if all are integers, and the caller works out the promotion. `outs` are ignored unless they have
-// the results' shapes and dtypes.
+// NotImplemented, or None if all are integers, and the caller works out the promotion. `outs` are
+// ignored unless they have the results' shapes and dtypes. It gives Ellipsis if a tensor is not on
+// the CPU.
 nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle outs,
                nb::handle dim, bool wide) {
   const Program program = read_program(code, operands.size());
@@ -206,7 +207,7 @@ nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle
     if (PyComplex_Check(operands[i].ptr())) unsupported("a complex number");
     any_float |= PyFloat_Check(operands[i].ptr());
     if ((operand.is_number = is_number(operands[i]))) continue;
-    read_view(operands[i], operand.view);
+    if (!read_view_if_on_cpu(operands[i], operand.view)) return nb::ellipsis();
     broadcast_with(job.shape, operand.view);
     tensors[tensor_count++] = &operand.view;
     const Dtype dtype = operand.view.dtype;
@@ -239,7 +240,7 @@ nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle
   nb::object results[kMaxResults], copies[kMaxOperands];
   for (int i = 0; !outs.is_none() && i < program.result_count; ++i) {
     View& out = job.results[i];
-    read_view(results[i] = nb::borrow(item(outs, i)), out);
+    if (!read_view_if_on_cpu(results[i] = nb::borrow(item(outs, i)), out)) return nb::ellipsis();
     require(is_float(out.dtype) || !is_float(result_dtype(i)),
             "a floating-point result can't be cast to the desired output type");
     bool fits = out.ndim == ndim;

@@ -77,14 +77,19 @@ Dtype dtype_of(nb::handle torch_dtype) {
 }
 
 void read_view(nb::handle tensor, View& view) {
+  require(read_view_if_on_cpu(tensor, view), "Expected all tensors to be on the same device");
+}
+
+bool read_view_if_on_cpu(nb::handle tensor, View& view) {
   view.dtype = dtype_of(attribute(tensor, torch.dtype));
-  require(attribute(tensor, torch.is_cpu).is(Py_True), "expected all tensors to be on the CPU");
+  if (!attribute(tensor, torch.is_cpu).is(Py_True)) return false;
   require(call_method(tensor, torch.is_neg).is(Py_False), "expected a tensor without a lazy sign");
   view.ndim = read_integers(attribute(tensor, torch.shape), view.sizes);
   const int strides = read_integers(call_method(tensor, torch.stride), view.strides);
   require(strides == view.ndim, "expected one stride for each dimension");
   view.data = address_of(tensor);
   require(view.data || view.numel() == 0, "expected a tensor that has memory");
+  return true;
 }
 
 nb::object allocate(View& view) {

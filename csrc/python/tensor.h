@@ -23,6 +23,7 @@ inline void require(bool condition, const char* message) {
 
 // Describes a dense CPU tensor, and raises for anything whose memory cannot be read as it is.
 void read_view(nb::handle tensor, View& view);
+bool read_view_if_on_cpu(nb::handle tensor, View& view);
 Dtype dtype_of(nb::handle torch_dtype);
 
 // A new tensor with the dtype, sizes and strides in `view`, whose data pointer it fills in.

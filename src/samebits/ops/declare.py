@@ -2,9 +2,12 @@
 
 import dataclasses
 import enum
-import threading
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
+
+from samebits.primitives.bypass import CALLING_THREADS as CALLING_THREADS
+from samebits.primitives.bypass import bypass as bypass
+from samebits.primitives.bypass import thread as thread
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -112,32 +115,6 @@ class Defer:
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.args, self.kwargs = args, kwargs
-
-
-CALLING_THREADS: set[int] = set()
-"""The threads that have come through a kernel of ours."""
-
-
-class _Thread(threading.local):
-    bypass = False
-
-    def __init__(self) -> None:  # runs in each thread, at its first look
-        CALLING_THREADS.add(threading.get_ident())
-
-
-thread = _Thread()
-
-
-class bypass:
-    """Inside it, this thread's ops go straight to PyTorch's kernels."""
-
-    __slots__ = ("_before",)
-
-    def __enter__(self) -> None:
-        self._before, thread.bypass = thread.bypass, True
-
-    def __exit__(self, *exception: object) -> None:
-        thread.bypass = self._before
 
 
 def unchecked(message: str) -> RuntimeError:

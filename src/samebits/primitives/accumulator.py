@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from samebits.primitives import cpu, sums
+from samebits.primitives import cpu, cuda, sums
 
 _PLACES_PER_LEFTOVER = (
     16  # a leftover takes 16 bytes, so together they stay within 1 for each place
@@ -47,7 +47,8 @@ class Accumulator:
         self.planes.append(like.new_zeros(self.length, dtype=torch.float64))
 
     def _absorb(self, terms: Tensor, where: int | Tensor) -> None:
-        if left := cpu.native.accumulate(self.planes, self.length, terms, where):
+        kernels = cuda if terms.is_cuda else cpu.native
+        if left := kernels.accumulate(self.planes, self.length, terms, where):
             self._leftovers.append(left)
             self._count += len(left[0])
 
@@ -57,7 +58,8 @@ def column_totals(rows: Tensor, divisor: int = 1, dtype: torch.dtype | None = No
     dtype = dtype or rows.dtype
     if dtype is torch.float64 or divisor >= 1 << 28:
         return sums.total(rows, (0,), dtype=dtype, divisor=divisor)
-    result, undecided = cpu.native.round_columns(rows, divisor, dtype)
+    kernels = cuda if rows.is_cuda else cpu.native
+    result, undecided = kernels.round_columns(rows, divisor, dtype)
     if undecided is not None:
         result[undecided] = sums.total(rows[:, undecided], (0,), dtype=dtype, divisor=divisor)
     return result

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.primitives import cpu
+from samebits.primitives import cpu, cuda
 from samebits.primitives.dtypes import HALVES, is_integral, result_type
 from samebits.primitives.program import compile_formula
 
@@ -55,7 +55,10 @@ class Kernel:
         program = self._programs.get(len(operands))
         if program is None:
             program = self._programs[len(operands)] = compile_formula(self.formula, len(operands))
-        return cpu.native.run_program(program, operands, dtype, out, dim, self.wide)
+        result = cpu.native.run_program(program, operands, dtype, out, dim, self.wide)
+        if result is ...:
+            return cuda.run_program(program, operands, dtype, out, dim, self.wide)
+        return result
 
 
 def wide_kernel(formula: Callable[..., Any]) -> Kernel:

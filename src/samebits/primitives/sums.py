@@ -14,7 +14,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from samebits.primitives import cpu
+from samebits.primitives import cpu, cuda
 
 
 def total(
@@ -26,7 +26,8 @@ def total(
     divisor: int | Tensor = 1,
 ) -> Tensor:
     """sum(x) / divisor. The divisor is not negative; an int64 tensor broadcasts to the result."""
-    return cpu.native.total(x, dims, keepdim, dtype, divisor)
+    kernels = cuda if x.is_cuda else cpu.native
+    return kernels.total(x, dims, keepdim, dtype, divisor)
 
 
 def dot(
@@ -48,7 +49,8 @@ def dot(
     Terms where the bool tensor `present` is False are left out, even if a factor is infinite or
     NaN. The caller promises that the other factor is zero there.
     """
-    return cpu.native.dot(a, b, dims, keepdim, dtype, bias, alpha, beta, divisor, present, out)
+    kernels = cuda if a.is_cuda or b.is_cuda else cpu.native
+    return kernels.dot(a, b, dims, keepdim, dtype, bias, alpha, beta, divisor, present, out)
 
 
 def matmul(
@@ -66,7 +68,8 @@ def matmul(
 
     `present` is as in `dot`, and broadcasts to the shape of a.
     """
-    return cpu.native.matmul(a, b, dtype, bias, alpha, beta, present, out)
+    kernels = cuda if a.is_cuda or b.is_cuda else cpu.native
+    return kernels.matmul(a, b, dtype, bias, alpha, beta, present, out)
 
 
 def norm(
@@ -78,7 +81,8 @@ def norm(
     dtype: torch.dtype | None = None,
 ) -> Tensor:
     """sum(|x|) for order 1, and sqrt(sum(x * x)) for order 2."""
-    return cpu.native.norm(x, dims, order, keepdim, dtype)
+    kernels = cuda if x.is_cuda else cpu.native
+    return kernels.norm(x, dims, order, keepdim, dtype)
 
 
 def variance(
@@ -91,12 +95,14 @@ def variance(
     dtype: torch.dtype | None = None,
 ) -> Tensor:
     """sum((x - mean)^2) / max(0, n - correction), or its square root."""
-    return cpu.native.variance(x, dims, correction, root, keepdim, dtype)
+    kernels = cuda if x.is_cuda else cpu.native
+    return kernels.variance(x, dims, correction, root, keepdim, dtype)
 
 
 def running_total(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
     """Every partial sum along a dimension."""
-    return cpu.native.running_total(x, dim, dtype)
+    kernels = cuda if x.is_cuda else cpu.native
+    return kernels.running_total(x, dim, dtype)
 
 
 def scatter_total(
@@ -116,4 +122,5 @@ def scatter_total(
     The sum is over the i with index[i] == d, and `rows` defaults to 0, 1, 2 and so on. `index`,
     `rows` and `divisor` are 1-D int64 tensors. A slice that no index names is left as it is.
     """
-    return cpu.native.scatter_total(base, dim, index, source, rows, weights, alpha, divisor, dtype)
+    kernels = cuda if base.is_cuda else cpu.native
+    return kernels.scatter_total(base, dim, index, source, rows, weights, alpha, divisor, dtype)

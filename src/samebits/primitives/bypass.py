@@ -1,0 +1,28 @@
+"""The way to PyTorch's own kernels from inside ours."""
+
+import threading
+
+CALLING_THREADS: set[int] = set()
+"""The threads that have come through a kernel of ours."""
+
+
+class _Thread(threading.local):
+    bypass = False
+
+    def __init__(self) -> None:  # runs in each thread, at its first look
+        CALLING_THREADS.add(threading.get_ident())
+
+
+thread = _Thread()
+
+
+class bypass:
+    """Inside it, this thread's ops go straight to PyTorch's kernels."""
+
+    __slots__ = ("_before",)
+
+    def __enter__(self) -> None:
+        self._before, thread.bypass = thread.bypass, True
+
+    def __exit__(self, *exception: object) -> None:
+        thread.bypass = self._before

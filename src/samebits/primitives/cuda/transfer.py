@@ -1,0 +1,33 @@
+"""Carries a primitive's arguments and results between devices, with their layouts."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+CPU = torch.device("cpu")
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, (list, tuple)):
+        for item in value:
+            yield from tensors_in(item)
+
+
+def _span(x: Tensor) -> Tensor:
+    """The memory from the first element to the last."""
+    last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+    return x.as_strided((last + 1 if x.numel() else 0,), (1,))
+
+
+def copied(value: Any, device: torch.device) -> Any:
+    """A copy on `device` of each tensor in `value`. Windows and broadcasts stay as small views."""
+    if isinstance(value, Tensor):
+        return _span(value).to(device, copy=True).as_strided(value.shape, value.stride())
+    if isinstance(value, (list, tuple)):
+        items = [copied(item, device) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return value

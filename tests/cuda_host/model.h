@@ -1,0 +1,92 @@
+// csrc/cuda/thread.h for the host. Threads are fibers of scheduler.cpp.
+#pragma once
+
+#include <stdint.h>
+
+namespace host {
+
+struct Kernel {
+  void (*body)(const void*);
+  int64_t parameter_bytes, most_threads;
+};
+
+struct Place {
+  int thread, threads;
+  int64_t block, blocks;
+};
+
+extern Place place;
+void barrier();
+uint64_t exchange(uint64_t value, int source_lane);
+[[noreturn]] void fail(const char* cause);
+
+template <class T>
+T shuffle(T x, int source_lane) {
+  static_assert(sizeof(T) <= 8);
+  uint64_t word = 0;
+  __builtin_memcpy(&word, &x, sizeof x);
+  word = exchange(word, source_lane);
+  __builtin_memcpy(&x, &word, sizeof x);
+  return x;
+}
+
+template <class T>
+T replace(T* to, T x) {
+  const T before = *to;
+  *to = x;
+  return before;
+}
+
+}  // namespace host
+
+#define SB_KERNEL_OF(threads, blocks, name, Parameters, p)                        \
+  static void body_of_##name(const Parameters&);                                  \
+  extern "C" __attribute__((visibility("default"))) const ::host::Kernel name = { \
+      [](const void* x) { body_of_##name(*static_cast<const Parameters*>(x)); },  \
+      sizeof(Parameters), threads};                                               \
+  static void body_of_##name(const Parameters& p)
+#define SB_SHARED static
+
+namespace samebits {
+
+inline int thread_index() { return host::place.thread; }
+inline int block_size() { return host::place.threads; }
+inline int64_t block_index() { return host::place.block; }
+inline int64_t block_count() { return host::place.blocks; }
+
+inline void sync_block() { host::barrier(); }
+
+template <class T>
+T shuffle_xor(T x, int mask) {
+  return host::shuffle(x, (thread_index() ^ mask) % 32);
+}
+template <class T>
+T shuffle_up(T x, int distance) {
+  const int lane = thread_index() % 32;
+  return host::shuffle(x, lane >= distance ? lane - distance : lane);
+}
+template <class T>
+T shuffle_from(T x, int lane) {
+  return host::shuffle(x, lane & 31);
+}
+
+template <class T>
+T atomic_add(T* to, T x) {
+  return __atomic_fetch_add(to, x, __ATOMIC_RELAXED);
+}
+template <class T>
+T atomic_or(T* to, T x) {
+  return __atomic_fetch_or(to, x, __ATOMIC_RELAXED);
+}
+template <class T>
+T atomic_max(T* to, T x) {
+  return host::replace(to, x > *to ? x : *to);
+}
+template <class T>
+T atomic_min(T* to, T x) {
+  return host::replace(to, x < *to ? x : *to);
+}
+
+inline void trap() { host::fail("the kernel trapped"); }
+
+}  // namespace samebits
