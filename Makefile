@@ -16,7 +16,7 @@ test-models: $(VENV)/developed
 	$(BIN)/python -m pytest -q -m models tests/test_pretrained.py
 
 test-cuda: $(VENV)/developed
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n 2 --dist loadfile -m "" -k cuda $(ARGS)
+	CHECK_PTX=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n 2 --dist loadfile -m "" -k cuda $(ARGS)
 
 lint: $(VENV)/developed
 	$(BIN)/ruff check

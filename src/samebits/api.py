@@ -116,7 +116,7 @@ def info() -> dict[str, Any]:
     """Versions, the contract, and which kernels are in use."""
     import torch
 
-    from samebits.primitives import cpu
+    from samebits.primitives import cpu, cuda
 
     mode = _switch().mode()
     return {
@@ -130,4 +130,5 @@ def info() -> dict[str, Any]:
         "kernels": cpu.instruction_set if mode else cpu.requested(),
         "available_kernels": cpu.runnable(),
         "threads": torch.get_num_threads(),
+        "cuda": cuda.report(),
     }

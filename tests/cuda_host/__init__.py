@@ -1,7 +1,11 @@
-"""A driver that compiles the CUDA kernels with the host's compiler and runs them here."""
+"""A driver that compiles the CUDA kernels with the host's compiler and runs them here.
+
+If CHECK_PTX is set, each module that it loads must also pass `ptx.check`.
+"""
 
 import ctypes
 import functools
+import importlib
 import itertools
 import os
 import subprocess
@@ -49,6 +53,8 @@ class HostDriver:
         return runtime.Properties(processors=2, capability=(9, 0))
 
     def kernel(self, source, name, device):
+        if os.environ.get("CHECK_PTX") and source not in self.sources:
+            importlib.import_module("cuda_host.ptx").check(source)
         self.sources.add(source)
         # A misaligned access, which the host would forgive, is fatal on a GPU.
         library = ctypes.CDLL(build(source, "-fsanitize=alignment", "-fno-sanitize-recover"))

@@ -17,3 +17,13 @@ accumulate = Primitive("accumulator", "accumulate", writes=0)
 round_columns = Primitive("accumulator", "round_columns")
 
 PRIMITIVES = [x for x in globals().values() if isinstance(x, Primitive)]
+
+
+def report() -> dict[str, dict[str, str]]:
+    """For each device, where the primitives that have been tried on it run."""
+    found: dict[str, dict[str, str]] = {}
+    for primitive in PRIMITIVES:
+        for device, obstacle in list(primitive.obstacles.items()):
+            place = f"through the CPU: {obstacle}" if obstacle else "on the device"
+            found.setdefault(str(device), {})[primitive.name] = place
+    return found

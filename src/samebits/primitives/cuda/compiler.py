@@ -1,5 +1,8 @@
 """Compiles CUDA C++ with NVRTC. It needs no GPU."""
 
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from cuda.bindings import nvrtc
@@ -22,8 +25,9 @@ def _fetch(program: Any, what: str) -> bytes:
     return bytes(text)
 
 
-def compile_for(source: str, target: str) -> bytes:
-    """Machine code for a target such as "sm_90", or PTX for one such as "compute_90"."""
+@contextlib.contextmanager
+def compiled(source: str, target: str) -> Iterator[Callable[[str], bytes]]:
+    """Gives a function that fetches the "PTX" or the "CUBIN"."""
     included = headers.included_by(source)
     texts, names = [x.encode() for x in included.values()], [x.encode() for x in included]
     program = _checked(
@@ -35,9 +39,15 @@ def compile_for(source: str, target: str) -> bytes:
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             log = _fetch(program, "ProgramLog").rstrip(b"\0\n").decode(errors="replace")
             raise Unavailable(f"NVRTC cannot compile a kernel for {target}: {log}")
-        return _fetch(program, "CUBIN" if target.startswith("sm_") else "PTX")
+        yield functools.partial(_fetch, program)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+def compile_for(source: str, target: str) -> bytes:
+    """Machine code for a target such as "sm_90", or PTX for one such as "compute_90"."""
+    with compiled(source, target) as fetch:
+        return fetch("CUBIN" if target.startswith("sm_") else "PTX")
 
 
 def _target(capability: tuple[int, int]) -> str:
