@@ -14,6 +14,12 @@ namespace {
 using Wide = Twin<Twin<Doubles>>;
 static_assert(kEstimateStep == Wide::size);
 
+constexpr Domain domain_of(std::string_view name) {
+  if (name == "log" || name == "log2" || name == "log10" || name == "rsqrt") return {0};
+  if (name == "asin" || name == "acos" || name == "atanh" || name == "erfinv") return {-1, 1};
+  return name == "log1p" ? Domain{-1} : name == "acosh" ? Domain{1} : Domain{};
+}
+
 #define SB_ESTIMATES(name, ...)                                                       \
   [](const float* x, [[maybe_unused]] const float* y, double* estimates, int count) { \
     double error = 0;                                                                 \
@@ -24,9 +30,10 @@ static_assert(kEstimateStep == Wide::size);
     }                                                                                 \
     return error;                                                                     \
   }
-#define SB_UNARY(name)                                          \
-  {#name, false, SB_ESTIMATES(name, load_widened<Wide>(x + i)), \
-   [](Doubles x, Doubles) { return enclosure::undefined(x != x, enclosure::name(x)); }},
+#define SB_UNARY(name)                                                                  \
+  {#name, false, SB_ESTIMATES(name, load_widened<Wide>(x + i)),                         \
+   [](Doubles x, Doubles) { return enclosure::undefined(x != x, enclosure::name(x)); }, \
+   domain_of(#name)},
 #define SB_BINARY(name)                                                                   \
   {#name, true, SB_ESTIMATES(name, load_widened<Wide>(x + i), load_widened<Wide>(y + i)), \
    enclosure::name<Doubles>},

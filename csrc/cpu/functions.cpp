@@ -73,8 +73,10 @@ void estimate_steps(const Function& function, const float* x, const float* y, fl
     Floats result;
     const Floats::Mask doubtful = round_estimates<kDtype>(estimates + i, error, result);
     if (__builtin_expect(any(doubtful), false)) {
-      const Floats argument = Floats::load(x + i);  // a unary function of NaN is NaN
-      unsigned lanes = lanes_of(function.binary ? doubtful : doubtful & (argument == argument));
+      const Floats argument = Floats::load(x + i);
+      const auto defined =
+          (argument >= function.domain.lowest) & (argument <= function.domain.highest);
+      unsigned lanes = lanes_of(function.binary ? doubtful : doubtful & defined);
       for (; lanes; lanes &= lanes - 1) {
         const int j = i + __builtin_ctz(lanes);
         if (position + j < size) undecided.add(position + j, x[j], y[j]);

@@ -180,6 +180,20 @@ def test_masks_and_saturation_stay_in_the_first_native_tier(name, kernels):
         assert check(name, torch.tensor(x, dtype=dtype)) == (len(x) * (dtype == F64), 0)
 
 
+@pytest.mark.parametrize(
+    ("names", "outside"),
+    [
+        (["log", "log2", "log10", "rsqrt"], [-1e-45, -1, -INF]),
+        (["asin", "acos", "atanh", "erfinv"], [1 + 2**-23, -1 - 2**-23, INF, -INF]),
+        (["log1p"], [-1 - 2**-23, -INF]),
+        (["acosh"], [1 - 2**-24, 0, -1, -2, -INF]),
+    ],
+)
+def test_arguments_outside_the_domain_stay_in_the_first_tier(names, outside, kernels):
+    for name in names:
+        assert check(name, torch.tensor(outside, dtype=F32)) == (0, 0)
+
+
 @pytest.mark.parametrize("name", NATIVE + BINARY)
 def test_few_ordinary_arguments_leave_a_tier(name, kernels):
     for dtype in (F32, F64):
