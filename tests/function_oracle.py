@@ -1,10 +1,10 @@
-"""Correctly rounded functions, by MPFR and mpmath. Shares no code with samebits."""
+"""Correctly rounded functions, by MPFR. Shares no code with samebits."""
 
+import functools
 import math
 from fractions import Fraction
 
 import gmpy2
-import mpmath
 import numpy as np
 import torch
 from scipy import special
@@ -34,6 +34,8 @@ def _fraction(value):
 
 
 def _elementary(name, arguments):
+    if name == "reciprocal":
+        return _elementary("pow", (*arguments, -1.0))
     if name == "rsqrt" and arguments[0] == 0:
         return math.copysign(math.inf, arguments[0])
     with gmpy2.context(precision=200):
@@ -72,10 +74,13 @@ def _activation(name, x):
 def _erfinv(x):
     if x == 0 or not abs(x) < 1:
         return x if x == 0 else x * math.inf if abs(x) == 1 else math.nan
-    with mpmath.workprec(250):
-        tiny = abs(x) < _FAR
-        size = abs(x) * mpmath.sqrt(mpmath.pi) / 2 if tiny else mpmath.erfinv(abs(x))
-    return int(math.copysign(1, x)) * int(size.man) * Fraction(2) ** int(size.exp)
+    with gmpy2.context(precision=320):
+        root, scale = gmpy2.mpfr(special.erfinv(x)), gmpy2.sqrt(gmpy2.const_pi()) / 2
+        step = root
+        while abs(step) > abs(root) * 2.0**-120:  # Newton's error is about root * step^2
+            step = (x - gmpy2.erf(root)) * scale * gmpy2.exp(root * root)
+            root += step
+        return _fraction(root)
 
 
 def precise(name, *arguments):
@@ -96,7 +101,9 @@ def reference(name, *tensors, dtype=None):
 
 _IN_FLOAT64 = {
     **{name: getattr(np, f"arc{name[1:]}") for name in UNARY if name.startswith("a")},
-    **{name: getattr(special, name) for name in ("erf", "erfc", "erfinv", "digamma")},
+    **{name: getattr(special, name) for name in ("erf", "erfc", "digamma")},
+    # SciPy takes microseconds over each argument outside the domain.
+    "erfinv": lambda x: np.where(abs(x) <= 1, special.erfinv(np.where(abs(x) <= 1, x, 0)), np.nan),
     "lgamma": special.gammaln,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "sigmoid": special.expit,
@@ -115,22 +122,38 @@ def _round_array(x, dtype):
     return np.where(abs(result) >= 2.0**overflow, x * math.inf, result).astype(np.float32)
 
 
+def in_float64(name, x):
+    """A unary function of a float64 array, by NumPy or SciPy."""
+    with np.errstate(all="ignore"):
+        return (_IN_FLOAT64.get(name) or getattr(np, name))(x)
+
+
+def allowance(name, value):
+    """Far more than the error of `in_float64` at float32 arguments: thousands of ulps."""
+    floor = 2.0**-44 if name in ("lgamma", "digamma") else 0  # at their zeros it is absolute
+    return np.where(np.isfinite(value) & (value != 0), abs(value) * 2.0**-40 + floor, 0)
+
+
 def screened(name, x, dtype):
     """A unary function of a float32 tensor by NumPy or SciPy, rounded to a narrow dtype.
 
-    Also gives the positions where an error of 2^-40, thousands of float64 ulps, could change the
-    rounding. Only those need `reference`, and zeros and infinities, where conventions differ.
+    Also gives the positions where the allowance could change the rounding. Only those need
+    `reference`, and zeros and infinities, where conventions differ.
     """
     with np.errstate(all="ignore"):
         wide = x.numpy().astype(np.float64)
-        value = (_IN_FLOAT64.get(name) or getattr(np, name))(wide)
-        ends = value * (1 - 2.0**-40), value * (1 + 2.0**-40)
-        if name in ("lgamma", "digamma"):  # next to their zeros the error is absolute
-            margin = np.sign(value) * 2.0**-44
-            ends = ends[0] - margin, ends[1] + margin
-        lower, upper = (_round_array(end, dtype) for end in ends)
+        value = in_float64(name, wide)
+        margin = allowance(name, value)
+        lower, upper = _round_array(value - margin, dtype), _round_array(value + margin, dtype)
     close = ((lower != upper) & (value == value)) | np.isinf(wide) | (wide == 0)
     return torch.from_numpy(lower), torch.from_numpy(np.flatnonzero(close))
+
+
+def as_called(name):
+    """The function as users call it."""
+    if name == "gelu_tanh":
+        return functools.partial(torch.nn.functional.gelu, approximate="tanh")
+    return getattr(torch.nn.functional if name in ("silu", "gelu") else torch, name)
 
 
 def bulk_reference(name, x, dtype):

@@ -1,73 +1,107 @@
-"""Checks each unary function with native tiers on every float32, bfloat16 and float16 input.
+"""Checks each unary function with a native kernel on every float32, bfloat16 and float16 input.
 
-The reference is NumPy or SciPy in float64, and MPFR wherever that lands close to a rounding
-boundary. SAMEBITS_KERNELS chooses the instruction set.
+The functions are called as users call them, with samebits enabled. tests/float32_sweep.py has the
+reference. SAMEBITS_KERNELS chooses the instruction set.
 """
 
 import argparse
+import collections
+import hashlib
 import json
+import os
 import sys
 from pathlib import Path
 
-import numpy as np
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy reads it on import
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
 import torch
 
+import samebits
+from float32_sweep import BINADES, SWEPT, sweep
+from function_oracle import as_called, bulk_reference
+from oracle import BF16, F16, assert_same_bits
 from samebits.primitives import cpu
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from function_oracle import NATIVE, bulk_reference
 
-CHUNK = 2**16  # small enough to stay in the cache
-
-
-def batches(stride):
-    for dtype in (torch.bfloat16, torch.float16):
-        yield dtype, torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype).float()
-    for start in range(0, 2**32, CHUNK * stride):
-        words = np.arange(start, min(start + CHUNK * stride, 2**32), stride).astype(np.uint32)
-        yield torch.float32, torch.from_numpy(words.view(np.float32))
+def tier_counts():
+    _, to_second, to_third = cpu.native.take_tier_counts()
+    return {"to tier 2": to_second, "to tier 3": to_third}
 
 
-def check(name, stride):
-    """Counts inputs, wrong results and uses of each tier, and prints the first wrong results."""
-    wrong = 0
-    cpu.native.take_tier_counts()
-    for dtype, x in batches(stride):
-        got, want = cpu.native.evaluate_function(name, dtype, x), bulk_reference(name, x, dtype)
-        differ = (got.view(torch.int32) != want.view(torch.int32)) & ~(got.isnan() & want.isnan())
-        for i in differ.nonzero().flatten()[: max(0, 10 - wrong)]:
-            argument, result, expected = (t[i].item().hex() for t in (x, got, want))
-            print(f"{name}({argument}) in {dtype} is {result}, not {expected}")
-        wrong += int(differ.sum())
-    inputs, to_second, to_third = cpu.native.take_tier_counts()
-    return {"inputs": inputs, "wrong": wrong, "to tier 2": to_second, "to MPFR": to_third}
+def check_16_bits(name, dtype):
+    x = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype)
+    with samebits.stock():
+        want = bulk_reference(name, x.float(), dtype).to(dtype)
+    tier_counts()
+    got = as_called(name)(x)
+    counts = {"inputs": len(x), **tier_counts()}
+    try:
+        assert_same_bits(got, want)
+    except AssertionError as error:
+        sys.exit(f"{name} in {dtype}: {error}")
+    return counts
+
+
+def check_binade(name, binade):
+    tier_counts()
+    counts, wrong = sweep(name, as_called(name), binade)
+    for x, got, want in wrong:
+        print(f"{name}({x.hex()}) is {got.hex()}, not {want.hex()}")
+    if wrong:
+        sys.exit(f"{name} is wrong in float32")
+    return {**counts, **tier_counts()}
+
+
+class Log:
+    """The counts of the binades that passed, a line each. Another build starts afresh."""
+
+    def __init__(self, path):
+        build = hashlib.sha256(Path(cpu.native.__file__).read_bytes()).hexdigest()[:12]
+        self.path, self.build = path, f"{cpu.instruction_set} {build}"
+        lines = path.read_text().split("\n")[:-1] if path and path.exists() else []
+        self.passed = {tuple(key): counts for *key, counts in map(json.loads, lines)}
+
+    def counts(self, name, binade):
+        key = (self.build, name, binade)
+        if key not in self.passed:
+            self.passed[key] = check_binade(name, binade)
+            if self.path:
+                with self.path.open("a") as file:
+                    print(json.dumps([*key, self.passed[key]]), file=file)
+        return self.passed[key]
+
+
+def report(name, dtype, counts):
+    print(f"{name}, {dtype}:", ", ".join(f"{n:,} {what}" for what, n in counts.items()), flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=NATIVE, help="functions (default: all)")
-    parser.add_argument("--stride", type=int, default=1, help="take every n-th float32; use odd n")
-    parser.add_argument("--log", type=Path, help="record results here, and skip those that passed")
+    parser.add_argument("names", nargs="*", default=SWEPT, help="functions (default: all)")
+    parser.add_argument("--stride", type=int, default=1, help="take every n-th float32 binade")
+    parser.add_argument("--log", type=Path, help="record progress here, and resume from it")
     options = parser.parse_args()
-    if unknown := set(options.names) - set(NATIVE):
-        parser.error(f"no unary function with native tiers is named {', '.join(sorted(unknown))}")
+    if unknown := set(options.names) - set(SWEPT):
+        parser.error(
+            f"no unary function with a native kernel is named {', '.join(sorted(unknown))}"
+        )
     if options.stride < 1:
         parser.error("the stride must be positive")
 
-    cpu.select()
+    samebits.enable()
     torch.set_num_threads(1)
-    log = json.loads(options.log.read_text()) if options.log and options.log.exists() else {}
-    failed = False
+    log = Log(options.log)
+    print(f"Kernels: {log.build}")
     for name in options.names:
-        key = f"{name}, {cpu.instruction_set}, stride {options.stride}"
-        if key not in log or log[key]["wrong"]:
-            log[key] = check(name, options.stride)
-            if options.log:
-                options.log.write_text(json.dumps(log, indent=1))
-        print(f"{key}:", ", ".join(f"{n:,} {what}" for what, n in log[key].items()), flush=True)
-        failed |= log[key]["wrong"] > 0
-    return int(failed)
+        for dtype in (BF16, F16):
+            report(name, dtype, check_16_bits(name, dtype))
+        total = collections.Counter()
+        for binade in range(0, BINADES, options.stride):
+            total.update(log.counts(name, binade))
+        report(name, torch.float32, total)
+    print("No result is wrong.")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()
