@@ -24,6 +24,8 @@ class DefaultArithmetic {
   DefaultArithmetic(const DefaultArithmetic&) = delete;
   DefaultArithmetic& operator=(const DefaultArithmetic&) = delete;
 
+  static bool is_in_force() { return read() == kDefault; }
+
   // Gives the OpenMP threads this thread's mode for good. They keep the one they were started in.
   static void share_mode([[maybe_unused]] int threads) {
     const uint64_t mode = read();

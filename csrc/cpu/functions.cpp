@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "cpu/function_table.h"
+#include "cpu/parallel.h"
 #include "cpu/tiers.h"
 
 namespace samebits {
@@ -149,6 +150,7 @@ double remembered(const Function& function, double x, double y, Dtype dtype) {
 template <class T>
 void third_tier(const Function& function, T* out, Dtype dtype, const Undecided& undecided) {
   for (int i = 0; i < undecided.count; ++i) {
+    check_interrupt();
     const double result = remembered(function, undecided.x[i], undecided.y[i], dtype);
     out[undecided.positions[i]] = static_cast<T>(result);
   }

@@ -32,7 +32,10 @@ void parallel_ranges(int64_t count, int64_t grain, const Body& body) {
   if (count > 0) parallel_for(tasks, [&](int64_t task) { body(start(task), start(task + 1)); });
 }
 
-// Throws if the user pressed Ctrl-C. Slow tiers call it often; it looks only now and then.
+// Throws if the user pressed Ctrl-C, or if another task has failed. Slow loops call it often.
 void check_interrupt();
+
+// Runs Python's signal handlers now and then, and throws what they raise.
+void check_signals();
 
 }  // namespace samebits

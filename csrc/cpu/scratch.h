@@ -13,8 +13,13 @@ template <class T, size_t kInlineBytes = 64>
 class Scratch {
  public:
   explicit Scratch(int64_t count) {
+    if (static_cast<size_t>(count) > PTRDIFF_MAX / sizeof(T)) throw std::bad_alloc();
     const size_t bytes = static_cast<size_t>(count) * sizeof(T);
+#ifdef SAMEBITS_SANITIZE  // a sanitizer sees the ends of an allocation, but not those of a member
+    data_ = ::operator new(bytes, kAlignment);
+#else
     data_ = bytes <= kInlineBytes ? inline_ : ::operator new(bytes, kAlignment);
+#endif
   }
   ~Scratch() {
     if (data_ != inline_) ::operator delete(data_, kAlignment);

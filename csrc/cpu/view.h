@@ -12,9 +12,9 @@ struct Shape {
   int64_t sizes[kMaxDims];
 
   int64_t numel() const {
-    int64_t count = 1;
+    uint64_t count = 1;  // may wrap on the way to a size of zero
     for (int d = 0; d < ndim; ++d) count *= sizes[d];
-    return count;
+    return static_cast<int64_t>(count);
   }
 };
 

@@ -40,7 +40,7 @@ nb::object add_to_planes(nb::list tensors, int64_t length, nb::handle tensor, nb
     planes.push_back(read_vector<double>(plane, Dtype::float64, length));
   }
   View terms;
-  read_view(tensor, terms);
+  const nb::object copy = read_input(tensor, terms);
   require(!planes.empty() && terms.ndim == 1 && is_float(terms.dtype),
           "expected a plane, and a vector of floats");
   const int64_t count = terms.sizes[0];
@@ -64,7 +64,7 @@ nb::object add_to_planes(nb::list tensors, int64_t length, nb::handle tensor, nb
 // Gives the result, and None or the columns that are still to do.
 nb::object total_of_columns(nb::handle tensor, int64_t divisor, nb::handle torch_dtype) {
   View rows, out;
-  read_view(tensor, rows);
+  const nb::object copy = read_input(tensor, rows);
   const Dtype dtype = dtype_of(torch_dtype);
   require(rows.ndim == 2 && rows.sizes[0] > 0 && is_float(rows.dtype), "expected rows of floats");
   require(is_float(dtype) && dtype != Dtype::float64 && 0 < divisor && divisor < kLargestDivisor,

@@ -198,6 +198,7 @@ nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle
                nb::handle dim, bool wide) {
   const Program program = read_program(code, operands.size());
   Job job;
+  nb::object results[kMaxResults], copies[kMaxOperands];
   const View* tensors[kMaxOperands];
   int tensor_count = 0;
   Dtype common = Dtype::boolean;
@@ -208,6 +209,7 @@ nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle
     any_float |= PyFloat_Check(operands[i].ptr());
     if ((operand.is_number = is_number(operands[i]))) continue;
     if (!read_view_if_on_cpu(operands[i], operand.view)) return nb::ellipsis();
+    copies[i] = align(operands[i], operand.view);
     broadcast_with(job.shape, operand.view);
     tensors[tensor_count++] = &operand.view;
     const Dtype dtype = operand.view.dtype;
@@ -237,7 +239,7 @@ nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle
     return job.by_rows && d == row_dim && program.results[i]->per_row ? 1 : job.shape.sizes[d];
   };
 
-  nb::object results[kMaxResults], copies[kMaxOperands];
+  bool are_aligned = true;
   for (int i = 0; !outs.is_none() && i < program.result_count; ++i) {
     View& out = job.results[i];
     if (!read_view_if_on_cpu(results[i] = nb::borrow(item(outs, i)), out)) return nb::ellipsis();
@@ -248,12 +250,18 @@ nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle
     if (!fits || out.dtype != result_dtype(i))
       return run(code, operands, dtypes, nb::none(), dim, wide);
     require_writable(out);
+    are_aligned &= is_aligned(out);
     job.in_order |= packing_of(out) == Packing::may_repeat;
     for (int k = 0; k < program.operand_count; ++k) {
       Operand& operand = job.operands[k];
       if (operand.is_number || !is_overwritten(operand.view, out)) continue;
       read_view(copies[k] = operands[k].attr("clone")(), operand.view);
     }
+  }
+  if (!are_aligned) {
+    const nb::object fresh = run(code, operands, dtypes, nb::none(), dim, wide);
+    for (int i = 0; i < program.result_count; ++i) results[i].attr("copy_")(item(fresh, i));
+    return nb::borrow(program.result_count == 1 ? item(outs, 0) : outs);
   }
 
   for (int i = 0; i < program.operand_count; ++i) {

@@ -20,11 +20,6 @@ std::string text_of(const Shape& shape) {
   throw std::runtime_error(std::string(problem) + ": " + text_of(a) + " and " + text_of(b));
 }
 
-void read_floats(nb::handle tensor, View& view) {
-  read_view(tensor, view);
-  require(is_float(view.dtype), "expected a floating-point tensor");
-}
-
 Dtype result_dtype(nb::handle dtype, const View& first) {
   const Dtype result = dtype.is_none() ? first.dtype : dtype_of(dtype);
   require(is_float(result), "expected a floating-point dtype for the result");
@@ -106,6 +101,7 @@ void for_each_integer(const View& view, Visit visit) {
 // One call's tensors, by role, and the sums over them. A view that was never read is 0-dim.
 struct Call {
   View views[kRoles];
+  nb::object copies[kRoles];
   Sums sums;
   Axes outputs, reduced;
 
@@ -113,10 +109,15 @@ struct Call {
 
   View& operator[](int role) { return views[role]; }
 
+  void read_floats(nb::handle tensor, int role) {
+    copies[role] = read_input(tensor, views[role]);
+    require(is_float(views[role].dtype), "expected a floating-point tensor");
+  }
+
   void read_bias(nb::handle bias, double alpha, double beta) {
     sums.finish.alpha = alpha;
     if (bias.is_none()) return;
-    read_floats(bias, views[kBias]);
+    read_floats(bias, kBias);
     require_broadcast(views[kBias], views[kOut], "the bias does not broadcast to the result");
     sums.finish.beta = beta;
   }
@@ -129,7 +130,7 @@ struct Call {
   }
 
   void read_divisors(nb::handle divisor) {
-    read_view(divisor, views[kDivisor]);
+    copies[kDivisor] = read_input(divisor, views[kDivisor]);
     require(views[kDivisor].dtype == Dtype::int64, "expected an int or int64 divisor");
     for_each_integer(views[kDivisor],
                      [](int64_t value) { require(value >= 0, "a divisor is negative"); });
@@ -163,7 +164,8 @@ struct Call {
       return allocate_result();
     }
     const Shape shape = out;
-    read_floats(given, out);
+    read_view(given, out);
+    require(is_float(out.dtype), "expected a floating-point tensor");
     if (!std::equal(out.sizes, out.sizes + out.ndim, shape.sizes, shape.sizes + shape.ndim)) {
       refuse_shapes("`out` does not have the result's shape", out, shape);
     }
@@ -205,8 +207,8 @@ struct Call {
 class Reduction : public Call {
  public:
   Reduction(nb::handle a, nb::handle b, nb::handle dims, bool keepdim) : keepdim_(keepdim) {
-    read_floats(a, views[kA]);
-    if (b.is_valid()) read_floats(b, views[kB]);
+    read_floats(a, kA);
+    if (b.is_valid()) read_floats(b, kB);
     if (b.is_valid()) sums.term = Term::product;
     joint_.ndim = std::max(views[kA].ndim, views[kB].ndim);
     join(views[kA], views[kB], joint_.ndim, joint_);
@@ -279,8 +281,8 @@ nb::object matmul(nb::handle left, nb::handle right, nb::handle dtype, nb::handl
                   double alpha, double beta, nb::handle present, nb::handle given) {
   Call call;
   View &a = call[kA], &b = call[kB], &out = call[kOut];
-  read_floats(left, a);
-  read_floats(right, b);
+  call.read_floats(left, kA);
+  call.read_floats(right, kB);
   if (a.ndim < 2 || b.ndim < 2 || a.sizes[a.ndim - 1] != b.sizes[b.ndim - 2]) {
     refuse_shapes("the shapes cannot be multiplied", a, b);
   }
@@ -314,7 +316,7 @@ void copy_shape(const Shape& from, Shape& to) {
 nb::object running_total(nb::handle input, int64_t dim, nb::handle dtype) {
   Call call;
   View& x = call[kA];
-  read_floats(input, x);
+  call.read_floats(input, kA);
   dim = wrap_dim(dim, x.ndim);
   copy_shape(x, call[kOut]);
   nb::object result = call.make_result(dtype, nb::none());
@@ -331,9 +333,9 @@ nb::object running_total(nb::handle input, int64_t dim, nb::handle dtype) {
 }
 
 // Reads a 1-D int64 tensor of values below `limit`, and sets `count` to its length.
-Indices read_indices(nb::handle tensor, int64_t limit, int64_t& count) {
+Indices read_indices(nb::handle tensor, int64_t limit, int64_t& count, nb::object& copy) {
   View view;
-  read_view(tensor, view);
+  copy = read_input(tensor, view);
   require(view.dtype == Dtype::int64 && view.ndim == 1, "expected a 1-D int64 tensor of indices");
   for_each_integer(view, [&](int64_t index) {
     if (index >= 0 && index < limit) return;
@@ -350,9 +352,10 @@ nb::object scatter_total(nb::handle base_tensor, int64_t dim, nb::handle index,
                          double alpha, nb::handle divisor, nb::handle dtype) {
   Call call;
   Scatter scatter;
+  nb::object index_copy, rows_copy;
   View &source = call[kA], &base = call[kBias];
-  read_floats(base_tensor, base);
-  read_floats(source_tensor, source);
+  call.read_floats(base_tensor, kBias);
+  call.read_floats(source_tensor, kA);
   dim = wrap_dim(dim, base.ndim);
   bool fits = source.ndim == base.ndim;
   for (int d = 0; fits && d < base.ndim; ++d) fits = d == dim || source.sizes[d] == base.sizes[d];
@@ -360,12 +363,12 @@ nb::object scatter_total(nb::handle base_tensor, int64_t dim, nb::handle index,
 
   const int64_t source_rows = source.ndim ? source.sizes[dim] : 1;
   scatter.destinations = base.ndim ? base.sizes[dim] : 1;
-  scatter.index = read_indices(index, scatter.destinations, scatter.entries);
+  scatter.index = read_indices(index, scatter.destinations, scatter.entries, index_copy);
   int64_t row_count = source_rows;
-  if (!rows.is_none()) scatter.rows = read_indices(rows, source_rows, row_count);
+  if (!rows.is_none()) scatter.rows = read_indices(rows, source_rows, row_count, rows_copy);
   require(row_count == scatter.entries, "expected one index for each row of the source");
   if (!weights.is_none()) {
-    read_floats(weights, call[kB]);
+    call.read_floats(weights, kB);
     require(call[kB].ndim == 1 && call[kB].sizes[0] == scatter.entries,
             "expected one weight for each index");
     call.sums.term = Term::product;
@@ -390,8 +393,10 @@ nb::object scatter_total(nb::handle base_tensor, int64_t dim, nb::handle index,
     d == dim ? static_cast<void>(scatter.step = axis.step) : scatter.slice.add_outer(axis);
   }
   for (int role : {kB, kDivisor}) scatter.step[role] = stride_in(call[role], 0, 1);
-  const double slices = static_cast<double>(scatter.destinations + 4 * scatter.entries);
-  run_kernel(slices * static_cast<double>(scatter.slice.size()), [&] { scatter_totals(scatter); });
+  if (base.numel() == 0) return result;
+  const double work = (scatter.destinations + 4.0 * scatter.entries) * scatter.slice.size();
+  require(work < 0x1p62, "the sum has too many terms");
+  run_kernel(work, [&] { scatter_totals(scatter); });
   return result;
 }
 

@@ -15,7 +15,7 @@ constexpr int kDtypeCount = sizeof kDtypeNames / sizeof *kDtypeNames;
 struct {
   nb::handle dtypes[kDtypeCount];
   nb::handle allocator, get_num_threads;
-  nb::handle dtype, shape, stride, data_ptr, is_cpu, is_neg;
+  nb::handle dtype, shape, stride, data_ptr, is_cpu, is_neg, storage_offset;
 } torch;
 
 bool forked = false;
@@ -56,10 +56,36 @@ char* address_of(nb::handle tensor) {
   return static_cast<char*>(PyLong_AsVoidPtr(call_method(tensor, torch.data_ptr).ptr()));
 }
 
-const char* end_of(const View& view) {
+// The elements from the first to the last of a view that is not empty.
+int64_t span_of(const View& view) {
   int64_t last = 0;
   for (int d = 0; d < view.ndim; ++d) last += (view.sizes[d] - 1) * view.strides[d];
-  return view.data + (last + 1) * size_of(view.dtype);
+  return last + 1;
+}
+
+const char* end_of(const View& view) { return view.data + span_of(view) * size_of(view.dtype); }
+
+// PyTorch lets a storage be freed or shrunk under its tensors, and its own kernels then crash. A
+// view of a freed one has its offset for an address. Asking for the storage's size would add a
+// tenth to a small op, so only long views are measured against it.
+void require_memory(nb::handle tensor, const View& view) {
+  constexpr uint64_t kLargestOffset = uint64_t{1} << 40;
+  constexpr int64_t kLongSpan = 1 << 13;
+  const uint64_t address = reinterpret_cast<uintptr_t>(view.data), size = size_of(view.dtype);
+  const int64_t span = span_of(view);
+  if (address >= kLargestOffset && span < kLongSpan) return;
+  const auto offset = nb::cast<uint64_t>(call_method(tensor, torch.storage_offset));
+  const bool has_memory = address > offset * size;
+  if (has_memory && span < kLongSpan) return;
+  const auto bytes = nb::cast<uint64_t>(tensor.attr("untyped_storage")().attr("nbytes")());
+  require(has_memory || bytes == 0, "expected a tensor that has memory");
+  if (has_memory && offset + span <= bytes / size) return;
+  // ops/declare.py's mark keeps the dispatcher from trying PyTorch's kernel on this tensor.
+  const nb::object error =
+      nb::handle(PyExc_RuntimeError)("a tensor's storage was freed, or is too small for it");
+  error.attr("unchecked") = true;
+  PyErr_SetObject(PyExc_RuntimeError, error.ptr());
+  throw nb::python_error();
 }
 
 }  // namespace
@@ -78,6 +104,12 @@ Dtype dtype_of(nb::handle torch_dtype) {
 
 void read_view(nb::handle tensor, View& view) {
   require(read_view_if_on_cpu(tensor, view), "Expected all tensors to be on the same device");
+  if (!is_aligned(view)) unsupported("an address that is no multiple of the element size");
+}
+
+nb::object read_input(nb::handle tensor, View& view) {
+  require(read_view_if_on_cpu(tensor, view), "Expected all tensors to be on the same device");
+  return align(tensor, view);
 }
 
 bool read_view_if_on_cpu(nb::handle tensor, View& view) {
@@ -88,8 +120,19 @@ bool read_view_if_on_cpu(nb::handle tensor, View& view) {
   const int strides = read_integers(call_method(tensor, torch.stride), view.strides);
   require(strides == view.ndim, "expected one stride for each dimension");
   view.data = address_of(tensor);
-  require(view.data || view.numel() == 0, "expected a tensor that has memory");
+  if (view.numel() > 0) require_memory(tensor, view);
   return true;
+}
+
+bool is_aligned(const View& view) {
+  return (reinterpret_cast<uintptr_t>(view.data) & (size_of(view.dtype) - 1)) == 0;
+}
+
+nb::object align(nb::handle tensor, View& view) {
+  if (is_aligned(view)) return {};
+  nb::object copy = tensor.attr("clone")();
+  read_view(copy, view);
+  return copy;
 }
 
 nb::object allocate(View& view) {
@@ -124,7 +167,7 @@ bool may_share_memory(const View& a, const View& b) {
 // OpenMP's threads do not survive fork, and a child that waits for them hangs.
 int torch_thread_count() { return forked ? 1 : nb::cast<int>(torch.get_num_threads()); }
 
-void check_interrupt() {
+void check_signals() {
   using Clock = std::chrono::steady_clock;
   thread_local Clock::time_point due;
   const Clock::time_point now = Clock::now();
@@ -146,11 +189,17 @@ void bind_tensors(nb::module_& module) {
   torch.data_ptr = PyUnicode_InternFromString("data_ptr");
   torch.is_cpu = PyUnicode_InternFromString("is_cpu");
   torch.is_neg = PyUnicode_InternFromString("is_neg");
+  torch.storage_offset = PyUnicode_InternFromString("storage_offset");
   torch.allocator = Py_None;
 
   module.def("set_allocator",
              [](nb::callable allocator) { torch.allocator = allocator.release(); });
   module.def("share_mode", [] { DefaultArithmetic::share_mode(torch_thread_count()); });
+  module.def("has_default_mode", [] { return DefaultArithmetic::is_in_force(); });
+  module.def("call_in_default_mode", [](nb::callable function) {
+    const DefaultArithmetic arithmetic;
+    return function();
+  });
   module.def("note_fork", [] { forked = true; });
   module.def("dtype_code", [](nb::handle dtype) { return static_cast<int>(dtype_of(dtype)); });
 }

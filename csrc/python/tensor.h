@@ -23,7 +23,14 @@ inline void require(bool condition, const char* message) {
 
 // Describes a dense CPU tensor, and raises for anything whose memory cannot be read as it is.
 void read_view(nb::handle tensor, View& view);
+// The same, but copies a tensor that is not aligned. The result keeps that copy alive.
+[[nodiscard]] nb::object read_input(nb::handle tensor, View& view);
+// The two halves of read_input.
 bool read_view_if_on_cpu(nb::handle tensor, View& view);
+[[nodiscard]] nb::object align(nb::handle tensor, View& view);
+// Whether the address suits the dtype, as that of a buffer or a mapped file need not.
+bool is_aligned(const View& view);
+
 Dtype dtype_of(nb::handle torch_dtype);
 
 // A new tensor with the dtype, sizes and strides in `view`, whose data pointer it fills in.

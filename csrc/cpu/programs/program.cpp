@@ -16,6 +16,8 @@ constexpr int64_t kBlockBytes = 2048;
 constexpr int64_t kLongRun = 96;  // from here, reading a run in place beats joining several
 constexpr int64_t kLineBytes = 64;
 constexpr int64_t kTaskBlocks = 8;
+constexpr int64_t kLongestRow = int64_t{1} << 48;  // the registers' size cannot overflow
+constexpr int64_t kElementsBetweenInterrupts = 1 << 16;
 
 // Drops dimensions of size 1 and joins neighbours that this view alone can walk as one.
 void coalesce(View& view) {
@@ -109,8 +111,9 @@ class Interpreter {
   void run(int64_t row, int64_t end) {
     start(row);
     prefetches_ = program_.step_count > 1 && (end - row) * length_ >= 1 << 15 && length_ <= 4096;
-    for (int64_t rows; row < end; row += rows) {
+    for (int64_t rows, unchecked = 0; row < end; row += rows) {
       rows = next_block(end - row);
+      if ((unchecked += capacity_) > kElementsBetweenInterrupts) check_interrupt(), unchecked = 0;
       read_operands(rows * length_);
       write_results(rows, run_steps(rows));
     }
@@ -242,6 +245,8 @@ void run_as(const Program& program, const Job& job, int64_t rows, int64_t length
 void run_program(const Program& program, Job& job) {
   const int64_t length = job.by_rows ? job.shape.sizes[--job.shape.ndim] : 1;
   const int64_t rows = job.shape.numel();
+  if (rows == 0) return;
+  if (length > kLongestRow) throw std::bad_alloc();
   for (int i = 0; i < program.operand_count; ++i) {
     if (!job.operands[i].is_number) coalesce(job.operands[i].view);
   }

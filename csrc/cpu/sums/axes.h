@@ -45,9 +45,9 @@ class Axes {
   const Axis* end() const { return axes_ + count_; }
 
   int64_t size() const {
-    int64_t product = 1;
+    uint64_t product = 1;  // may wrap on the way to a size of zero
     for (const Axis& axis : *this) product *= axis.size;
-    return product;
+    return static_cast<int64_t>(product);
   }
 
   void add_outer(const Axis& axis) {

@@ -130,6 +130,7 @@ class Tile {
       rows_.terms.fill(*sums_.reduced, kA, k, terms_);
       columns_.terms.fill(*sums_.reduced, kB, k, terms_);
       visit(k == 0, k + terms_ == sums_.length);
+      if (k > 0 || rows_.count * columns_.count > 1 << 14) check_interrupt();
     }
   }
 

@@ -26,7 +26,7 @@ class Law(enum.IntEnum):
 
 
 def _in_logical_order(out: Tensor, write: Callable[[Tensor], None]) -> Tensor:
-    if out.is_contiguous():
+    if out.is_contiguous() and out.data_ptr() % out.element_size() == 0:
         write(out)
         return out
     ordered = out.new_empty(out.shape)
