@@ -1,8 +1,18 @@
 cmake_minimum_required(VERSION 3.21)
+
+# Microsoft's compiler has no vector extension. Visual Studio's generators take their compiler from
+# the toolset, which pyproject.toml chooses; the others are told here.
+if(CMAKE_HOST_WIN32 AND NOT CMAKE_GENERATOR MATCHES "Visual Studio" AND NOT DEFINED ENV{CXX})
+  find_program(CMAKE_CXX_COMPILER clang-cl HINTS "$ENV{VCINSTALLDIR}/Tools/Llvm/x64/bin")
+endif()
 project(samebits LANGUAGES CXX)
 
 if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
-  message(FATAL_ERROR "samebits needs GCC or Clang: its kernels use their vector extension")
+  message(FATAL_ERROR "samebits needs GCC or Clang: its kernels use their vector extension. "
+                      "On Windows, add 'C++ Clang tools for Windows' to Visual Studio.")
+endif()
+if(WIN32 AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  message(FATAL_ERROR "samebits needs Clang on Windows, where GCC misaligns vectors on the stack")
 endif()
 
 option(SAMEBITS_WERROR "Treat warnings as errors" OFF)
@@ -11,10 +21,6 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
-find_package(OpenMP)
-if(NOT OpenMP_CXX_FOUND)
-  message(WARNING "OpenMP was not found: samebits will give the same bits, on one thread")
-endif()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64|ARM64")
   set(SAMEBITS_ISAS baseline neon CACHE STRING "Instruction sets to build")
@@ -30,19 +36,35 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   list(APPEND flags_avx512 -Wno-maybe-uninitialized -Wno-uninitialized)
 endif()
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/cpu/*.cpp csrc/python/*.cpp)
+# Contraction would fuse a product and a sum on some processors only.
+set(common_flags -ffp-contract=off -fno-math-errno -Wall -Wextra -Wno-psabi)
+if(SAMEBITS_WERROR)
+  list(APPEND common_flags -Werror)
+endif()
+
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
+file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
 
 foreach(isa IN LISTS SAMEBITS_ISAS)
   set(module _${isa})
-  nanobind_add_module(${module} NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
-  target_include_directories(${module} PRIVATE csrc)
-  target_compile_definitions(${module} PRIVATE SAMEBITS_MODULE=${module})
-  # Contraction would fuse a product and a sum on some processors only.
-  target_compile_options(${module} PRIVATE ${flags_${isa}} -ffp-contract=off -fno-math-errno
-                         -Wall -Wextra -Wno-psabi $<$<BOOL:${SAMEBITS_WERROR}>:-Werror>)
-  if(OpenMP_CXX_FOUND)
-    target_link_libraries(${module} PRIVATE OpenMP::OpenMP_CXX)
+  set(flags ${flags_${isa}} ${common_flags})
+  if(MSVC)
+    list(TRANSFORM flags PREPEND /clang:)
   endif()
+
+  # The kernels see no Python header, so a compiler cache serves them to every Python version.
+  add_library(kernels_${isa} OBJECT ${kernel_sources})
+  set_target_properties(kernels_${isa} PROPERTIES POSITION_INDEPENDENT_CODE ON
+                        CXX_VISIBILITY_PRESET hidden)
+  target_include_directories(kernels_${isa} PUBLIC csrc)
+  target_compile_options(kernels_${isa} PUBLIC ${flags})
+  if(NOT MSVC)
+    target_compile_options(kernels_${isa} PRIVATE -fno-stack-protector)
+  endif()
+
+  nanobind_add_module(${module} NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
+  target_compile_definitions(${module} PRIVATE SAMEBITS_MODULE=${module})
+  target_link_libraries(${module} PRIVATE kernels_${isa})
   install(TARGETS ${module} LIBRARY DESTINATION samebits/primitives/cpu)
 endforeach()
 

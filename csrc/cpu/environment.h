@@ -3,6 +3,8 @@
 
 #include <stdint.h>
 
+#include "cpu/openmp.h"
+
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 #elif !defined(__aarch64__)
@@ -27,12 +29,8 @@ class DefaultArithmetic {
   static bool is_in_force() { return read() == kDefault; }
 
   // Gives the OpenMP threads this thread's mode for good. They keep the one they were started in.
-  static void share_mode([[maybe_unused]] int threads) {
-    const uint64_t mode = read();
-#ifdef _OPENMP
-#pragma omp parallel num_threads(threads)
-#endif
-    write(mode);
+  static void share_mode(int threads) {
+    on_team(threads, [mode = read()] { write(mode); });
   }
 
  private:

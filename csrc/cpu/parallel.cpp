@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "cpu/environment.h"
+#include "cpu/openmp.h"
 
 namespace samebits {
 namespace {
@@ -54,10 +55,7 @@ void run_tasks(int64_t tasks, void (*run)(const void*, int64_t), const void* con
   std::atomic<bool> failed{false};
   std::exception_ptr failure;
   const std::thread::id caller = std::this_thread::get_id();
-#ifdef _OPENMP
-#pragma omp parallel num_threads(threads)
-#endif
-  {
+  on_team(threads, [&] {
     const DefaultArithmetic arithmetic;
     allowed_threads = 1;
     const auto* const outer = std::exchange(team_has_failed, &failed);
@@ -74,7 +72,7 @@ void run_tasks(int64_t tasks, void (*run)(const void*, int64_t), const void* con
       if (!failed.exchange(true)) failure = std::current_exception();
     }
     team_has_failed = outer;
-  }
+  });
   allowed_threads = threads;
   if (failure) std::rethrow_exception(failure);
 }

@@ -3,12 +3,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "cpu/openmp.h"
+#include "cpu/processor.h"
 #include "cpu/tiers.h"
 #include "python/tensor.h"
-
-#if defined(__x86_64__)
-#include <cpuid.h>
-#endif
 
 namespace samebits {
 
@@ -19,23 +17,6 @@ void bind_random(nb::module_& module);
 void bind_sums(nb::module_& module);
 
 namespace {
-
-// From the slowest to the fastest.
-std::vector<std::string> runnable_instruction_sets() {
-  std::vector<std::string> names = {"baseline"};
-#if defined(__x86_64__)
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return names;
-  if (unsigned a, b, c, d; !__get_cpuid(1, &a, &b, &c, &d) || !(c & bit_F16C)) return names;
-  names.push_back("avx2");
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
-    names.push_back("avx512");
-  }
-#else
-  names.push_back("neon");
-#endif
-  return names;
-}
 
 void bind_tiers(nb::module_& module) {
   module.def("set_first_tier", [](int tier) { tiers.first = tier; });
@@ -52,6 +33,8 @@ void bind_tiers(nb::module_& module) {
 SB_MODULE(SAMEBITS_MODULE, module) {
   using namespace samebits;
   module.def("runnable_instruction_sets", runnable_instruction_sets);
+  module.def("use_gnu_openmp", use_gnu_openmp);
+  module.def("use_llvm_openmp", use_llvm_openmp);
   module.attr("compiler") = __VERSION__;
   bind_tensors(module);
   bind_tiers(module);

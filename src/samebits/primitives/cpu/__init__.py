@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from samebits.primitives.cpu import mpfr
+from samebits.primitives.cpu import mpfr, openmp
 
 INSTRUCTION_SETS = ("baseline", "avx2", "avx512", "neon")
 
@@ -28,6 +28,7 @@ def _empty(sizes: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype)
 def _load(name: str) -> Any:
     module = importlib.import_module(f"{__name__}._{name}")
     module.set_last_resort(mpfr.evaluate)
+    openmp.connect(module)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=module.note_fork)
     return module
