@@ -201,12 +201,26 @@ class Attention:
         kernel = kernel.given(masked=present is not None, gain=self.gain)
         return kernel(*operands, dtype=self.working, dim=-1)
 
+    def product(self, a: Tensor, b: Tensor, present: Tensor | None, **options: Any) -> Tensor:
+        """a @ b over the present terms. The others are zero, unless they are NaN.
+
+        Padding and the unused end of a cache may hold anything. The CPU would redo each output
+        that they spoil on its own, so the rows of b that nothing reads are cleared instead.
+        """
+        if present is not None and self.mask is not None and b.is_cpu:
+            result = sums.matmul(a, b, **options)
+            if not math.isnan(sums.total(result, range(result.ndim)).item()):
+                return result
+            with bypass():  # booleans and a copy
+                b = torch.where(present.any(-2)[..., None], b, 0)
+        return sums.matmul(a, b, present=present, **options)
+
     def forward(self, out: Tensor, log_totals: Tensor | None = None) -> Tensor:
         grouped = self.grouped(out)
         for tile in self.row_tiles(STRIP):
             s, present = self.scores(tile)
             top, total, e = self.run(_weigh, tile, present, s)
-            weighted = sums.matmul(e, tile.keys(self.v), present=present)
+            weighted = self.product(e, tile.keys(self.v), present)
             if self.gain is None:
                 _divide(weighted, total, dtype=out.dtype, out=tile.queries(grouped))
             else:
@@ -241,13 +255,13 @@ class Attention:
                 if out is not None:
                     factors = weights.flatten(2, 3).mT, tile.queries(rows).flatten(2, 3)
                     part = tile.keys(out.unsqueeze(2)).squeeze(2)
-                    sums.matmul(*factors, alpha=alpha, present=present, out=part)
+                    self.product(*factors, present, alpha=alpha, out=part)
 
         for tile in tiles if whole else self.row_tiles(STRIP):
             present, ds, *rest = derivatives(kernel, tile)
             if dq is not None:
                 part = tile.queries(self.grouped(dq))
-                sums.matmul(ds, tile.keys(self.k), alpha=self.scale, present=present, out=part)
+                self.product(ds, tile.keys(self.k), present, alpha=self.scale, out=part)
             if whole:
                 sum_columns(tile, present, ds, *rest)
             for store, values in zip(row_sums, rest, strict=False):
