@@ -157,7 +157,10 @@ void decide(const Sums& sums, Slot& slot, const Estimate& estimate) {
 
 void settle(const Sums& sums, Slot* slots, int count, int tier, Tally& tally) {
   tier = std::max<int>(tier, tiers.first);
-  const bool ties_often = sums.term <= Term::magnitude && sums.length <= kShortSum;
+  // Short lists of products come from interpolation, whose weights mostly have few bits.
+  const bool ties_often = sums.term <= Term::magnitude
+                              ? sums.length <= kShortSum
+                              : !sums.reduced && sums.length <= kShortSum / 3;
   if (count > 0 && tier == 1 && sums.suits_tier_one() && !ties_often) {
     count = attempt<1>(sums, slots, count);
   }
