@@ -30,7 +30,7 @@ conformance: $(VENV)/developed
 	PYTHONHASHSEED=0 $(BIN)/python tools/conformance --across --dtypes float32,float64,bfloat16,float16,complex64,int64 $(ARGS)
 
 exhaustive: $(VENV)/developed
-	$(BIN)/python tools/exhaustive.py $(ARGS)
+	$(BIN)/python tools/exhaustive.py --log build/exhaustive.log $(ARGS)
 
 op-table: $(VENV)/developed
 	$(BIN)/python tools/op_table.py --measure

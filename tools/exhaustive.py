@@ -1,7 +1,8 @@
 """Checks each unary function with a native kernel on every float32, bfloat16 and float16 input.
 
-The functions are called as users call them, with samebits enabled. tests/float32_sweep.py has the
-reference. SAMEBITS_KERNELS chooses the instruction set.
+Then it checks float64, and the functions of two arguments, on constructed and random cases. The
+functions are called as users call them, with samebits enabled. tests/float32_sweep.py and
+tests/hard_cases.py have the references. SAMEBITS_KERNELS chooses the instruction set.
 """
 
 import argparse
@@ -19,8 +20,9 @@ import torch
 
 import samebits
 from float32_sweep import BINADES, SWEPT, sweep
-from function_oracle import as_called, bulk_reference
-from oracle import BF16, F16, assert_same_bits
+from function_oracle import BINARY, as_called, bulk_reference
+from hard_cases import BEYOND_THE_SWEEP, assert_right, hard_cases
+from oracle import BF16, F16, F32
 from samebits.primitives import cpu
 
 
@@ -29,18 +31,24 @@ def tier_counts():
     return {"to tier 2": to_second, "to tier 3": to_third}
 
 
+def check(name, columns, want):
+    tier_counts()
+    assert_right(name, columns, want)
+    return {"inputs": len(want), **tier_counts()}
+
+
 def check_16_bits(name, dtype):
     x = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype)
     with samebits.stock():
         want = bulk_reference(name, x.float(), dtype).to(dtype)
-    tier_counts()
-    got = as_called(name)(x)
-    counts = {"inputs": len(x), **tier_counts()}
-    try:
-        assert_same_bits(got, want)
-    except AssertionError as error:
-        sys.exit(f"{name} in {dtype}: {error}")
-    return counts
+    return check(name, [x], want)
+
+
+def check_hard_cases(name, dtype, count):
+    with samebits.stock():
+        columns, want, distances = hard_cases(name, dtype, count)
+    close = {f"within 2^-{k} ulp of a tie": int((distances < 2.0**-k).sum()) for k in (20, 40)}
+    return check(name, columns, want) | close
 
 
 def check_binade(name, binade):
@@ -76,30 +84,38 @@ def report(name, dtype, counts):
     print(f"{name}, {dtype}:", ", ".join(f"{n:,} {what}" for what, n in counts.items()), flush=True)
 
 
-def main():
+def parse():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=SWEPT, help="functions (default: all)")
+    parser.add_argument("names", nargs="*", default=SWEPT + BINARY, help="functions (default: all)")
+    parser.add_argument("--only", choices=["sweep", "cases"], help="leave out the other part")
     parser.add_argument("--stride", type=int, default=1, help="take every n-th float32 binade")
-    parser.add_argument("--log", type=Path, help="record progress here, and resume from it")
+    parser.add_argument("--cases", type=int, default=5000, help="cases of each kind")
+    parser.add_argument("--log", type=Path, help="record the sweep here, and resume from it")
     options = parser.parse_args()
-    if unknown := set(options.names) - set(SWEPT):
-        parser.error(
-            f"no unary function with a native kernel is named {', '.join(sorted(unknown))}"
-        )
-    if options.stride < 1:
-        parser.error("the stride must be positive")
+    if unknown := set(options.names) - set(SWEPT + BINARY):
+        parser.error(f"no function with a native kernel is named {', '.join(sorted(unknown))}")
+    if min(options.stride, options.cases) < 1:
+        parser.error("--stride and --cases must be positive")
+    return options
 
+
+def main():
+    options = parse()
     samebits.enable()
     torch.set_num_threads(1)
     log = Log(options.log)
     print(f"Kernels: {log.build}")
     for name in options.names:
-        for dtype in (BF16, F16):
-            report(name, dtype, check_16_bits(name, dtype))
-        total = collections.Counter()
-        for binade in range(0, BINADES, options.stride):
-            total.update(log.counts(name, binade))
-        report(name, torch.float32, total)
+        if name in SWEPT and options.only != "cases":
+            for dtype in (BF16, F16):
+                report(name, dtype, check_16_bits(name, dtype))
+            total = collections.Counter()
+            for binade in range(0, BINADES, options.stride):
+                total.update(log.counts(name, binade))
+            report(name, F32, total)
+    for name, dtype in BEYOND_THE_SWEEP:
+        if name in options.names and options.only != "sweep":
+            report(name, dtype, check_hard_cases(name, dtype, options.cases))
     print("No result is wrong.")
 
 

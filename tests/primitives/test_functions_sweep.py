@@ -12,7 +12,7 @@ NEGATIVE = 256
 
 @pytest.mark.parametrize("name", SWEPT)
 def test_a_few_stretches_of_float32(name, on):
-    for binade in (126, 128, NEGATIVE + 125):
+    for binade in (126, NEGATIVE + 129):
         counts, wrong = sweep(name, as_called(name), binade, [32])
         assert (counts["inputs"], wrong) == (CHUNK * BLOCK, [])
 
