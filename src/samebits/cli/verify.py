@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from samebits.cli import reports
+from samebits.cli.golden import verify_machine
 from samebits.cli.output import JsonFlag, fail, print_json
 from samebits.cli.script import ModuleFlag, Script, Words
 from samebits.cli.trial import read, scratch, trial
@@ -18,10 +19,18 @@ def verify(
     words: Words = None,
     is_module: ModuleFlag = False,
     as_json: JsonFlag = False,
+    device: Annotated[
+        str | None,
+        typer.Option(help="Without a receipt: the one device to check.", show_default=False),
+    ] = None,
 ) -> None:
-    """Run a script, and stop at its first departure from a receipt."""
+    """Check this machine against the golden fingerprints, or a script against a receipt."""
     if receipt is None:
-        fail("name a receipt, and the script to verify it with")
+        if is_module:
+            fail("name a receipt, and the module to verify it with")
+        verify_machine(device, as_json)
+    if device is not None:
+        fail("--device is for checking this machine: a script chooses its own devices")
     while words and words[0] in ("-m", "--json"):  # still ours: the script has not been named yet
         option, *words = words
         is_module, as_json = is_module or option == "-m", as_json or option == "--json"

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import formula, require
+from samebits.ops.declare import formula, insist, require
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, HALVES, result_type, working_dtype
 from samebits.primitives.elementwise import Kernel, Operand, promoted, wide_kernel
@@ -53,7 +53,8 @@ def _gradient(slope: Callable[..., Value], *, wide: bool = False) -> Callable[..
     kernel = Kernel(lambda grad, count, *operands: slope(*operands) * grad / count, wide=wide)
 
     def backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int, *rest: Operand) -> Tensor:
-        require(x.dtype in FLOATS, "a loss needs floating-point inputs")
+        # In integers, PyTorch's kernel would divide by a beta that it has truncated to zero.
+        insist(x.is_floating_point(), "a loss needs floating-point inputs")
         count = x.numel() if reduction == MEAN else 1
         if reduction == MEAN and x.shape != target.shape:
             count = math.prod(torch.broadcast_shapes(x.shape, target.shape))

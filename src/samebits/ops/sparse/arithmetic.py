@@ -171,8 +171,7 @@ def sparse_sum(x: Tensor, dim: list[int]) -> Tensor:
 
 
 @formula(
-    *("native_norm", "native_norm.ScalarOpt_dim_dtype", "norm.Scalar", "norm.ScalarOpt_dtype"),
-    *("norm.ScalarOpt_dim", "norm.ScalarOpt_dim_dtype"),
+    *("native_norm", "native_norm.ScalarOpt_dim_dtype", "norm.Scalar", "norm.ScalarOpt_dim"),
     on="sparse",
 )
 def norm(*args: Any, **kwargs: Any) -> Defer:

@@ -1,0 +1,1 @@
+"""Fixed computations whose recorded fingerprints freeze the contract. See docs/checks.md."""

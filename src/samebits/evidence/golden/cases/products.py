@@ -1,0 +1,69 @@
+"""Matrix products, and convolution."""
+
+import torch
+from torch import Tensor
+
+from samebits.evidence.golden.case import case
+from samebits.evidence.golden.recipes import listed, rows, spiked, ties, uniform
+
+_A, _B = uniform(7, 33), uniform(33, 5)
+_BATCH_A, _BATCH_B = uniform(3, 7, 33), uniform(3, 33, 5)
+_SCALED = {"beta": 0.3, "alpha": -1.7}
+
+case("mm", uniform(37, 300), uniform(300, 29))  # whole and partial tiles, and two blocks of K
+case("mm/transposed", uniform(70, 19).then(Tensor.t), uniform(23, 70).then(Tensor.t))
+case("mm/row", uniform(1, 300), uniform(300, 67))
+case("mm/special", rows(77), rows(77).then(Tensor.t))
+case("mm/ties", ties(19, 3), uniform(3, 21))
+case("mm/large", uniform(130, 520), uniform(520, 140), dtypes=["float32", "bfloat16"])
+case("bmm", _BATCH_A, _BATCH_B)
+case("mv", rows(77), uniform(77))
+case("dot", uniform(3001), uniform(3001))
+case("vdot", uniform(77), uniform(77))
+case("addmm", uniform(5), _A, _B, **_SCALED)
+case("addmm/no-bias", spiked(7, 5), _A, _B, beta=0)
+case(
+    "addmm/complex", uniform(5), _A, _B, beta=0.3j, alpha=1 + 2j, dtypes=["complex64", "complex128"]
+)
+case("baddbmm", uniform(7, 5), _BATCH_A, _BATCH_B, **_SCALED)
+case("addbmm", uniform(7, 5), _BATCH_A, _BATCH_B, **_SCALED)
+case("addmv", uniform(7), _A, uniform(33), **_SCALED)
+case("addr", uniform(7, 5), uniform(7), uniform(5), **_SCALED)
+case("linalg_cross", uniform(9, 3), uniform(9, 3))
+
+case("matmul", _BATCH_A, _B, grad=True)
+case("matmul/left", _A, _BATCH_B, grad=True)
+case("matmul/broadcast", uniform(2, 1, 7, 33), _BATCH_B, grad=True)
+case("linear", _BATCH_A, uniform(5, 33), uniform(5))
+case("linear/gradient", _BATCH_A, uniform(5, 33), uniform(5), grad=True)
+case("linalg_vecdot", _A, _A, grad=True)
+case("tensordot", _BATCH_A, _BATCH_B, [0, 2], [0, 1], grad=True)
+case("einsum", "bij,bjk->bik", [_BATCH_A, _BATCH_B], grad=True)
+case("einsum/one-term", "ij,jk->ik", [ties(9, 1), ties(1, 9)])
+case("einsum/three", "ij,jk,kl->il", [_A, _B, uniform(5, 4)])
+case("_trilinear", uniform(4, 3), uniform(2, 3, 5), uniform(4, 5), [1, 3], [0], [1, 2], [2, 3])
+case("_grouped_mm", uniform(16, 16), uniform(2, 16, 8), listed([8, 16], torch.int32))
+
+
+def _convolution(
+    variant: str, x: tuple[int, ...], weight: tuple[int, ...], *options: int, transposed: bool
+) -> None:
+    stride, padding, dilation, groups = options
+    dims, channels = len(x) - 2, weight[1] * groups if transposed else weight[0]
+    settings = [[n] * dims for n in (stride, padding, dilation)]
+    tensors = uniform(*x), uniform(*weight), uniform(channels)
+    extra = [int(transposed and stride > 1)] * dims
+    case(f"convolution/{variant}", *tensors, *settings, transposed, extra, groups, grad=True)
+
+
+_convolution("1d", (2, 4, 19), (6, 2, 3), 2, 2, 2, 2, transposed=False)
+_convolution("2d", (2, 8, 9, 10), (16, 8, 3, 3), 1, 1, 1, 1, transposed=False)
+_convolution("strided", (2, 3, 11, 9), (4, 3, 5, 3), 2, 2, 1, 1, transposed=False)
+_convolution("depthwise", (2, 4, 7, 7), (4, 1, 3, 3), 1, 1, 1, 4, transposed=False)
+_convolution("3d", (1, 2, 4, 5, 4), (3, 2, 2, 3, 2), 1, 1, 1, 1, transposed=False)
+_convolution("transposed", (2, 4, 5, 4), (4, 3, 3, 3), 2, 1, 1, 2, transposed=True)
+_PLAIN = [1, 1], [1, 1], [1, 1], False, [0, 0], 1
+case("convolution/special", spiked(2, 2, 5, 5), spiked(3, 2, 3, 3), None, *_PLAIN)
+case("_convolution", uniform(1, 2, 5, 5), uniform(3, 2, 3, 3), uniform(3), *_PLAIN, *[False] * 4)
+case("_convolution_mode", uniform(1, 2, 9), uniform(3, 2, 4), uniform(3), [1], "same", [1], 1)
+case("conv_tbc", uniform(7, 2, 3), uniform(3, 3, 4), uniform(4), 1, grad=True)

@@ -1,0 +1,145 @@
+"""Prints, as JSON, the declared ops and the dtypes that no golden case with a fingerprint reaches.
+
+It is a script because it has to wrap the implementations before samebits is first switched on.
+"""
+
+import collections
+import contextlib
+import dataclasses
+import inspect
+import json
+import sys
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from samebits.dispatch import catalogue, schemas
+from samebits.evidence.golden import check, records
+from samebits.evidence.golden.case import DTYPES, is_float, leaves
+from samebits.evidence.golden.cases import op_cases
+from samebits.ops.declare import Kind
+
+calls, depth = [], 0
+
+
+def dtype_of(args, kwargs, result):
+    values = list(leaves([*args, *kwargs.values()]))
+    floats = [x.dtype for x in values if is_float(x)]
+    told = kwargs.get("dtype")
+    if floats and not (told and "device" in kwargs):
+        return max(floats, key=lambda dtype: dtype.is_complex)
+    if told is not None and (told.is_floating_point or told.is_complex):
+        return told
+    has_integers = any(getattr(x, "dtype", None) is torch.int64 for x in values)
+    return torch.int64 if has_integers and any(map(is_float, leaves(result))) else None
+
+
+def watched(key, function):
+    """What an implementation below autograd calls for its own purposes does not count."""
+
+    def implementation(*args, **kwargs):
+        global depth
+        hides = key[1] != "graph"
+        depth += hides
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            depth -= hides
+        if result is not NotImplemented and not depth:
+            calls.append((key, dtype_of(args, kwargs, result), args, kwargs))
+        return result
+
+    implementation.__signature__ = inspect.signature(function)
+    return implementation
+
+
+def is_composed(name):
+    entry = catalogue.aten().get(name)
+    return bool(entry and "dense" in entry.declarations and entry.declarations["dense"].composed)
+
+
+class ComposedCalls(TorchDispatchMode):
+    """A composed op has no implementation to wrap."""
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result, kwargs = op(*args, **kwargs or {}), kwargs or {}
+        if is_composed(op.name()):
+            calls.append(((op.name(), "dense"), dtype_of(args, kwargs, result), args, kwargs))
+        return result
+
+
+def watching(name):
+    """A mode would keep other ops from their shortcuts."""
+    calls.clear()
+    return ComposedCalls() if is_composed(name) else contextlib.nullcontext()
+
+
+def watch_all():
+    """The overloads that need a case, but for the spellings that derive from another."""
+    wanted = set()
+    for name, entry in catalogue.aten().items():
+        for on, declared in entry.declarations.items():
+            key = entry.origins.get(on, name), on
+            if declared.implementation and declared.kind is not Kind.REFUSED:
+                function = watched(key, declared.implementation)
+                entry.declarations[on] = dataclasses.replace(declared, implementation=function)
+                wanted.add(key)
+            elif declared.composed:
+                wanted.add(key)
+    return wanted
+
+
+def converted(x, old, new):
+    if isinstance(x, (list, tuple)):
+        return [converted(item, old, new) for item in x]
+    if isinstance(x, torch.Tensor) and x.dtype is old:
+        y = x.detach().to(new, copy=True)
+        return y.requires_grad_(x.requires_grad and is_float(y))
+    return new if x is old else x
+
+
+def takes(key, sample, dtype):
+    """Whether a call that some case made reaches the same implementation with another dtype."""
+    old, args, kwargs = sample
+    if not schemas.signature(key[0]).outs:
+        kwargs = {name: x for name, x in kwargs.items() if name != "out"}
+    with contextlib.suppress(RuntimeError, TypeError, ValueError):
+        args = converted(args, old, dtype)
+        kwargs = {name: converted(x, old, dtype) for name, x in kwargs.items()}
+        with watching(key[0]), torch.set_grad_enabled(key[1] == "graph"):
+            schemas.overload(key[0])(*args, **kwargs)
+        return any(call[:2] == (key, dtype) for call in calls)
+    return False
+
+
+def is_spelling(name, reached):
+    relatives = (other for other, _ in reached if schemas.family(other) == schemas.family(name))
+    return is_composed(name) and any(schemas.is_spelling_of(name, other) for other in relatives)
+
+
+def gaps(recorded):
+    wanted, reached = watch_all(), collections.defaultdict(dict)
+    with check.running():
+        for case in (case for case in op_cases().values() if case.is_available):
+            for label, digits in recorded.get(case.name, {}).items():
+                with watching(f"aten::{case.op}"):
+                    if digits != records.ABSENT:
+                        case.result(label, torch.device("cpu"))
+                for key, dtype, *call in calls:
+                    reached[key].setdefault(dtype, (dtype, *call))
+        found = [" ".join(key) for key in wanted - set(reached) if not is_spelling(key[0], reached)]
+        for key, samples in reached.items():
+            sample = samples.get(torch.float32) or next(iter(samples.values()))
+            for name in DTYPES:
+                dtype = getattr(torch, name)
+                if dtype not in samples and takes(key, sample, dtype):
+                    found.append(" ".join((*key, name)))
+    return sorted(found)
+
+
+if __name__ == "__main__":
+    recorded = records.for_torch(records.read(), torch.__version__)
+    for forgotten in sys.argv[1:]:  # "case" or "case:dtype"
+        name, _, label = forgotten.partition(":")
+        recorded[name] = {k: v for k, v in recorded[name].items() if label and k != label}
+    print(json.dumps(gaps(recorded)))
