@@ -20,14 +20,15 @@ Mode = Literal["raise", "warn"]
 def _switch() -> ModuleType:
     import torch
 
-    try:
-        from samebits.dispatch import switch
+    from samebits.primitives.cpu import modes
+
+    try:  # constants are worked out on import
+        return modes.call_in_default(lambda: importlib.import_module("samebits.dispatch.switch"))
     except AttributeError as error:
         raise RuntimeError(
             f"samebits cannot hook into PyTorch {torch.__version__}, which is left as it was: "
             f"{error}"
         ) from error
-    return switch
 
 
 def _announce(kind: str, op: str = "") -> None:

@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from samebits.dispatch import foreign, refusal, rehearsal, schemas, stock
+from samebits.dispatch import foreign, refusal, rehearsal, schemas, stock, strange_modes
 from samebits.dispatch.catalogue import Entry
 from samebits.dispatch.patching import is_active
 from samebits.dispatch.spellings import Doubtful, spell
 from samebits.dispatch.stock import Call
 from samebits.errors import UnsupportedOpError
 from samebits.ops.declare import Defer, Inputs, bypass, is_unchecked, thread
+from samebits.primitives.cpu.modes import is_default as _has_default_mode
 
 Kernel = Callable[..., Any]
 
@@ -117,6 +118,8 @@ class Operator:
     def kernel(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         if thread.bypass or (stock.open_blocks and stock.is_chosen()):
             return self.stock(keys, args, kwargs)
+        if not _has_default_mode():
+            return strange_modes.call_in_default(self.kernel, keys, *args, **kwargs)
         if _autocast_is_on() and self.entry.declarations:  # our own nested ops must not be cast
             with torch._C._DisableAutocast():
                 return self.kernel(keys, *args, **kwargs)
@@ -140,7 +143,11 @@ class Operator:
 
     def untouched_kernel(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         """PyTorch's kernel, for any tensors, but with its inputs read before it writes."""
-        return self.stock(keys, self.read_first(args, kwargs) if is_active() else args, kwargs)
+        if not is_active():
+            return self.stock(keys, args, kwargs)
+        if not _has_default_mode():
+            return strange_modes.call_in_default(self.untouched_kernel, keys, *args, **kwargs)
+        return self.stock(keys, self.read_first(args, kwargs), kwargs)
 
     def finish(self, call: Call, route: str, result: Any) -> Any:
         if result is NotImplemented:
@@ -239,6 +246,8 @@ def graph_kernel(name: str, entry: Entry, displaced: stock.StockKernel) -> Kerne
     def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         if thread.bypass or (stock.open_blocks and stock.is_chosen()):
             return displaced(keys, args, kwargs)
+        if not _has_default_mode():
+            return strange_modes.call_in_default(kernel, keys, *args, **kwargs)
         try:
             result = NotImplemented
             if shortcut and shortcuts_allowed and _needs_no_graph(keys, args):

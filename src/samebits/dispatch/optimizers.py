@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.dispatch import refusal
+from samebits.dispatch import refusal, strange_modes
 from samebits.dispatch.patching import Patch, is_active, wrapped
 from samebits.ops.training import adam_step, count_step
+from samebits.primitives.cpu import modes
 
 _OPTIMIZERS = "_adafactor adadelta adagrad adam adamax asgd nadam radam rmsprop rprop sgd"
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -19,6 +20,8 @@ _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 def _single_route(single: Callable[..., None], own: Any, *args: Any, **options: Any) -> None:
     if not is_active():
         return own(*args, **options)
+    if not modes.is_default():
+        return strange_modes.call_in_default(_single_route, single, own, *args, **options)
     if options.get("capturable"):  # its bias corrections are other ops, with other bits
         refusal.refuse("torch.optim", (), "capturable=True")
         return own(*args, **options)

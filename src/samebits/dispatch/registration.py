@@ -6,8 +6,7 @@ every backend, and included in every thread.
 
 import contextlib
 import functools
-import sys
-import threading
+import operator
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -20,21 +19,22 @@ from samebits.dispatch import (
     batching,
     catalogue,
     collectives,
+    idle,
     kernels,
     schemas,
     stock,
+    strange_modes,
 )
 from samebits.dispatch.patching import wrapped
-from samebits.ops.declare import ABOVE_TRANSFORMS, CALLING_THREADS
+from samebits.ops.declare import ABOVE_TRANSFORMS
+from samebits.ops.untouched import COMPARING
 
 # The profiler only takes notes. The kernels of prims, and our own, only call other ops.
 HARMLESS_NAMESPACES = {"profiler", "prims", "samebits"}
 
-_WAITING = {("threading", "wait"), ("concurrent.futures.thread", "_worker")}
-
 Registration = tuple[str, str, kernels.Kernel]  # op, dispatch key, kernel
 
-_lock = threading.RLock()
+_lock = stock.lock_for_forks()
 
 
 def _graph_keys(name: str) -> dict[str, str]:
@@ -92,6 +92,16 @@ class Registrations:
     def guard_foreign(self) -> None:
         self.guard(name for name in schemas.all_names() if not name.startswith("aten::"))
 
+    def guard_comparisons(self) -> None:
+        """PyTorch's may read a subnormal as zero. A kernel costs time, so they get it only now."""
+        with _lock:
+            for name in catalogue.aten():
+                if schemas.family(name) in COMPARING and not schemas.has_kernel(
+                    name, "BackendSelect"
+                ):
+                    kernel = kernels.Operator(name, catalogue.aten()[name]).untouched_kernel
+                    self.register(name, "BackendSelect", kernel)
+
     def add_own(self) -> None:
         if not self._libraries:
             for registration in _aten_registrations():
@@ -102,22 +112,12 @@ class Registrations:
         way. So while other threads may be computing, the kernels stay, and pass calls on.
         """
         with _lock:
-            is_busy = _others_may_compute()
-            stock.set_dormant(is_busy)
-            if not is_busy:
-                for library in self._libraries.values():
-                    library.reset()
+            strange_modes.on_first_sight.clear()
+            stock.set_dormant(True)
+            if idle.apply_if_idle(operator.methodcaller("reset"), self._libraries.values()):
+                stock.set_dormant(False)
                 self._libraries.clear()
                 self._guarded.clear()
-
-
-def _others_may_compute() -> bool:
-    """Whether another thread that has run ops is alive, and not plainly waiting."""
-    others = CALLING_THREADS - {threading.get_ident()}
-    return any(
-        ident in others and (frame.f_globals.get("__name__"), frame.f_code.co_name) not in _WAITING
-        for ident, frame in sys._current_frames().items()
-    )
 
 
 _registrations = Registrations()
@@ -193,8 +193,10 @@ def installed() -> Iterator[None]:
         stack.callback(registrations.remove)
         stack.callback(background.drain_all)
         with _lock, _overriding():
+            stock.set_dormant(True)  # so that all ops change over at one instant
             registrations.add_own()
             registrations.guard_foreign()
+            strange_modes.on_first_sight[:] = registrations.guard_comparisons, strange_modes.warn
             stock.set_dormant(False)
         stack.enter_context(autocast.cached_casts())
         stack.enter_context(wrapped(torch._ops, "_get_packet", after_lookup))

@@ -9,10 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from samebits.dispatch import strange_modes
 from samebits.dispatch.patching import Patch, is_active, once_imported, replaced, wrapped
 from samebits.ops.casts import fill_value
 from samebits.ops.declare import bypass
-from samebits.primitives import cpu
+from samebits.primitives.cpu import modes, workers
 
 
 @contextlib.contextmanager
@@ -57,14 +58,13 @@ def _eager_only(dynamo: ModuleType) -> Iterator[None]:
 
 def _flush_subnormals(mode: bool) -> None:
     torch.set_flush_denormal(mode)
-    cpu.native.share_mode()
+    modes.share_with_workers()
 
 
 @contextlib.contextmanager
 def _subnormals_kept() -> Iterator[None]:
     """PyTorch's comparisons would read a subnormal as zero. A request is met afterwards."""
-    tiny = float.fromhex("0x1p-1022")
-    wanted = tiny / 2 == 0
+    wanted = modes.flushes_subnormals()
 
     def postpone(_: Any, mode: bool) -> bool:
         nonlocal wanted
@@ -73,6 +73,8 @@ def _subnormals_kept() -> Iterator[None]:
 
     if wanted:
         _flush_subnormals(False)
+    else:
+        workers.end()  # they may have started while this thread flushed
     try:
         with wrapped(torch, "set_flush_denormal", postpone):
             yield
@@ -90,6 +92,8 @@ def _divide_number(reciprocal_times: Any, x: Tensor, number: Any) -> Any:
 def _assign(assign: Any, x: Tensor, index: Any, value: Any) -> Any:
     """PyTorch converts the number before any op runs, and on x86 through float32."""
     if type(value) in (int, float) and is_active():
+        if not modes.is_default():
+            return strange_modes.call_in_default(_assign, assign, x, index, value)
         value = fill_value(value, x.dtype)
     return assign(x, index, value)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -20,9 +21,23 @@ _NUMBERS = frozenset((bool, int, float, complex))
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]  # dispatch keys, arguments, keywords
 StockKernel = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
+
+def lock_for_forks() -> contextlib.AbstractContextManager[Any]:
+    """A lock that `fork` waits for, so that no child finds its state half changed.
+
+    Of several, `fork` takes the last made first.
+    """
+    lock = threading.RLock()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+    return lock
+
+
 # The choice is kept in PyTorch's thread-local state, which autograd hands to its own threads.
 _KEY = "samebits.stock"
-_lock = threading.Lock()
+_lock = lock_for_forks()
 open_blocks = 0
 """How many `choice` blocks are open in any thread: at zero, a kernel need not ask `is_chosen`."""
 

@@ -2,31 +2,29 @@
 
 import contextlib
 import multiprocessing
-import os
-import threading
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from samebits.dispatch import foreign, optimizers, refusal, registration, routes
+from samebits.dispatch import (
+    foreign,
+    optimizers,
+    refusal,
+    registration,
+    routes,
+    stock,
+    strange_modes,
+)
 from samebits.dispatch.patching import Patch
 from samebits.primitives import cpu
+from samebits.primitives.cpu import modes
 
 _MODES = ("raise", "warn")
 
-_lock = threading.RLock()
+_lock = stock.lock_for_forks()
 _holders: dict[object, str] = {}  # who keeps samebits on, and in which mode; the last one counts
 _installed: contextlib.ExitStack | None = None
-
-
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
 
 
 class _HandOn:
@@ -98,6 +96,8 @@ def hold(holder: object, on_unsupported: str) -> None:
         except BaseException:
             del _holders[holder]
             raise
+    if not modes.is_default():
+        strange_modes.call_in_default(lambda: None)
 
 
 def release(holder: object) -> None:

@@ -5,11 +5,12 @@ import importlib
 import pkgutil
 
 from samebits.ops import declare
+from samebits.primitives.cpu import modes
 
 
 @functools.cache
 def declarations() -> dict[tuple[str, declare.Inputs], declare.Declaration]:
     """Every declaration, by the op's name and the inputs that it is for."""
     for module in pkgutil.walk_packages(__path__, f"{__name__}."):
-        importlib.import_module(module.name)
+        modes.call_in_default(functools.partial(importlib.import_module, module.name))
     return declare.DECLARED

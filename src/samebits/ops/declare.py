@@ -5,7 +5,6 @@ import enum
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
-from samebits.primitives.bypass import CALLING_THREADS as CALLING_THREADS
 from samebits.primitives.bypass import bypass as bypass
 from samebits.primitives.bypass import thread as thread
 

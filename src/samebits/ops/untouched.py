@@ -41,11 +41,14 @@ leave_alone(
     from_file""",
     "Allocates, or writes zeros and ones.",
 )
+_COMPARISONS = """eq ne lt le gt ge equal isnan isinf isposinf isneginf any all count_nonzero
+    logical_and logical_or logical_xor logical_not _is_all_true _is_any_true"""
 leave_alone(
-    """eq ne lt le gt ge equal isnan isinf isposinf isneginf any all count_nonzero logical_and
-    logical_or logical_xor logical_not _is_all_true _is_any_true""",
-    "Compares, as IEEE 754 defines it, after rounding a scalar to the tensor's dtype.",
+    _COMPARISONS, "Compares, as IEEE 754 defines it, after rounding a scalar to the tensor's dtype."
 )
+COMPARING = frozenset((*_COMPARISONS.split(), "nonzero", "nonzero_static", "_local_scalar_dense"))
+"""The untouched ops that put a value through the floating-point unit."""
+
 leave_alone("conj_physical _conj_physical", "Flips a sign bit.")
 leave_alone(
     """bitwise_and bitwise_or bitwise_xor bitwise_not bitwise_left_shift bitwise_right_shift

@@ -2,15 +2,9 @@
 
 import threading
 
-CALLING_THREADS: set[int] = set()
-"""The threads that have come through a kernel of ours."""
-
 
 class _Thread(threading.local):
     bypass = False
-
-    def __init__(self) -> None:  # runs in each thread, at its first look
-        CALLING_THREADS.add(threading.get_ident())
 
 
 thread = _Thread()

@@ -25,7 +25,7 @@ def _empty(sizes: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype)
 
 
 @functools.cache
-def _load(name: str) -> Any:
+def load(name: str) -> Any:
     module = importlib.import_module(f"{__name__}._{name}")
     module.set_last_resort(mpfr.evaluate)
     openmp.connect(module)
@@ -36,7 +36,7 @@ def _load(name: str) -> Any:
 
 def runnable() -> list[str]:
     """The instruction sets that this processor has, from the slowest to the fastest."""
-    return _load("baseline").runnable_instruction_sets()
+    return load("baseline").runnable_instruction_sets()
 
 
 def requested() -> str:
@@ -55,6 +55,6 @@ def select(allocator: Allocator = _empty) -> None:
     """Put the requested kernels in use; they get their results' memory from `allocator`."""
     global native, instruction_set
     name = requested()
-    module = _load(name)
+    module = load(name)
     module.set_allocator(allocator)
     native, instruction_set = module, name
