@@ -25,6 +25,12 @@ def start(
     if sys.platform == "linux":  # even if we are killed outright
         prctl = ctypes.CDLL(None).prctl
         options["preexec_fn"] = lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if sys.platform == "win32" and command[0] == sys.executable:
+        # A virtual environment's python.exe only starts the real one, which has to be our own
+        # child to know that it is the script's process. multiprocessing goes round it likewise.
+        command = [getattr(sys, "_base_executable", sys.executable), *command[1:]]
+        if command[0] != sys.executable:
+            environment = {**environment, "__PYVENV_LAUNCHER__": sys.executable}
     return subprocess.Popen(command, env=environment, **options)
 
 
@@ -77,7 +83,7 @@ def ending(process: subprocess.Popen[bytes]) -> Iterator[None]:
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(_GRACE_SECONDS)
         if process.poll() is None:
-            send(signal.SIGKILL)
+            send(getattr(signal, "SIGKILL", signal.SIGTERM))
             process.wait()
 
 

@@ -64,6 +64,8 @@ def _record(script: Script, mode: str, named: Path) -> int:
     journal, facts = spare if _is_worth_keeping(target) else target, script.facts(mode)
     with _claimed(journal, named) as file:
         file.write(header_line(facts, "running").encode())
+        if sys.platform == "win32":  # it holds no lock, and an open file could not be replaced
+            file.close()
         session = Session(mode, str(journal), os.getpid())
         process = processes.start(script.command(), environment(session), close_fds=False)
         status = processes.stand_in_for(process)

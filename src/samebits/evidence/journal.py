@@ -27,12 +27,26 @@ def _is_rank() -> bool:
     return torch.distributed.is_available() and torch.distributed.is_initialized()
 
 
+def _open_to_append(path: Path) -> int:
+    if sys.platform == "win32":
+        # O_APPEND seeks and then writes there, and another process could come between the two.
+        import _winapi
+        import msvcrt
+
+        append_only, shared_in_every_way = 0x4, 0x7
+        handle = _winapi.CreateFile(
+            str(path), append_only, shared_in_every_way, 0, _winapi.OPEN_EXISTING, 0, 0
+        )
+        return msvcrt.open_osfhandle(handle, os.O_WRONLY | os.O_NOINHERIT)
+    return os.open(path, os.O_WRONLY | os.O_APPEND)
+
+
 class Journal:
     """Each line is one write, so lines never mix and a killed process loses none."""
 
     def __init__(self, path: Path, *, is_root: bool) -> None:
         self.path = path
-        self._file = os.open(path, os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0))
+        self._file = _open_to_append(path)
         self._root = os.getpid() if is_root else None
         self._has_inherited_rank = False
         if hasattr(os, "register_at_fork"):
