@@ -42,7 +42,7 @@ struct Ball {
   SB_INLINE friend Ball operator-(Ball a, Ball b) { return a + -b; }
 
   // In units of u^2: 1 for the dropped a.lo b.lo, 1 for each cross product, and 2 and 3 for the
-  // sums.
+  // sums. Errors d in a and e in b move the product by (a + d) e + b d.
   SB_INLINE friend Ball operator*(Ball a, Ball b) {
     const DoubleDouble<V> high = two_product(a.hi, b.hi);
     const V rest = mul_add(a.hi, b.lo, mul_add(a.lo, b.hi, high.lo));
@@ -51,7 +51,8 @@ struct Ball {
   }
 
   // The remainder of q is exact. In units of u^2: 2, 1 and 3 for the rest of the numerator, 3 for
-  // dividing it, and 3 for leaving b.lo out of that divisor.
+  // dividing it, and 3 for leaving b.lo out of that divisor. Errors d in a and e in b move the
+  // quotient by (d - q e) / (b + e), and twice the radius bounds e with room for its slack.
   SB_INLINE friend Ball operator/(Ball a, Ball b) {
     const V q = a.hi / b.hi;
     const V rest = mul_add(-q, b.lo, fma(-q, b.hi, a.hi) + a.lo) / b.hi;

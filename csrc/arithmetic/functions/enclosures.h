@@ -103,7 +103,7 @@ SB_FUNCTION Enclosure<V> cosh(V x) {
   return hyperbolic(x, 1);
 }
 
-// Beyond 30 it rounds to 1.
+// Beyond 30 it is within 2 exp(-60) < 2^-85 of 1.
 template <class V>
 SB_FUNCTION Enclosure<V> tanh(V x) {
   const Ball<V> decay = core::exp(Ball<V>(-2.0 * min(V(30.0), abs(x)))).ball();
@@ -130,16 +130,19 @@ SB_INLINE Enclosure<V> gated(V x, double lower, double upper, Gate g) {
   return exactly(x < lower, V(-0.0), choose(x > upper, beside(x, V(-1.0)), result));
 }
 
+// It is below exp(x), and within exp(-50) < 2^-72 of 1 above 50.
 template <class V>
 SB_FUNCTION Enclosure<V> sigmoid(V x) {
   return exactly(x < -750.0, V(0.0), gate(Ball<V>(select(x < -750.0, V(0.0), min(V(50.0), x)))));
 }
 
+// The gate's tail is below exp(-|x|): 2^-57 at 40, and 2^-1086 / 760 at 760.
 template <class V>
 SB_FUNCTION Enclosure<V> silu(V x) {
   return gated(x, -760, 40, [](V t) { return gate(Ball<V>(t)); });
 }
 
+// The gate's argument is 49 at 8, and 794 at 22.
 template <class V>
 SB_FUNCTION Enclosure<V> gelu_tanh(V x) {
   return gated(x, -22, 8, [](V t) {
@@ -154,6 +157,7 @@ SB_INLINE Enclosure<V> complement(Ball<V> x) {
   return choose(x.hi < 0.0, Enclosure<V>{Ball<V>(2.0) - unscaled(tail)}, tail);
 }
 
+// The gate's tail is below exp(-x^2 / 2) / |x|: 2^-61 at 9, and 2^-1097 / 39 at 39.
 template <class V>
 SB_FUNCTION Enclosure<V> gelu(V x) {
   return gated(x, -39, 9, [](V t) {
@@ -162,7 +166,7 @@ SB_FUNCTION Enclosure<V> gelu(V x) {
   });
 }
 
-// The error function. erfc(27.5) rounds to zero, and beyond 7 erf rounds to 1.
+// The error function. erfc(t) < exp(-t^2), which is 2^-1091 at 27.5 and 2^-70 at 7.
 
 template <class V>
 SB_FUNCTION Enclosure<V> erfc(V x) {

@@ -303,11 +303,12 @@ SB_INLINE Estimate<V> erfinv(V x) {
 
 // Gamma functions, by Stirling's series at z = x + 8
 
-// gain - loss for positive x, where each errs by 2 l, roundings included.
-// The guard keeps that below 2^-30 of the difference.
+// gain - loss, where each errs by 2 l, roundings included. The guard keeps that below 2^-30 of the
+// difference. Down to x = -2^-7, z stays in the polynomials' domain and no sum cancels by over 3%.
 template <class V>
 SB_INLINE Estimate<V> difference(V x, V gain, V loss) {
-  const auto sound = (x > 0.0) & (abs(gain - loss) >= 0x1p-13 * (abs(gain) + abs(loss)));
+  const auto inside = (x > -0x1p-7) & (abs(x) > 0.0);
+  const auto sound = inside & (abs(gain - loss) >= 0x1p-13 * (abs(gain) + abs(loss)));
   return {select(sound, gain - loss, V(not_a_number())), 0x1.1p-30};
 }
 
@@ -330,7 +331,7 @@ template <class V>
 SB_INLINE Estimate<V> lgamma(V x) {
   const V z = x + 8.0, inverse = 1.0 / z;
   const V rest = mul_add(inverse, horner(kLgamma, inverse * inverse), kLogRootTwoPi.hi - z);
-  const V loss = log(RisingFactorial<V>(x).value).value;
+  const V loss = log(abs(RisingFactorial<V>(x).value)).value;
   return difference(x, mul_add(z - 0.5, log(z).value, rest), loss);
 }
 

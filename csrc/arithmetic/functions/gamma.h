@@ -36,6 +36,8 @@ SB_INLINE core::Rotation<V> half_turns(V x) {
 
 template <class V>
 SB_FUNCTION Enclosure<V> lgamma(V x) {
+  const auto pole = ((x <= 0.0) & is_integer(x)) | (x == infinity());
+  if (all(pole)) return {V(infinity())};
   const Recurrence<V> shifted(x);
   const Ball<V> z = shifted.z, inverse = Ball<V>(1.0) / z;
   Ball<V> ball = (z - V(0.5)) * core::log(z) - z + Ball<V>::constant(kLogRootTwoPi) +
@@ -46,12 +48,13 @@ SB_FUNCTION Enclosure<V> lgamma(V x) {
     ball =
         choose(x < 0.0, core::log(Ball<V>::constant(kPi) / times_sign(sine, sine.hi)) - ball, ball);
   }
-  const auto pole = ((x <= 0.0) & is_integer(x)) | (x == infinity());
   return exactly(pole, V(infinity()), exactly((x == 1.0) | (x == 2.0), V(0.0), Enclosure<V>{ball}));
 }
 
 template <class V>
 SB_FUNCTION Enclosure<V> digamma(V x) {
+  const auto pole = (x < 0.0) & is_integer(x);
+  if (all(pole)) return {V(not_a_number())};
   const Recurrence<V> shifted(x);
   const Ball<V> inverse = Ball<V>(1.0) / shifted.z;
   const Ball<V> rest = inverse * (inverse * polynomial(kFineDigamma, inverse * inverse) + V(0.5));
@@ -61,7 +64,7 @@ SB_FUNCTION Enclosure<V> digamma(V x) {
     ball = choose(x < 0.0, ball - Ball<V>::constant(kPi) * turn.cos / turn.sin, ball);
   }
   const Enclosure<V> result = exactly(x == 0.0, -copysign(V(infinity()), x), Enclosure<V>{ball});
-  return undefined((x < 0.0) & is_integer(x), exactly(x == infinity(), x, result));
+  return undefined(pole, exactly(x == infinity(), x, result));
 }
 
 }  // namespace enclosure

@@ -106,6 +106,7 @@ void estimate_roughly(const T terms, Blocks& blocks, const Slot* slots, int coun
       }
     }
     for (int i = 0; i < count; ++i) {
+      // A term goes through the additions of its block, and then one for each block.
       const Estimate part = terms.total(sums[i], sizes[i], longest + taken);
       if (is_first) {
         estimates[i] = part;

@@ -68,6 +68,7 @@ struct Along {
         steps += ceil_div(count, kLanes);
         if ((position += count) < end) cursor.advance(count);
       }
+      // A term goes through the steps of its lane, and then the sum across lanes.
       const Estimate block = terms.total(lane_sums(sum), lane_sums(size), steps + kLaneSumDepth);
       if (is_first) {
         estimate = block;
@@ -102,6 +103,7 @@ struct Along {
         if (i < count) T::add(read_tail(x, y, count), sum[1], size[1]), ++steps;
         if ((position += count) < end) cursor.advance(count);
       }
+      // As above, with two more additions that join the accumulators.
       estimate.add(terms.total(lane_sum((sum[0] + sum[1]) + (sum[2] + sum[3])),
                                lane_sum((size[0] + size[1]) + (size[2] + size[3])),
                                steps + 2 + kLaneSumDepth));
