@@ -1,4 +1,7 @@
 // Exact binary fractions of bounded length, and the rounding of their quotients and roots.
+//
+// Results are written in place, never to an operand, and the caller lends the spare numbers: a GPU
+// reserves the deepest stack of any kernel for every thread that it can hold.
 #pragma once
 
 #include "arithmetic/rounding.h"
@@ -38,20 +41,25 @@ struct BigFloat {
   uint32_t digits[kCapacity];
 
   SB_INLINE BigFloat() {}
-  SB_INLINE explicit BigFloat(double x) : BigFloat(unpack(x)) {}
-  SB_INLINE explicit BigFloat(int64_t natural)
-      : BigFloat(Unpacked{static_cast<uint64_t>(natural), 0, false}) {}
-  SB_FUNCTION explicit BigFloat(Unpacked x)
-      : count(3), first(x.exponent >> 5), negative(x.negative) {
+  SB_INLINE BigFloat& set(double x) { return set(unpack(x)); }
+  SB_INLINE BigFloat& set(int64_t natural) {
+    return set(Unpacked{static_cast<uint64_t>(natural), 0, false});
+  }
+  SB_OUTLINE BigFloat& set(Unpacked x) {
+    count = 3, first = x.exponent >> 5, negative = x.negative;
     const int shift = x.exponent & 31;
     const uint64_t high = x.significand >> (32 - shift);
     digits[0] = static_cast<uint32_t>(x.significand << shift);
     digits[1] = static_cast<uint32_t>(high);
     digits[2] = static_cast<uint32_t>(high >> 32);
-    trim();
+    return trim();
   }
-  SB_INLINE BigFloat(const BigFloat& other) { *this = other; }
-  SB_FUNCTION BigFloat& operator=(const BigFloat& other) {
+  SB_INLINE BigFloat& negate() {
+    negative = !negative;
+    return *this;
+  }
+  BigFloat(const BigFloat&) = delete;
+  SB_OUTLINE BigFloat& operator=(const BigFloat& other) {
     count = other.count, first = other.first, negative = other.negative;
     for (int i = 0; i < count; ++i) digits[i] = other.digits[i];
     return *this;
@@ -63,12 +71,13 @@ struct BigFloat {
     return place >= first && place < end() ? digits[place - first] : 0;
   }
 
-  SB_FUNCTION void trim() {
+  SB_OUTLINE BigFloat& trim() {
     while (count > 0 && digits[count - 1] == 0) --count;
     int zeros = 0;
     while (zeros < count && digits[zeros] == 0) ++zeros;
     count -= zeros, first += zeros;
     for (int i = 0; zeros > 0 && i < count; ++i) digits[i] = digits[i + zeros];
+    return *this;
   }
 
   // The leading 64 bits of a number other than zero. The last is set if anything follows them.
@@ -82,7 +91,7 @@ struct BigFloat {
 };
 
 // The sign of |a| - |b|.
-SB_FUNCTION int compare_sizes(const BigFloat& a, const BigFloat& b) {
+SB_OUTLINE int compare_sizes(const BigFloat& a, const BigFloat& b) {
   if (a.count == 0 || b.count == 0) return (a.count != 0) - (b.count != 0);
   if (a.end() != b.end()) return a.end() > b.end() ? 1 : -1;
   for (int place = a.end() - 1; place >= a.first || place >= b.first; --place) {
@@ -91,12 +100,11 @@ SB_FUNCTION int compare_sizes(const BigFloat& a, const BigFloat& b) {
   return 0;
 }
 
-SB_FUNCTION BigFloat operator+(const BigFloat& a, const BigFloat& b) {
-  if (a.count == 0 || b.count == 0) return a.count == 0 ? b : a;
+SB_OUTLINE BigFloat& add(const BigFloat& a, const BigFloat& b, BigFloat& sum) {
+  if (a.count == 0 || b.count == 0) return sum = a.count == 0 ? b : a;
   const bool a_leads = compare_sizes(a, b) >= 0;
   const BigFloat &large = a_leads ? a : b, &small = a_leads ? b : a;
   const int64_t direction = a.negative == b.negative ? 1 : -1;
-  BigFloat sum;
   sum.negative = large.negative;
   sum.first = a.first < b.first ? a.first : b.first;
   sum.count = large.end() + 1 - sum.first;
@@ -106,17 +114,10 @@ SB_FUNCTION BigFloat operator+(const BigFloat& a, const BigFloat& b) {
              direction * static_cast<int64_t>(small.digit(sum.first + i));
     sum.digits[i] = static_cast<uint32_t>(carry);
   }
-  sum.trim();
-  return sum;
+  return sum.trim();
 }
 
-SB_FUNCTION BigFloat operator-(const BigFloat& a, BigFloat b) {
-  b.negative = !b.negative;
-  return a + b;
-}
-
-SB_FUNCTION BigFloat operator*(const BigFloat& a, const BigFloat& b) {
-  BigFloat product;
+SB_OUTLINE BigFloat& multiply(const BigFloat& a, const BigFloat& b, BigFloat& product) {
   product.negative = a.negative != b.negative;
   product.first = a.first + b.first;
   product.count = a.count + b.count;
@@ -129,13 +130,12 @@ SB_FUNCTION BigFloat operator*(const BigFloat& a, const BigFloat& b) {
     }
     product.digits[i + b.count] = static_cast<uint32_t>(carry);
   }
-  product.trim();
-  return product;
+  return product.trim();
 }
 
 // Rounds to nearest even. The significand has at least two bits more than the dtype, the last of
 // which may stand for all that follows it.
-SB_FUNCTION double round_unpacked(Unpacked x, Dtype dtype) {
+SB_OUTLINE double round_unpacked(Unpacked x, Dtype dtype) {
   const Format format = format_of(dtype);
   const int binade = x.exponent + bit_length(x.significand) - 1;
   const int ulp =
@@ -163,8 +163,8 @@ SB_FUNCTION double round_big(const BigFloat& x, Dtype dtype) {
 //
 // A double estimate, good to 2^-51, gives a guess q * 2^unit, with q of at least precision + 1
 // bits. Exact comparisons then step q to the floor of the true value, and tell if anything is left.
-SB_FUNCTION double round_quotient(const BigFloat& numerator, const BigFloat& denominator, bool root,
-                                  Dtype dtype) {
+SB_OUTLINE double round_quotient(const BigFloat& numerator, const BigFloat& denominator, bool root,
+                                 Dtype dtype, BigFloat& guess, BigFloat& spare) {
   if (denominator.count == 0) return numerator.sign() * infinity();
   if (numerator.count == 0) return 0;
   const Unpacked above = numerator.leading(), below = denominator.leading();
@@ -177,8 +177,10 @@ SB_FUNCTION double round_quotient(const BigFloat& numerator, const BigFloat& den
   const int bits = format_of(dtype).precision + (estimate < 1 ? 2 : 1), unit = exponent - bits;
   uint64_t q = static_cast<uint64_t>(estimate * power_of_two(bits));
   const auto excess = [&](uint64_t steps) {
-    const BigFloat guess(Unpacked{steps, unit, false});
-    return compare_sizes((root ? guess * guess : guess) * denominator, numerator);
+    guess.set(Unpacked{steps, unit, false});
+    return compare_sizes(root ? multiply(multiply(guess, guess, spare), denominator, guess)
+                              : multiply(guess, denominator, spare),
+                         numerator);
   };
   int side = excess(q);
   while (side > 0) side = excess(--q);

@@ -143,4 +143,25 @@ SB_INLINE Compensated<V> spread(Compensated<V> total, const Compensated<V>& squa
   return result;
 }
 
+// The variance of n terms. Rounding n - correction changes the quotient by a factor within 1 + 2u.
+template <class V>
+SB_INLINE Compensated<V> variance_of(const Compensated<V>& total, const Compensated<V>& squares,
+                                     double n, double correction) {
+  const DoubleDouble<double> freedom = two_sum(n, -correction);
+  Compensated<V> x = over(spread(total, squares, V(n)), V(n));
+  if (freedom.lo != 0) x.slack += scaled_slack(abs(x.hi) + abs(x.lo), V(2 * kUnitRoundoff));
+  return over(x, V(max(freedom.hi, 0.0)));
+}
+
+// The lowest bit of x that is set, or infinity for zero. bits & (bits - 1) clears that bit, which
+// is in the fraction unless x is a power of two.
+template <class V>
+SB_INLINE V quantum_of(V x) {
+  using W = decltype(to_bits(x));
+  const V size = abs(x);
+  const W bits = to_bits(size);
+  const V lowest = select((bits << 12) == W(0), size, size - from_bits(bits & (bits - W(1))));
+  return select(x == V(0.0), V(infinity()), lowest);
+}
+
 }  // namespace samebits

@@ -32,6 +32,21 @@ SB_INLINE V plain_numerator(const Finish& finish, V sum, V bias) {
   return V(finish.alpha) * sum + (finish.beta != 0 ? V(finish.beta) * bias : V(0.0));
 }
 
+// The result if it is infinite or NaN because an input is, and otherwise zero. Of a finite sum,
+// only the sign is read, and only if alpha is not finite.
+SB_INLINE double unbounded_result(const Finish& finish, double sum, double bias) {
+  double result = is_finite(sum) && is_finite(finish.alpha) ? 0 : finish.alpha * sum;
+  if (finish.beta != 0 && !(is_finite(finish.beta) && is_finite(bias))) {
+    result += finish.beta * bias;
+  }
+  return result;
+}
+
+// A divisor for the first two tiers, which decide nothing that is divided by zero.
+SB_INLINE double exact_or_zero(int64_t divisor) {
+  return divisor <= int64_t{1} << 53 ? static_cast<double>(divisor) : 0;
+}
+
 template <class V>
 struct Interval {
   V lower, upper;

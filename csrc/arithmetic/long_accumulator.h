@@ -28,8 +28,18 @@ class LongAccumulator {
     add_bits(x1 * y1, exponent + 64, negative);
   }
 
-  SB_FUNCTION BigFloat value() const {
-    BigFloat result;
+  // Makes each accumulator of a team of up to 512 hold the sum of all. It then takes no more terms.
+  template <class Team>
+  SB_INLINE void join(const Team& team) {
+    const bool is_empty = begin_ == end_;
+    const int begin = team.least(is_empty ? kDigits : begin_), end = -team.least(-end_);
+    if (begin >= end) return;
+    cover(begin, end);
+    for (int i = begin; i < end; ++i) digits_[i] = team.total(digits_[i]);
+  }
+
+  SB_OUTLINE BigFloat& value(BigFloat& result) const {
+    result.count = 0;
     if (begin_ == end_) return result;
     int64_t carry = 0;
     for (int i = begin_; i < end_; ++i) carry = (carry + digits_[i]) >> 32;
@@ -41,8 +51,7 @@ class LongAccumulator {
       result.digits[result.count++] = static_cast<uint32_t>(carry);
     }
     result.digits[result.count++] = static_cast<uint32_t>(carry);
-    result.trim();
-    return result;
+    return result.trim();
   }
 
  private:
@@ -64,14 +73,14 @@ class LongAccumulator {
     if (++additions_ == kAdditionsBetweenCarries) carry();
   }
 
-  SB_FUNCTION void cover(int begin, int end) {
+  SB_OUTLINE void cover(int begin, int end) {
     if (begin_ == end_) begin_ = end_ = begin;
     while (begin_ > begin) digits_[--begin_] = 0;
     while (end_ < end) digits_[end_++] = 0;
   }
 
   // Leaves every digit below 2^32 in size, with its sign.
-  SB_FUNCTION void carry() {
+  SB_OUTLINE void carry() {
     constexpr int64_t kBase = int64_t{1} << 32;
     for (int i = begin_; i < end_; ++i) {
       const int64_t excess = digits_[i] / kBase;
@@ -87,30 +96,32 @@ class LongAccumulator {
   int64_t digits_[kDigits];
 };
 
-// The result for a sum whose finite terms add up to `sum`, and whose others to `unbounded`.
-SB_FUNCTION double round_exactly(const Finish& finish, BigFloat sum, double unbounded, double bias,
-                                 int64_t divisor) {
-  if (unbounded != 0) {
-    unbounded *= finish.alpha;
-  } else if (!is_finite(finish.alpha)) {
-    unbounded = finish.alpha * sum.sign();
-  }
-  if (finish.beta != 0 && !(is_finite(finish.beta) && is_finite(bias))) {
-    unbounded += finish.beta * bias;
-  }
+// The numbers that tier 3 works in. Rounding overwrites them all.
+struct BigFloats {
+  BigFloat sum, squares, x, y;
+};
+
+// The result for a sum whose finite terms add up to `work.sum`, and whose others to `unbounded`.
+SB_OUTLINE double round_exactly(const Finish& finish, BigFloats& work, double unbounded,
+                                double bias, int64_t divisor) {
+  BigFloat &sum = work.sum, &x = work.x, &y = work.y, &z = work.squares;
+  unbounded = unbounded_result(finish, unbounded != 0 ? unbounded : sum.sign(), bias);
   if (unbounded != 0) return unbounded;
-  if (finish.alpha != 1) sum = BigFloat(finish.alpha) * sum;
-  if (finish.beta != 0) sum = sum + BigFloat(finish.beta) * BigFloat(bias);
+  if (finish.alpha != 1) sum = multiply(x.set(finish.alpha), sum, y);
+  if (finish.beta != 0) sum = add(sum, multiply(x.set(finish.beta), y.set(bias), z), x);
   if (divisor == 1 && !finish.root) return round_big(sum, finish.dtype);
-  return round_quotient(sum, BigFloat(divisor), finish.root, finish.dtype);
+  return round_quotient(sum, z.set(divisor), finish.root, finish.dtype, x, y);
 }
 
-// (n * squares - total^2) / (n * max(0, n - correction)), or its root.
-SB_FUNCTION double round_variance(const Finish& finish, const BigFloat& total,
-                                  const BigFloat& squares, int64_t count, double correction) {
-  const BigFloat n(count), freedom = n - BigFloat(correction);
-  return round_quotient(n * squares - total * total, freedom.sign() > 0 ? n * freedom : BigFloat(),
-                        finish.root, finish.dtype);
+// (n * squares - sum^2) / (n * max(0, n - correction)), or its root.
+SB_OUTLINE double round_variance(const Finish& finish, BigFloats& work, int64_t n,
+                                 double correction) {
+  BigFloat &x = work.x, &y = work.y, &z = work.sum;
+  multiply(work.sum, work.sum, x).negate();
+  const BigFloat& numerator = add(multiply(y.set(n), work.squares, z), x, work.squares);
+  BigFloat& freedom = add(y.set(n), z.set(-correction), x);
+  if (freedom.sign() < 0) freedom.set(0.0);
+  return round_quotient(numerator, multiply(y.set(n), freedom, z), finish.root, finish.dtype, x, y);
 }
 
 }  // namespace samebits

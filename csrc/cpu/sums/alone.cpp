@@ -102,7 +102,7 @@ Compensated<double> careful_numerator(const Sums& sums, const Offsets& at, doubl
   return total.shortened();
 }
 
-BigFloat exact_sum(const Sums& sums, const Offsets& at) {
+void sum_exactly(const Sums& sums, const Offsets& at, BigFloat& result) {
   const bool fits = sums.has_narrow_terms() || sums.term == Term::value;
   LongAccumulator sum;
   for_each_chunk(sums, at, [&](const Chunk& chunk) {
@@ -111,18 +111,20 @@ BigFloat exact_sum(const Sums& sums, const Offsets& at) {
     }
     return true;
   });
-  return sum.value();
+  sum.value(result);
 }
 
 }  // namespace
 
 double settle_alone(const Sums& sums, const Offsets& at) {
+  BigFloats work;
   if (sums.is_variance) {
     if (unbounded_part(sums, at) != 0) return not_a_number();
     Sums squares = sums;
     squares.term = Term::square;
-    return round_variance(sums.finish, exact_sum(sums, at), exact_sum(squares, at), sums.length,
-                          sums.correction);
+    sum_exactly(sums, at, work.sum);
+    sum_exactly(squares, at, work.squares);
+    return round_variance(sums.finish, work, sums.length, sums.correction);
   }
   const double bias = sums.finish.beta != 0 ? sums.operands[kBias].get(at[kBias]) : 0;
   const int64_t divisor = sums.divisor_at(at[kDivisor]);
@@ -136,8 +138,8 @@ double settle_alone(const Sums& sums, const Offsets& at) {
     }
   }
   const double unbounded = unbounded_part(sums, at);
-  const BigFloat sum = unbounded == 0 ? exact_sum(sums, at) : BigFloat();
-  return round_exactly(sums.finish, sum, unbounded, bias, divisor);
+  if (unbounded == 0) sum_exactly(sums, at, work.sum);
+  return round_exactly(sums.finish, work, unbounded, bias, divisor);
 }
 
 }  // namespace samebits

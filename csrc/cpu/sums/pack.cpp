@@ -35,14 +35,7 @@ struct Squares {
 
 struct Quanta {
   static Doubles start(const double* so_far) { return Doubles::load(so_far); }
-  // bits & (bits - 1) clears the lowest bit, which is in the fraction unless x is a power of two.
-  SB_INLINE static Doubles with(Doubles least, Doubles x) {
-    const Doubles size = abs(x);
-    const Words64 bits = to_bits(size);
-    const Doubles lowest =
-        select((bits << 12) == Words64(0), size, size - from_bits(bits & (bits - Words64(1))));
-    return min(select(x == Doubles(0.0), Doubles(infinity()), lowest), least);
-  }
+  SB_INLINE static Doubles with(Doubles least, Doubles x) { return min(quantum_of(x), least); }
   SB_INLINE static Doubles combine(Doubles a, Doubles b) { return min(a, b); }
 };
 

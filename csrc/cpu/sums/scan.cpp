@@ -106,7 +106,9 @@ class Scan {
         total.unbounded += x;
       }
     }
-    return total.unbounded != 0 ? total.unbounded : round_big(total.finite.value(), out_.dtype);
+    if (total.unbounded != 0) return total.unbounded;
+    BigFloat sum;
+    return round_big(total.finite.value(sum), out_.dtype);
   }
 
   const Operand x_, out_;

@@ -96,12 +96,8 @@ void decide_variances(const Sums& sums, Slot* slots, int count, int tier, const 
   Estimate squares[kMaxSlots];
   estimate(of_squares, slots, count, tier, squares);
   const double n = exact_or_zero(sums.length);
-  const DoubleDouble<double> freedom = two_sum(n, -sums.correction);
   for (int i = 0; i < count; ++i) {
-    Estimate x = over(spread(totals[i], squares[i], Doubles(n)), Doubles(n));
-    // Rounding n - correction changes the quotient by a factor within 1 + 2u.
-    if (freedom.lo != 0) x.slack += scaled_slack(abs(x.hi) + abs(x.lo), Doubles(2 * kUnitRoundoff));
-    x = over(x, Doubles(max(freedom.hi, 0.0)));
+    const Estimate x = variance_of(totals[i], squares[i], n, sums.correction);
     Doubles result;
     auto decided = round_carefully(sums.finish, x, Doubles(0.0), Doubles(1.0), result);
     if (sums.has_narrow_terms()) {

@@ -43,11 +43,6 @@ struct Sums {
   }
 };
 
-// A divisor for the first two tiers, which decide nothing that is divided by zero.
-inline double exact_or_zero(int64_t divisor) {
-  return divisor <= int64_t{1} << 53 ? static_cast<double>(divisor) : 0;
-}
-
 // Up to a vector of outputs, `lane_step` apart.
 struct Slot {
   Offsets at;

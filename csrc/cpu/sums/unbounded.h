@@ -1,7 +1,6 @@
 // Settles outputs of a matrix product from the few factors that are infinite or NaN.
 #pragma once
 
-#include "arithmetic/long_accumulator.h"
 #include "cpu/sums/sums.h"
 
 namespace samebits {
@@ -49,7 +48,7 @@ inline bool settle_unbounded(const Sums& sums, const Offsets& at, const Unbounde
   const double sum = row.sum(sums, at) + column.sum(sums, at);
   if (sum == 0 || (sum == sum && !(row.is_complete() && column.is_complete()))) return false;
   const double bias = sums.finish.beta != 0 ? sums.operands[kBias].get(at[kBias]) : 0;
-  const double result = round_exactly(sums.finish, BigFloat(), sum, bias, sums.divisor);
+  const double result = unbounded_result(sums.finish, sum, bias);
   sums.operands[kOut].set(at[kOut], result);
   return true;
 }
