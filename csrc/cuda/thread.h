@@ -35,6 +35,41 @@ SB_INLINE T shuffle_from(T x, int lane) {
   return __shfl_sync(~0u, x, lane);
 }
 
+// One bit for each lane, all of which must take part.
+SB_INLINE uint32_t vote(bool yes) { return __ballot_sync(~0u, yes); }
+
+// The warp adds the product of a 16 x 4 and a 4 x 8 matrix to c, each step as an fma does. Lane
+// 4g + t holds a[g][t], a[g + 8][t] and b[t][g], and the columns 2t and 2t + 1 of c[g] and c[g +
+// 8].
+SB_INLINE void multiply_fragments(double (&c)[4], double a0, double a1, double b) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile(
+      "mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 "
+      "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+      : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3])
+      : "d"(a0), "d"(a1), "d"(b));
+#elif __CUDA_ARCH__ >= 800
+#pragma unroll
+  for (int i = 0; i < 4; i += 2) {
+    asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+                 : "+d"(c[i]), "+d"(c[i + 1])
+                 : "d"(i ? a1 : a0), "d"(b));
+  }
+#else
+  const int lane = thread_index() % 32, t = lane % 4;
+#pragma unroll
+  for (int i = 0; i < 16; ++i) {
+    const int k = i / 4, place = i % 4;
+    c[place] = fma(shuffle_from(place < 2 ? a0 : a1, lane - t + k),
+                   shuffle_from(b, 4 * (2 * t + place % 2) + k), c[place]);
+  }
+#endif
+}
+
+// a + b, rounded towards minus and plus infinity.
+SB_INLINE double add_down(double a, double b) { return __dadd_rd(a, b); }
+SB_INLINE double add_up(double a, double b) { return __dadd_ru(a, b); }
+
 // For integers of 32 or 64 bits. Each gives the value before.
 template <class T>
 SB_INLINE T atomic_add(T* to, T x) {

@@ -70,6 +70,34 @@ T shuffle_from(T x, int lane) {
   return host::shuffle(x, lane & 31);
 }
 
+inline uint32_t vote(bool yes) {
+  uint32_t lanes = uint32_t{yes} << thread_index() % 32;
+  for (int mask = 1; mask < 32; mask *= 2) lanes |= shuffle_xor(lanes, mask);
+  return lanes;
+}
+
+// The shuffles make each lane wait for the others. One warp runs at a time.
+__attribute__((noinline)) inline void multiply_fragments(double (&c)[4], double a0, double a1,
+                                                         double b) {
+  static double left[16][4], right[4][8];
+  const int g = thread_index() % 32 / 4, t = thread_index() % 4;
+  left[g][t] = a0, left[g + 8][t] = a1, right[t][g] = b;
+  shuffle_xor(0, 0);
+  for (int i = 0; i < 4; ++i) {
+    for (int k = 0; k < 4; ++k) {
+      c[i] = __builtin_fma(left[g + i / 2 * 8][k], right[k][2 * t + i % 2], c[i]);
+    }
+  }
+  shuffle_xor(0, 0);
+}
+
+// For sums that do not overflow.
+inline double add_up(double a, double b) {
+  const double sum = a + b, b_part = sum - a, error = (a - (sum - b_part)) + (b - b_part);
+  return error > 0 ? __builtin_nextafter(sum, __builtin_inf()) : sum;
+}
+inline double add_down(double a, double b) { return -add_up(-a, -b); }
+
 template <class T>
 T atomic_add(T* to, T x) {
   return __atomic_fetch_add(to, x, __ATOMIC_RELAXED);

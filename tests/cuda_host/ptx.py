@@ -22,7 +22,7 @@ def _is_fault(instruction):
         or name in ("atom", "red")  # which round in the order of their arrival
         or (name in ("mma", "wmma", "wgmma") and floats != {"f64"})
         # Without a rounding mode, the assembler may fuse a product and a sum.
-        or (name in _ARITHMETIC and "rn" not in modifiers)
+        or (name in _ARITHMETIC and {"rn", "rm", "rp"}.isdisjoint(modifiers))
     )
 
 
