@@ -18,6 +18,16 @@ test-models: $(VENV)/developed
 test-cuda: $(VENV)/developed
 	CHECK_PTX=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n 2 --dist loadfile -m "" -k cuda $(ARGS)
 
+# The golden fingerprints on other platforms, each of which prepares its own environment.
+.PHONY: test-arm test-old-x86 test-compilers test-versions
+test-arm: golden-on-arm
+test-old-x86: golden-on-old-x86
+test-compilers: golden-on-gcc-O0 golden-on-gcc-O3 golden-on-clang-O0 golden-on-clang-O3
+test-versions: golden-on-torch-2.9 golden-on-torch-2.11 golden-on-torch-2.14
+
+golden-on-%:
+	$(PYTHON) tools/platforms.py $* tools/golden.py $(ARGS)
+
 lint: $(VENV)/developed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
