@@ -1,4 +1,4 @@
-"""Seeded tensors in awkward layouts, each in an allocation that ends where its last element does."""
+"""Seeded tensors in awkward layouts, each in an allocation that ends with its last element."""
 
 import math
 import random
@@ -21,7 +21,7 @@ _STORED = {F32: np.float32, F64: np.float64, F16: np.float16, BF16: np.float32}
 
 
 def allocate(sizes, strides, dtype, lead=0):
-    """A tensor of zeros that starts `lead` bytes into its allocation, and the allocation's bytes."""
+    """A tensor of zeros that starts `lead` bytes into its allocation, and its bytes."""
     span = 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
     if 0 in sizes:
         return torch.empty(0, dtype=dtype).as_strided(sizes, strides), np.zeros(0, np.uint8)

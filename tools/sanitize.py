@@ -1,10 +1,11 @@
 """Builds the kernels with ASan and UBSan in build/sanitize, and runs the layout tests on them.
 
-Arguments go to pytest in place of those tests. It needs Linux and GCC.
+Arguments go to pytest in place of those tests. It needs Linux, and GCC or Clang (set CXX).
 """
 
 import importlib.util
 import os
+import platform
 import subprocess
 import sys
 import sysconfig
@@ -13,12 +14,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build" / "sanitize"
 TESTS = ["-m", "", "tests/safety/test_native_layouts.py", "tests/safety/test_op_layouts.py"]
-COMPILER = os.environ.get("CXX", "g++")
-# With the kernels' forced inlining, instrumented code would take many minutes to compile.
-FLAGS = (
-    "-Og -Dalways_inline= -g1 -fno-omit-frame-pointer -fsanitize=address,undefined,float-cast-overflow "
-    "-fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS -DSAMEBITS_SANITIZE"
-)
+COMPILER = os.environ.get("CXX", "c++")
+# Optimised or inlined, the instrumented kernels would take many minutes to compile.
+FLAGS = """-O0 -Dalways_inline= -g1 -fsanitize=address,undefined,float-cast-overflow
+    -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS -DSAMEBITS_SANITIZE"""
 OPTIONS = {
     "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",  # Python frees little at exit
     "UBSAN_OPTIONS": "print_stacktrace=1",
@@ -34,7 +33,7 @@ def build() -> None:
     settings = {
         "CMAKE_BUILD_TYPE": "Sanitize",
         "CMAKE_CXX_COMPILER": COMPILER,
-        "CMAKE_CXX_FLAGS": FLAGS,
+        "CMAKE_CXX_FLAGS": " ".join(FLAGS.split()),
         "Python_EXECUTABLE": sys.executable,
         "nanobind_DIR": nanobind.cmake_dir(),
     }
@@ -47,6 +46,13 @@ def build() -> None:
 
 def library(name: str) -> str:
     return subprocess.check_output([COMPILER, f"-print-file-name={name}"], text=True).strip()
+
+
+def runtimes() -> str:
+    """ASan has to come first in the process, and to find the C++ runtime to follow exceptions."""
+    is_clang = "clang" in subprocess.check_output([COMPILER, "--version"], text=True)
+    asan = f"libclang_rt.asan-{platform.machine()}.so" if is_clang else "libasan.so"
+    return f"{library(asan)} {library('libstdc++.so')}"
 
 
 def test(arguments: list[str]) -> int:
@@ -68,7 +74,5 @@ if __name__ == "__main__":
     if "SAMEBITS_SANITIZED" in os.environ:
         sys.exit(test(sys.argv[1:] or TESTS))
     build()
-    # ASan has to come first in the process, and has to find the C++ runtime to follow exceptions.
-    preload = f"{library('libasan.so')} {library('libstdc++.so')}"
-    environment = OPTIONS | dict(os.environ) | {"LD_PRELOAD": preload, "SAMEBITS_SANITIZED": "1"}
+    environment = OPTIONS | dict(os.environ) | {"LD_PRELOAD": runtimes(), "SAMEBITS_SANITIZED": "1"}
     os.execve(sys.executable, [sys.executable, __file__, *sys.argv[1:]], environment)

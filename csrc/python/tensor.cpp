@@ -78,14 +78,8 @@ void require_memory(nb::handle tensor, const View& view) {
   const bool has_memory = address > offset * size;
   if (has_memory && span < kLongSpan) return;
   const auto bytes = nb::cast<uint64_t>(tensor.attr("untyped_storage")().attr("nbytes")());
-  require(has_memory || bytes == 0, "expected a tensor that has memory");
-  if (has_memory && offset + span <= bytes / size) return;
-  // ops/declare.py's mark keeps the dispatcher from trying PyTorch's kernel on this tensor.
-  const nb::object error =
-      nb::handle(PyExc_RuntimeError)("a tensor's storage was freed, or is too small for it");
-  error.attr("unchecked") = true;
-  PyErr_SetObject(PyExc_RuntimeError, error.ptr());
-  throw nb::python_error();
+  require(has_memory && offset + span <= bytes / size,
+          "a tensor's storage was freed, or is too small for it");
 }
 
 }  // namespace

@@ -104,7 +104,7 @@ def test_a_strange_mode_is_named_once():
 
 WITH_CONSTANTS = """samebits.fingerprint([
     f(torch.arange(1.0, 65, dtype=torch.float64) / 128)
-    for f in (torch.sinc, torch.special.ndtri, torch.fft.rfft, torch.special.i0e, torch.special.erfcx)
+    for f in (torch.sinc, torch.special.ndtri, torch.fft.rfft, torch.special.i0e, torch.erf)
 ])"""
 
 FROM_THE_START = f"""

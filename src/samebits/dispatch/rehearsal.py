@@ -9,12 +9,13 @@ from torch import Tensor
 
 from samebits.dispatch import schemas
 from samebits.dispatch.stock import Call, StockKernel
-from samebits.ops.declare import bypass
+from samebits.ops.declare import bypass, unchecked
 from samebits.primitives.dtypes import FLOATS, working_dtype
 
 Place = int | str  # of a positional argument, or of a keyword
 
 _is_alias_of = torch._C._is_alias_of  # type: ignore[attr-defined]
+_has_storage = torch._C._has_storage
 is_dense = torch.ops.aten.is_non_overlapping_and_dense.default
 
 _OPERANDS = frozenset(("self", "other", "alpha", "beta", "exponent"))
@@ -38,9 +39,23 @@ def overlaps_in_part(x: Any, out: Any) -> bool:
     return -x.nbytes < gap < out.nbytes and not is_same
 
 
+def require_memory(x: Any) -> None:
+    """PyTorch's kernels crash on a tensor whose storage was freed or cut short."""
+    if isinstance(x, (list, tuple)):
+        for item in x:
+            require_memory(item)
+    elif type(x) in (Tensor, torch.nn.Parameter) and _has_storage(x) and not x.is_nested:
+        last = sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
+        needed = (x.storage_offset() + last + 1) * x.element_size() if x.numel() else 0
+        is_plain = not (x._is_zerotensor() or x.is_quantized)
+        if is_plain and needed > x.untyped_storage().nbytes():
+            raise unchecked("a tensor's storage was freed, or is too small for it")
+
+
 def copied(x: Any) -> Any:
     if isinstance(x, (list, tuple)):
         return [copied(item) for item in x]
+    require_memory(x)
     return x.clone() if isinstance(x, Tensor) else x
 
 
@@ -60,6 +75,7 @@ def _stand_ins(arguments: dict[Place, Any], written: Container[Place]) -> dict[P
 def rehearse(kernel: StockKernel, call: Call, written: Container[Place]) -> None:
     """Raises what PyTorch raises, if anything. No tensor is written, and no generator advances."""
     keys, args, kwargs = call
+    require_memory((args, list(kwargs.values())))
     given = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Generator)]
     with bypass():
         states = [(g, g.get_state()) for g in (torch.default_generator, *given)]
