@@ -114,6 +114,17 @@ def test_nan_comes_through(name):
     assert ACTIVATIONS[name](torch.full((2,), math.nan)).isnan().all()
 
 
+@pytest.mark.parametrize("name", ["elu", "selu", "celu"])
+def test_the_slope_at_nan_is_nan(name):
+    assert value_and_gradient(ACTIVATIONS[name], torch.full((2,), math.nan))[1].isnan().all()
+
+
+def test_a_gate_that_is_nearly_shut_keeps_its_gradient_finite():
+    x, grad = torch.tensor([2.0**127, -20.0]), torch.tensor([4.0])
+    slope = math.exp(-20) / (1 + math.exp(-20)) ** 2
+    assert torch.ops.aten.glu_backward(grad, x, 0)[1].item() == pytest.approx(2.0**129 * slope)
+
+
 def test_integers_keep_their_dtype():
     n = torch.tensor([-1, 2, 9])
     assert_same_bits(F.relu6(n), torch.tensor([0, 2, 6]))

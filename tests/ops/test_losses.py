@@ -148,3 +148,17 @@ def test_targets_out_of_range(label):
         F.multilabel_margin_loss(x, target[:, None].expand(2, 5))
     with pytest.raises(RuntimeError, match="between 0 and 1"):
         F.binary_cross_entropy(target.float(), torch.zeros(2))
+
+
+@pytest.mark.parametrize("scale", [1, 2.0**60])
+def test_a_cosine_loss_keeps_its_digits_near_zero(scale):
+    x, y = torch.tensor([[1, 0]]) * float(scale), torch.tensor([[1, 2.0**-10]]) * scale
+    loss = F.cosine_embedding_loss(x, y, torch.ones(1))
+    assert loss.dtype is F32
+    assert loss.item() == pytest.approx(1 - 1 / math.sqrt(1 + 2.0**-20), rel=1e-5, abs=0)
+
+
+def test_the_gradient_of_a_loss_of_integers_is_an_error():
+    x = torch.ones(3, dtype=torch.int64)
+    with pytest.raises(RuntimeError, match="floating-point"):
+        torch.ops.aten.smooth_l1_loss_backward(x, x, x, 0, 0.5)

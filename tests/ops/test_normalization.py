@@ -91,6 +91,27 @@ def test_a_row_ignores_whether_its_batch_is_large_or_far(offset):
     assert_same_bits(grad[:2], want_grad)
 
 
+def test_a_row_that_overflows_ignores_its_batch_too():
+    x, weight = data(5, 6000, 3), torch.ones(3)
+    x[0] = torch.tensor([3e38, 3e38, -3e38])  # its last distance from the mean is infinite
+
+    def first_row(x, weight):
+        return F.layer_norm(x, (3,), weight)[:1]
+
+    y, _, grad = value_and_gradients(first_row, x, weight)
+    want, _, want_grad = value_and_gradients(first_row, x[:1], weight)
+    assert_same_bits(y, want)
+    assert_same_bits(grad, want_grad)
+
+
+@pytest.mark.parametrize("dtype", [F32, BF16])
+def test_the_weight_norm_kernel_has_one_gradient(dtype):
+    plain = value_and_gradients(NATIVE["native_weight"], *inputs(dtype))
+    again = value_and_gradients(NATIVE["native_weight"], *inputs(dtype), create_graph=True)
+    for got, want in zip(again, plain, strict=True):
+        assert_same_bits(got, want)
+
+
 @pytest.mark.parametrize("name", CENTRING)
 def test_a_mean_that_dwarfs_the_spread(name):
     x, w, b = inputs(F32)

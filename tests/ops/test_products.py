@@ -185,3 +185,25 @@ def test_einsum_of_one_term_is_a_sum(on, equation):
     x = torch.full((1, 1), 3.0, requires_grad=True)
     y = torch.einsum(equation, x, tiny)
     assert (y.item(), torch.autograd.grad(y, x)[0].item()) == (3 * 2.0**-100, 2.0**-100)
+
+
+@pytest.mark.parametrize("equation", ["ij,jk,kl", "ij,ij,i->i", "...j,jk,k...->..."])
+def test_einsum_of_three_operands_is_a_sum_too(equation):
+    a, zero = torch.ones(1, 1), torch.zeros(1, 1)
+    b, c = (-zero, a[0]) if equation == "ij,ij,i->i" else (zero, -a)
+    assert not torch.einsum(equation, a, b, c).signbit()
+
+
+def test_einsum_contracts_from_left_to_right():
+    a, b, c, d = data(1, 2, 3, 4), data(2, 4, 5), data(3, 2, 5, 6), data(4, 6, 3)
+    abc = exact_einsum("bik,bkl->bil", exact_einsum("bij,jk->bik", a, b), c)
+    assert_same_bits(torch.einsum("...ij,jk,...kl", a, b, c), abc)
+    want = exact_einsum("bil,li->b", abc, d)
+    assert_same_bits(torch.einsum("bij,jk,bkl,li->b", a, b, c, d), want)
+    assert_same_bits(
+        torch.einsum("Bij,jk,Bkl,la", a, b, c, d),
+        exact_einsum("il,la->ai", exact_einsum("bik,bkl->il", a @ b, c), d),
+    )
+    for bad in "ij,jk", "bij,jk,bkl->z", "bij,jk,bkl,m", "bij,jk,bkl->bb", "bij,j1,bkl":
+        with pytest.raises(RuntimeError, match="einsum"):
+            torch.einsum(bad, a, b, c)

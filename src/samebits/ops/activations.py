@@ -238,15 +238,15 @@ def _elu_gradient(
 ) -> Value:
     height = alpha * scale
     below = x + height if is_result else height * exp(x * input_scale)
-    return narrow(grad * where(x <= 0, input_scale * below, scale)) + 0  # see activation_routes.py
+    return narrow(grad * where(x > 0, scale, input_scale * below)) + 0  # see activation_routes.py
 
 
 @formula("elu_backward")
 def elu_backward(
     grad: Tensor, alpha: float, scale: float, input_scale: float, is_result: bool, x: Tensor
 ) -> Any:
-    """grad * (input_scale * (alpha * scale * exp(x * input_scale))) where x <= 0, and else
-    grad * scale. A zero is +0."""
+    """grad * scale where x > 0, and else
+    grad * (input_scale * (alpha * scale * exp(x * input_scale))). A zero is +0."""
     require(not (is_result and alpha < 0), "an in-place elu needs an alpha of at least 0")
     return _elu_gradient(grad, x, alpha, scale, input_scale, is_result)
 
@@ -376,12 +376,12 @@ def glu(x: Tensor, dim: int = -1) -> Any:
 @pointwise
 def _gated_gradient(grad: Value, a: Value, b: Value) -> tuple[Value, Value]:
     gate, slope = _gate_and_slope(b)
-    return grad * gate, grad * a * slope
+    return grad * gate, grad * (a * slope)
 
 
 @formula("glu_backward")
 def glu_backward(grad: Tensor, x: Tensor, dim: int) -> Any:
-    """grad * s and grad * a * s', with s = sigmoid(b) and s' taken from sigmoid(-|b|)."""
+    """grad * s and grad * (a * s'), with s = sigmoid(b) and s' taken from sigmoid(-|b|)."""
     parts = _gated_gradient(grad, *_halves(x, dim))
     return parts if parts is NotImplemented else torch.cat(parts, dim)
 
@@ -389,12 +389,12 @@ def glu_backward(grad: Tensor, x: Tensor, dim: int) -> Any:
 @pointwise
 def _gated_tangent(a: Value, b: Value, da: Value, db: Value) -> Value:
     gate, slope = _gate_and_slope(b)
-    return fma(da, gate, db * a * slope)
+    return fma(da, gate, db * (a * slope))
 
 
 @formula("glu_jvp")
 def glu_jvp(result: Tensor, x: Tensor, dx: Tensor, dim: int) -> Any:
-    """fma(da, s, db * a * s'), with s and s' as in `glu_backward`."""
+    """fma(da, s, db * (a * s')), with s and s' as in `glu_backward`."""
     return _gated_tangent(*_halves(x, dim), *_halves(dx, dim))
 
 

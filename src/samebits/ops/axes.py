@@ -1,11 +1,12 @@
 """The dimensions and the dtype over which a reduction or a scan works."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import require
+from samebits.ops.declare import Defer, require
 from samebits.primitives.dtypes import FLOATS, is_integral
 
 Dims = list[int] | None
@@ -72,6 +73,24 @@ def read_as(x: Tensor, dtype: torch.dtype) -> Tensor:
         raise NotImplementedError(f"sums in {dtype}")
     widens = x.dtype in FLOATS and dtype in FLOATS and dtype.itemsize > x.dtype.itemsize
     return x if widens or x.dtype is dtype else x.to(dtype)
+
+
+def scan(
+    op: Callable[..., Tensor],
+    of_floats: Callable[[Tensor, int, torch.dtype], Tensor],
+    x: Tensor,
+    dim: int,
+    dtype: torch.dtype | None,
+    out: Tensor | None,
+) -> Any:
+    """A running sum or product, whose terms are cast to `dtype`. Integers go to the op itself."""
+    if is_integer_work(x, dtype):
+        return Defer()
+    dtype, dim = dtype or x.dtype, wrap_dim(dim, x.ndim)
+    require(out is None or out.dtype is dtype, f"expected an output of {dtype}")
+    if is_integral(dtype):
+        return op(x.to(dtype), dim, dtype=dtype)
+    return of_floats(read_as(x, dtype), dim, dtype)
 
 
 def by_parts(linear: Callable[..., Tensor], *operands: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from samebits.ops.declare import bypass, formula, require
 from samebits.ops.derivatives import is_autocast
-from samebits.ops.losses import MEAN, NONE, SUM, reduced
+from samebits.ops.losses import MEAN, NONE, reduce_values, reduced
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, HALVES, working_dtype
 from samebits.primitives.elementwise import Kernel, Operand
@@ -155,13 +155,13 @@ def cross_entropy(
         require(ignored < 0, "ignore_index is not supported for class probabilities")
         dtype, target = torch.promote_types(dtype, target.dtype), _wide(target)
         target = target * (1 - smoothing) + share if smoothing > 0 else target
-        return _reduce(-(weighted * target).sum(dim), reduction).to(dtype)
+        return reduce_values(-(weighted * target).sum(dim), reduction).to(dtype)
 
     values = aten.nll_loss_nd.default(logs, target, weight, NONE, ignored) * (1 - smoothing)
     counts = (target.long() != ignored).reshape(values.shape)
     values = torch.where(counts, values.sub(weighted.sum(dim), alpha=share), 0.0)
     if reduction != MEAN:
-        return _reduce(values, reduction).to(dtype)
+        return reduce_values(values, reduction).to(dtype)
     if weight is None:  # float64 holds any count, and a second rounding of the quotient is harmless
         return (values.sum(dtype=torch.float64) / counts.sum()).to(dtype)
     weights = weight.gather(0, (target.long() * counts).flatten()) * counts.flatten()
@@ -170,10 +170,6 @@ def cross_entropy(
 
 def _wide(x: Tensor) -> Tensor:
     return x.to(working_dtype(x.dtype))
-
-
-def _reduce(values: Tensor, reduction: int) -> Tensor:
-    return values.mean() if reduction == MEAN else values.sum() if reduction == SUM else values
 
 
 def _as_batch(x: Tensor) -> Tensor:

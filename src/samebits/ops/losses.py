@@ -42,6 +42,11 @@ def reduced(kernel: Kernel, *operands: Operand, reduction: int, dtype: torch.dty
     return sums.total(values, range(values.ndim), dtype=dtype, divisor=divisor)
 
 
+def reduce_values(values: Tensor, reduction: int) -> Tensor:
+    """The same, by ops that autograd follows."""
+    return values.mean() if reduction == MEAN else values.sum() if reduction == SUM else values
+
+
 def _loss(kernel: Kernel, x: Tensor, target: Tensor, reduction: int, *options: float) -> Tensor:
     dtype = x.dtype if x.dtype is target.dtype else result_type((x, target))
     operands = promoted((x, target), dtype)
@@ -230,9 +235,7 @@ def _rounding_once(name: str, definition: str) -> None:
         if not any(x.dtype in HALVES for x in tensors) or not tensors[0].is_floating_point():
             return NotImplemented
         wide = [x.float() if isinstance(x, Tensor) and x.dtype in HALVES else x for x in args]
-        # The target of a cosine loss only picks a branch.
-        dtype = result_type(tensors[:2] if name == "cosine_embedding_loss" else tensors)
-        return getattr(torch.ops.aten, name)(*wide, **kwargs).to(dtype)
+        return getattr(torch.ops.aten, name)(*wide, **kwargs).to(result_type(tensors))
 
     loss.__doc__ = definition
     formula(name, on="graph")(loss)
@@ -243,5 +246,16 @@ _rounding_once("kl_div", "xlogy(t, t) - t * x, or exp(t) * (t - x) if t is a log
 _rounding_once("poisson_nll_loss", "exp(x) - t * x, or x - t * log(x + eps); then Stirling's term.")
 _rounding_once("hinge_embedding_loss", "x where t is 1, and max(margin - x, 0) where it is -1.")
 _rounding_once("margin_ranking_loss", "max(-t * (x - y) + margin, 0).")
-_rounding_once("cosine_embedding_loss", "1 - cos where t is 1, and else max(cos - margin, 0).")
 _rounding_once("triplet_margin_loss", "max(margin + distance(a, p) - distance(a, n), 0).")
+
+
+@formula("cosine_embedding_loss", on="graph")
+def cosine_embedding_loss(
+    x: Tensor, y: Tensor, target: Tensor, margin: float = 0.0, reduction: int = MEAN
+) -> Any:
+    """1 - cos where t is 1, and else max(cos - margin, 0); each sample's value in float64."""
+    dtype = result_type((x, y))
+    if dtype not in FLOATS or x.dtype is torch.float64 is y.dtype:
+        return NotImplemented
+    values = torch.cosine_embedding_loss(x.double(), y.double(), target, margin, NONE)
+    return reduce_values(values.to(working_dtype(dtype)), reduction).to(dtype)

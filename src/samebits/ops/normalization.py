@@ -12,7 +12,7 @@ from samebits.ops.derivatives import is_differentiated
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, HALVES, result_type, working_dtype
 from samebits.primitives.elementwise import Kernel, cast
-from samebits.primitives.expression import Value, fma, row_mean, rsqrt
+from samebits.primitives.expression import Value, fma, row_mean, rsqrt, where
 
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
 
@@ -56,7 +56,7 @@ def _normalise(x: Value, weight: Value, bias: Value, *, eps: float, corrected: b
     variance = row_mean(d, d)
     far = mean * mean > FAR * FAR * variance
     if corrected:
-        dropped = row_mean(d, far)
+        dropped = row_mean(where(far, d, 0))
         # No x is nearer to the real mean than the rounded one is, so this cancels one bit at most.
         d, variance = d - dropped, fma(-dropped, dropped, variance)
     rstd = rsqrt(variance + eps)
@@ -84,7 +84,7 @@ def _gradient(
     grad: Value, x: Value, mean: Value, rstd: Value, weight: Value, *, corrected: bool
 ) -> tuple[Value, Value]:
     d, h = x - mean, grad * weight
-    z = (d - row_mean(d, is_far.formula(mean, rstd)) if corrected else d) * rstd
+    z = (d - row_mean(where(is_far.formula(mean, rstd), d, 0)) if corrected else d) * rstd
     return fma(z, -row_mean(h, z), h - row_mean(h)) * rstd, z
 
 
@@ -381,6 +381,16 @@ def weight_norm_interface(v: Tensor, g: Tensor, dim: int = 0) -> tuple[Tensor, T
     dims, (gain,) = _along(v, dim, g)
     norm = sums.norm(v, dims, 2, keepdim=True, dtype=working_dtype(v.dtype))
     return _rescale(v, gain, norm, dtype=v.dtype).contiguous(), norm.view(g.shape)
+
+
+@formula("_weight_norm_interface", on="graph")
+def weight_norm_interface_by_one_route(v: Tensor, g: Tensor, dim: int = 0) -> Any:
+    """As `_weight_norm`, whose gradients it has whether or not they are to be differentiated."""
+    if not (is_differentiated(v) or is_differentiated(g)):
+        return NotImplemented
+    _, (gain,) = _along(v, dim, g)
+    norm = torch.norm_except_dim(v.to(working_dtype(v.dtype)), 2, dim)
+    return weight_norm(v, gain, dim).contiguous(), norm.view(g.shape)
 
 
 @formula("_weight_norm_interface_backward")

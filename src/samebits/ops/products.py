@@ -196,27 +196,40 @@ def tensordot(a: Tensor, b: Tensor, a_dims: list[int], b_dims: list[int]) -> Any
 
 @formula("einsum", on="graph")
 def einsum(equation: str, operands: list[Tensor], *, path: list[int] | None = None) -> Any:
-    """Exact products of pairs, from left to right. With up to two operands, a sum of one term is
-    still a sum, and so never an exact -0.
+    """Exact products of pairs, from left to right; a label that only one of a pair has is summed
+    first. A sum of one term is still a sum, and so never an exact -0.
     """
-    if len(operands) > 2 or not any(1 in x.shape and x.is_floating_point() for x in operands):
+    if len(operands) <= 2 and all(1 not in x.shape or is_integral(x.dtype) for x in operands):
         return NotImplemented
     inputs, arrow, output = equation.replace(" ", "").partition("->")
+    terms = inputs.split(",")
+    require(len(terms) == len(operands), "expected subscripts for each operand")
+    if not arrow:
+        output = "..." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
+    if len(operands) > 2:
+        return _pair_by_pair(terms, operands, output)
     places = collections.defaultdict(list)
-    for i, (labels, x) in enumerate(zip(inputs.split(","), operands, strict=True)):
+    for i, (labels, x) in enumerate(zip(terms, operands, strict=True)):
         for dim, label in enumerate(labels.replace("...", "." * (x.ndim - len(labels) + 3))):
             places[label].append((i, dim))
     for label, found in places.items():
-        is_summed = label != "." and (label not in output if arrow else len(found) > 1)
-        if is_summed and len(dict(found)) == len(operands):
-            if any(operands[i].shape[dim] != 1 for i, dim in found):
-                continue
+        if label not in f".{output}" and all(operands[i].shape[dim] == 1 for i, dim in found):
             # PyTorch would only multiply. A term of zero makes it add.
             padded = list(operands)
             for i, dim in found:
                 padded[i] = torch.cat([padded[i], torch.zeros_like(padded[i])], dim)
             return torch.einsum(equation, padded)
     return NotImplemented
+
+
+def _pair_by_pair(terms: list[str], operands: list[Tensor], output: str) -> Tensor:
+    labels, result = terms[0], operands[0]
+    for i in range(1, len(terms) - 1):
+        later = "".join([*terms[i + 1 :], output])
+        kept = "".join(c for c in dict.fromkeys(labels + terms[i]) if c != "." and c in later)
+        result = torch.einsum(f"{labels},{terms[i]}->...{kept}", result, operands[i])
+        labels = f"...{kept}"
+    return torch.einsum(f"{labels},{terms[-1]}->{output}", result, operands[-1])
 
 
 def _paired_sizes(a: Tensor, b: Tensor, a_dims: list[int], b_dims: list[int]) -> Any:

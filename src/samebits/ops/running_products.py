@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from samebits.ops.axes import as_rows, from_rows, is_integer_work, read_as, reduced_dims, wrap_dim
-from samebits.ops.declare import Defer, bypass, formula, require
+from samebits.ops.axes import as_rows, from_rows, is_integer_work, read_as, reduced_dims, scan
+from samebits.ops.declare import Defer, bypass, formula
 from samebits.primitives.dtypes import is_integral
 
 Dtype = torch.dtype | None
@@ -29,16 +29,14 @@ def _running_product(x: Tensor, dim: int) -> Tensor:
     return result
 
 
+def _rounded_running_product(x: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
+    return _running_product(widened(x), dim).to(dtype)
+
+
 @formula("cumprod")
 def cumprod(x: Tensor, dim: int, *, dtype: Dtype = None, out: Tensor | None = None) -> Any:
     """Multiplied from left to right in float64. `dtype` casts the factors first."""
-    if is_integer_work(x, dtype):
-        return Defer()
-    dtype, dim = dtype or x.dtype, wrap_dim(dim, x.ndim)
-    require(out is None or out.dtype is dtype, f"expected an output of {dtype}")
-    if is_integral(dtype):
-        return x.to(dtype).cumprod(dim, dtype=dtype)
-    return _running_product(widened(read_as(x, dtype)), dim).to(dtype)
+    return scan(torch.cumprod, _rounded_running_product, x, dim, dtype, out)
 
 
 @formula("prod", "prod.dim_int")

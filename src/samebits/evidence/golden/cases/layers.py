@@ -30,10 +30,13 @@ case("rms_norm/planes", _X, [5, 33])
 case("_fused_rms_norm", _X, [33], _GAIN, None)
 case("_weight_norm", _X, uniform(3, 1, 1), grad=True)
 case("_weight_norm_interface", _X, uniform(3, 1, 1), grad=True)
+case("_weight_norm_interface/plain", _X, uniform(3, 1, 1))
+case("_weight_norm_interface_backward", _X, _X, uniform(3, 1, 1), positive(3, 1, 1), 0)
 
 _PLANES, _EACH = uniform(3, 6, 4, 5), uniform(6)
 _GROUPS = 3, 6, 20, 2
 case("group_norm", _PLANES, 2, _EACH, _EACH, grad=True)
+case("group_norm/weight", _PLANES, 3, _EACH, grad=True)
 case("native_group_norm", _PLANES, _EACH, _EACH, *_GROUPS, 1e-5)
 case("native_group_norm/gradient", _PLANES, _EACH, _EACH, *_GROUPS, 1e-5, grad=True)
 case(
@@ -73,6 +76,14 @@ case(
 )
 case(f"_{_ATTENTION}_math", _Q, _K, _K, _HIDING, 0.2)
 case("_scaled_dot_product_flash_attention_for_cpu", _Q, _K, _K, 0.0, True, grad=True)
+
+
+def _slope_of_queries(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    y = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+    return torch.autograd.grad(y, q, q.detach(), create_graph=True)[0]
+
+
+case(f"{_ATTENTION}/second-derivative", _Q, _K, _K, call=_slope_of_queries, grad=True)
 
 
 def _weights(*shapes: tuple[int, ...]) -> list[Recipe]:

@@ -62,8 +62,11 @@ _convolution("strided", (2, 3, 11, 9), (4, 3, 5, 3), 2, 2, 1, 1, transposed=Fals
 _convolution("depthwise", (2, 4, 7, 7), (4, 1, 3, 3), 1, 1, 1, 4, transposed=False)
 _convolution("3d", (1, 2, 4, 5, 4), (3, 2, 2, 3, 2), 1, 1, 1, 1, transposed=False)
 _convolution("transposed", (2, 4, 5, 4), (4, 3, 3, 3), 2, 1, 1, 2, transposed=True)
+_convolution("deep", (1, 16, 2, 2), (16, 16, 3, 3), 1, 1, 1, 1, transposed=False)
 _PLAIN = [1, 1], [1, 1], [1, 1], False, [0, 0], 1
 case("convolution/special", spiked(2, 2, 5, 5), spiked(3, 2, 3, 3), None, *_PLAIN)
+_LAST = uniform(2, 5, 6, 8).then(lambda x: x.permute(0, 3, 1, 2))
+case("convolution/channels-last", _LAST, uniform(4, 8, 3, 3), None, *_PLAIN, grad=True)
 case("_convolution", uniform(1, 2, 5, 5), uniform(3, 2, 3, 3), uniform(3), *_PLAIN, *[False] * 4)
 case("_convolution_mode", uniform(1, 2, 9), uniform(3, 2, 4), uniform(3), [1], "same", [1], 1)
 case("conv_tbc", uniform(7, 2, 3), uniform(3, 3, 4), uniform(4), 1, grad=True)

@@ -42,6 +42,7 @@ case("cumsum/columns", _COLUMNS, 0)
 case("cumsum/long", uniform(9001), 0)
 for _op in "cumprod", "logcumsumexp", "_logcumsumexp", "prod.dim_int":
     case(_op, _SHORT, 1)
+case("logcumsumexp/long", uniform(300, low=-9, high=9), 0)
 case("prod", uniform(70, low=0.5, high=1.55))
 case("prod/gradient", uniform(9), grad=True)
 case("prod.dim_int/gradient", ties(5, 7), 1, grad=True)

@@ -61,6 +61,8 @@ _sparse(
 _sparse("mm", _COO, _RIGHT)
 _sparse("mm/right", uniform(3, 5), _CSR)
 _sparse("addmm", uniform(5, 3), _CSR, _RIGHT, **_SCALED)
+_sparse("addmm/all", _COO, sparse(5, 4), sparse(4, 7), **_SCALED)
+_sparse("addmm/complex", uniform(5, 3), _COO, _RIGHT, alpha=0.3j, dtypes=["complex64"])
 _sparse("_sparse_addmm", uniform(5, 3), _COO, _RIGHT, **_SCALED)
 _sparse("_sparse_sparse_matmul", _COO, sparse(7, 4))
 _sparse("mv", _COO, uniform(7))
