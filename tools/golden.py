@@ -86,7 +86,7 @@ def record_departures(names, condition, may_change):
     return is_done
 
 
-def main():
+def main(arguments=None):
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -97,7 +97,7 @@ def main():
     parser.add_argument("--write", action="store_true")
     parser.add_argument("--change-contract", action="store_true")
     parser.add_argument("--only-for", metavar="CONDITION")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     names = check.select(options.pattern, *map(int, options.shard.split("/")))
     if not names:
         parser.error("no case is selected")

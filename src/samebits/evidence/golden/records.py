@@ -23,20 +23,20 @@ Records = dict[str, Prints]
 """By the case's name, with its condition if it has one."""
 
 
-def read(path: Path = PATH) -> Records:
-    title, *lines = path.read_text("ascii").splitlines()
+def read() -> Records:
+    title, *lines = PATH.read_text("ascii").splitlines()
     if title != _HEADER.partition("\n")[0]:
-        raise ValueError(f"{path} is not a file of format 1 for contract {CONTRACT_VERSION}")
+        raise ValueError(f"{PATH} is not a file of format 1 for contract {CONTRACT_VERSION}")
     rows = (line.split() for line in lines if not line.startswith("#"))
     return {name: dict(field.split(":") for field in fields) for name, *fields in rows}
 
 
-def write(records: Records, path: Path = PATH) -> None:
+def write(records: Records) -> None:
     lines = [
         " ".join([name, *(f"{label}:{digits}" for label, digits in prints.items())]) + "\n"
         for name, prints in sorted(records.items(), key=lambda item: item[0].split("@"))
     ]
-    path.write_bytes((_HEADER + "".join(lines)).encode("ascii"))
+    PATH.write_bytes((_HEADER + "".join(lines)).encode("ascii"))
 
 
 def holds(condition: str, torch_version: str) -> bool:

@@ -1,0 +1,87 @@
+"""The file of fingerprints, and the tool and the command that use it."""
+
+import json
+import runpy
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from samebits.cli import app
+from samebits.evidence.golden import check, records
+
+tool = runpy.run_path(str(Path(__file__).parents[3] / "tools" / "golden.py"))["main"]
+WRONG = "0" * 12
+
+
+@pytest.fixture
+def recorded(tmp_path, monkeypatch, on):
+    """The true records, while the file in use is a copy that a test may spoil."""
+    true = records.read()
+    monkeypatch.setattr(records, "PATH", tmp_path / "fingerprints.txt")
+    records.write(true)
+    return true
+
+
+def test_the_file_is_as_the_tool_writes_it(recorded):
+    shipped = Path(records.__file__).with_name("fingerprints.txt")
+    assert records.PATH.read_text() == shipped.read_text()
+
+
+def test_another_contract_is_not_read(recorded):
+    records.PATH.write_text(records.PATH.read_text().replace("contract 1", "contract 2"))
+    with pytest.raises(ValueError, match="contract 1"):
+        records.read()
+
+
+@pytest.mark.parametrize(
+    ("version", "want"), [("2.9.1+cpu", "b-"), ("2.11.0a0", "aa"), ("2.14.0", "ac"), ("3.0", "ac")]
+)
+def test_a_condition_amends_a_record(version, want):
+    amended = {
+        "op": {"x": "a", "y": "a"},
+        "op@torch<2.11": {"x": "b", "y": "-"},
+        "op@torch>=2.14": {"y": "c"},
+    }
+    assert records.for_torch(amended, version) == {"op": dict(zip("xy", want, strict=True))}
+
+
+def test_the_tool_adds_but_alters_only_when_told(recorded):
+    spoilt = recorded | {"abs": recorded["abs"] | {"float32": WRONG}}
+    records.write({name: prints for name, prints in spoilt.items() if name != "neg"})
+    assert not tool(["^(abs|neg)$", "--write"])
+    assert records.read() == spoilt
+    assert not tool(["^abs$"])
+    assert tool(["^abs$", "--write", "--change-contract"])
+    assert records.read() == recorded
+    assert tool(["^abs$"])
+
+
+def test_the_tool_records_how_a_version_departs(recorded):
+    records.write(recorded | {"relu": {"float32": WRONG, "complex64": WRONG}})
+    assert tool(["^relu$", "--write", "--only-for", "torch>=2.9"])
+    departure = {"float32": recorded["relu"]["float32"], "complex64": records.ABSENT}
+    assert records.read()["relu@torch>=2.9"] == departure
+    report = check.check(["relu"])
+    assert (report.matches, report.failures, len(report.skips)) == (1, [], 1)
+
+
+def test_verify_names_what_differs(recorded, monkeypatch):
+    monkeypatch.setattr(check, "select", lambda: ["abs", "relu"])
+    verify = ["verify", "--device", "cpu"]
+    result = CliRunner().invoke(app, verify)
+    assert result.exit_code == 0 and "cpu: 10 fingerprints match contract 1" in result.output
+    records.write(recorded | {"relu": recorded["relu"] | {"float16": WRONG}})
+    result = CliRunner().invoke(app, verify)
+    assert result.exit_code == 1 and "relu float16: " in result.output
+    report = json.loads(CliRunner().invoke(app, ["verify", "--json"]).output)
+    assert not report["agree"] and report["devices"]["cpu"]["failures"][0]["case"] == "relu"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["--device gpu", "--device mps", "--device cuda:99", "--device cpu a.receipt", "-m"],
+)
+def test_verify_rejects_what_it_cannot_check(arguments):
+    result = CliRunner().invoke(app, ["verify", *arguments.split()])
+    assert result.exit_code == 2 and result.output.count("\n") == 1
