@@ -22,7 +22,9 @@ _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["torch._dynamo", "torch.distributed.fsdp", "pytest"])
 
 
-def _rank(function, arguments, rank, size, folder):
+def _rank(function, arguments, rank, size, folder, prepare):
+    if prepare:
+        prepare()
     kernels = samebits.info()["available_kernels"]
     os.environ.update(LOOPBACK, SAMEBITS_KERNELS=kernels[-1 - rank % len(kernels)])
     torch.set_num_threads(1 + (rank == 1))
@@ -36,15 +38,15 @@ def _rank(function, arguments, rank, size, folder):
     (folder / str(rank)).write_bytes(pickle.dumps(outcome))
 
 
-def launch(function, size, *arguments):
+def launch(function, size, *arguments, prepare=None):
     """What function(rank, size, *arguments) gives on each rank, or None where the rank died.
 
-    The ranks differ in their kernels and threads.
+    The ranks differ in their kernels and threads. Each calls `prepare` before anything else.
     """
     with tempfile.TemporaryDirectory() as name:
         folder, deadline = Path(name), time.monotonic() + 4 * TIMEOUT.total_seconds()
         processes = [
-            _context.Process(target=_rank, args=(function, arguments, rank, size, folder))
+            _context.Process(target=_rank, args=(function, arguments, rank, size, folder, prepare))
             for rank in range(size)
         ]
         for process in processes:

@@ -70,7 +70,8 @@ def copied(inputs, convert=lambda x: x.clone()):
 def weights_for(results):
     patterns = ((np.arange(r.numel()) * 5 % 8 - 3) / 4 for r in results)
     return [
-        torch.tensor(p, dtype=r.dtype).view(r.shape) for p, r in zip(patterns, results, strict=True)
+        torch.tensor(p, dtype=r.dtype, device=r.device).view(r.shape)
+        for p, r in zip(patterns, results, strict=True)
     ]
 
 

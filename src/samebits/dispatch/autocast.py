@@ -1,7 +1,6 @@
 """One autocast policy for every device and version: PyTorch 2.13's for CUDA."""
 
 import contextlib
-import functools
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,14 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.dispatch import refusal, schemas, stock
+from samebits.dispatch import devices, refusal, schemas, stock
 from samebits.dispatch.patching import is_active, wrapped
-
-KEY = "AutocastCPU"
-_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
-_BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.AutocastCPU).remove(
-    torch._C.DispatchKey.PythonDispatcher
-)
 
 _LOWER_PRECISION = """_convolution _convolution.deprecated conv1d conv2d conv3d conv_tbc
     conv_transpose1d conv_transpose2d.input conv_transpose3d.input convolution prelu addmm addmv
@@ -38,7 +31,8 @@ _WIDEST = (
     "addcdiv addcmul atan2 bilinear cross dot vdot grid_sampler index_put tensordot scatter_add"
 )
 
-Policy = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+Policy = Callable[[str, Any, tuple[Any, ...], dict[str, Any]], Any]
+"""Gets the type of device, the op and its arguments."""
 
 
 class _Cache(threading.local):
@@ -51,14 +45,17 @@ class _Cache(threading.local):
 _cache = _Cache()
 
 
-def _is_eligible(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.is_cpu and x.is_floating_point() and x.dtype != torch.float64
+def _is_eligible(x: Any, device: str) -> bool:
+    """A 0-dim CPU tensor beside a GPU's is cast too, as it would be if all were on the CPU."""
+    if not (isinstance(x, Tensor) and x.is_floating_point()) or x.dtype is torch.float64:
+        return False
+    return x.is_cpu if device == "cpu" else x.is_cuda or (x.is_cpu and not x.ndim)
 
 
-def _cast(x: Any, dtype: torch.dtype) -> Any:
+def _cast(x: Any, dtype: torch.dtype, device: str) -> Any:
     if isinstance(x, (list, tuple)):
-        return [_cast(item, dtype) for item in x]
-    if not _is_eligible(x) or x.dtype is dtype:
+        return [_cast(item, dtype, device) for item in x]
+    if not _is_eligible(x, device) or x.dtype is dtype:
         return x
     is_weight = x.dtype is torch.float32 and x.requires_grad and x.is_leaf and not x._is_view()
     if not (is_weight and torch.is_autocast_cache_enabled() and torch.is_grad_enabled()):
@@ -69,32 +66,35 @@ def _cast(x: Any, dtype: torch.dtype) -> Any:
     return _cache.casts[key][1]
 
 
-def _casting(choose: Callable[[Any], torch.dtype]) -> Policy:
-    def policy(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        dtype = choose(args)
-        return op(*_cast(args, dtype), **{k: _cast(x, dtype) for k, x in kwargs.items()})
+def _casting(choose: Callable[[str, Any], torch.dtype]) -> Policy:
+    def policy(device: str, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        dtype = choose(device, args)
+        keywords = {name: _cast(x, dtype, device) for name, x in kwargs.items()}
+        return op(*_cast(args, dtype, device), **keywords)
 
     return policy
 
 
-def _widest(args: Any) -> torch.dtype:
-    lower = torch.get_autocast_dtype("cpu")
-    dtypes = {x.dtype for x in refusal.leaves(args) if _is_eligible(x)} - {lower}
+def _widest(device: str, args: Any) -> torch.dtype:
+    lower = torch.get_autocast_dtype(device)
+    dtypes = {x.dtype for x in refusal.leaves(args) if _is_eligible(x, device)} - {lower}
     if dtypes and torch.float32 not in dtypes:
         raise RuntimeError(f"Unexpected floating ScalarType under autocast to {lower}: {dtypes}")
     return torch.float32 if dtypes else lower
 
 
-def _float32_unless_told(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _float32_unless_told(
+    device: str, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
     is_told = any(isinstance(x, torch.dtype) for x in (*args, *kwargs.values()))
-    if _is_eligible(args[0]) and not is_told:
+    if _is_eligible(args[0], device) and not is_told:
         kwargs["dtype"] = torch.float32
     return op(*args, **kwargs)
 
 
-def _norm(_: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _norm(device: str, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     x, p, dims, keepdim = args + (None, 2, [], False)[len(args) :]
-    dtype = torch.float32 if _is_eligible(x) else x.dtype
+    dtype = torch.float32 if _is_eligible(x, device) else x.dtype
     return torch.ops.aten.norm.ScalarOpt_dim_dtype(x, p, dims, keepdim, dtype=dtype)
 
 
@@ -108,8 +108,8 @@ def _banned(*_: Any) -> Any:
 _POLICIES: dict[str, Policy] = {
     f"aten::{name}": policy
     for names, policy in (
-        (_LOWER_PRECISION, _casting(lambda _: torch.get_autocast_dtype("cpu"))),
-        (_FLOAT32, _casting(lambda _: torch.float32)),
+        (_LOWER_PRECISION, _casting(lambda device, _: torch.get_autocast_dtype(device))),
+        (_FLOAT32, _casting(lambda *_: torch.float32)),
         (_WIDEST, _casting(_widest)),
         (_FLOAT32_UNLESS_TOLD, _float32_unless_told),
         ("norm.Scalar norm.ScalarOpt_dim", _norm),
@@ -119,9 +119,11 @@ _POLICIES: dict[str, Policy] = {
 }
 
 
-def _kernel(name: str) -> Callable[..., Any]:
-    pass_on = stock.Redispatch(name, _BELOW).call
-    own = stock.displaced(name, KEY) if schemas.has_kernel(name, KEY) else pass_on
+def _kernel(name: str, key_name: str, device: str) -> Callable[..., Any]:
+    key = getattr(torch._C.DispatchKey, key_name)
+    below = torch._C._dispatch_keyset_full_after(key).remove(torch._C.DispatchKey.PythonDispatcher)
+    pass_on, this_key = stock.Redispatch(name, below).call, torch._C.DispatchKeySet(key)
+    own = stock.displaced(name, key_name) if schemas.has_kernel(name, key_name) else pass_on
     policy = _POLICIES.get(name)
 
     def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -129,20 +131,21 @@ def _kernel(name: str) -> Callable[..., Any]:
             return own(keys, args, kwargs)
         if policy is None:
             return pass_on(keys, args, kwargs)
-        with torch._C._ExcludeDispatchKeyGuard(_KEYS), torch._C.DisableTorchFunction():
-            return policy(schemas.overload(name), args, kwargs)
+        with torch._C._ExcludeDispatchKeyGuard(this_key), torch._C.DisableTorchFunction():
+            return policy(device, schemas.overload(name), args, kwargs)
 
     return kernel
 
 
-@functools.cache
-def kernels() -> dict[str, Callable[..., Any]]:
-    """A kernel for each op that either our policy or PyTorch's for the CPU mentions."""
-    return {
-        name: _kernel(name)
+def kernels() -> list[tuple[str, str, Callable[..., Any]]]:
+    """A kernel for each op that either our policy or PyTorch's for a device mentions."""
+    keys = {f"Autocast{device.upper()}": device for device in devices.SUPPORTED}
+    return [
+        (name, key, _kernel(name, key, device))
         for name in schemas.all_names()
-        if name in _POLICIES or (name.startswith("aten::") and schemas.has_kernel(name, KEY))
-    }
+        for key, device in keys.items()
+        if name in _POLICIES or (name.startswith("aten::") and schemas.has_kernel(name, key))
+    ]
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ import datetime
 import functools
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -47,10 +47,13 @@ class Lane:
             while (last := self._last) is not None and not last.done():
                 concurrent.futures.wait([last])
 
-    def run(self, job: Job, *, in_background: bool) -> Any:
-        """The boxed Work of a job, whose future gives the job's result."""
-        start: Any = torch.futures.Future()
-        if not in_background or _thread.blocks or _thread.lane is self._mark:
+    def run(self, job: Job, *, in_background: bool, gpus: Collection[Any] = ()) -> Any:
+        """The boxed Work of a job, whose future gives the job's result.
+
+        A job on `gpus` is queued at once on the caller's streams, for which the future then waits.
+        """
+        start: Any = torch.futures.Future(devices=list(gpus))
+        if gpus or not in_background or _thread.blocks or _thread.lane is self._mark:
             self.drain()
             start.set_result(job())
             return _work_of(start).boxed()

@@ -50,6 +50,8 @@ def aten() -> dict[str, Entry]:
 
 
 def _derives(variant: str, name: str, on: Inputs) -> bool:
+    if on == "cuda graph":
+        return False
     # Above autograd there is no spelling to derive unless it is a composite too.
     return schemas.is_composite(variant) == (on == "graph") and schemas.is_spelling_of(
         variant, name

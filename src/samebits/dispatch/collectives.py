@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,9 +10,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from samebits.dispatch import background, refusal, schemas, stock
+from samebits.dispatch import background, devices, refusal, schemas, stock
 from samebits.dispatch.kernels import Kernel
-from samebits.dispatch.patching import is_active
+from samebits.dispatch.patching import Patch, is_active, wrapped
 from samebits.ops.declare import bypass, require
 from samebits.ops.sparse.structure import coalesce
 from samebits.primitives.dtypes import FLOATS
@@ -150,6 +151,34 @@ def require_one_contract(exchange: Exchange) -> None:
         )
 
 
+def carried_by(group: Any) -> set[str]:
+    """The types of device that a group sends from. Gloo would itself copy from a GPU to the CPU."""
+    kinds = {d.type for d in group._device_types if group._get_backend(d).name() != "gloo"}
+    return kinds | {d.type for d in group._device_types if d.type == "cpu"} or {"cpu"}
+
+
+class _Coalescing(threading.local):
+    depth = 0
+
+
+_coalescing = _Coalescing()
+
+
+def patches() -> list[Patch]:
+    """While NCCL holds back a group's calls, a reduction would combine what has not arrived."""
+
+    def count(step: int, method: Any, *args: Any) -> Any:
+        _coalescing.depth = max(_coalescing.depth + step, 0)
+        return method(*args)
+
+    if not dist.is_available():
+        return []
+    return [
+        wrapped(dist.ProcessGroup, name, functools.partial(count, step))
+        for name, step in (("_start_coalescing", 1), ("_end_coalescing", -1))
+    ]
+
+
 def _name_of(op: Any) -> str:
     if not hasattr(op, "op"):
         raise NotImplementedError("this PyTorch does not tell a kernel its ReduceOp")
@@ -177,16 +206,21 @@ class _Collective:
             else:
                 outputs = list(refusal.leaves(args[:1]))
                 job = functools.partial(_run, steps, op, group, named.get("timeout", -1), outputs)
-                work = background.lane_of(group).run(job, in_background=named.get("async_op", True))
+                lane, gpus = background.lane_of(group), {x.device for x in outputs if x.is_cuda}
+                work = lane.run(job, in_background=named.get("async_op", True), gpus=gpus)
                 return (args[0], work) if self.returns_outputs else work
         background.drain(group)
         return self.stock(keys, args, kwargs)
 
     def check(self, op: str, args: tuple[Any, ...]) -> None:
+        if _coalescing.depth:
+            raise NotImplementedError("the group is holding back its calls to start them together")
         if op not in COMBINATIONS:
             raise NotImplementedError(f"ReduceOp.{op}")
         for x in refusal.leaves(args[: self.parameters.index("process_group")]):
-            if not x.is_cpu or x.is_nested or x.dtype.to_real() not in FLOATS:
+            if x.device.type not in devices.SUPPORTED or x.is_nested:
+                raise NotImplementedError
+            if x.dtype.to_real() not in FLOATS:
                 raise NotImplementedError
             is_sparse_sum = x.is_sparse and op == "SUM" and self.plan is _plan_all_reduce
             if not (x.layout is torch.strided or is_sparse_sum) or (
@@ -199,7 +233,7 @@ def _run(
     steps: list[Step], op: str, group: Any, milliseconds: int, outputs: list[Tensor]
 ) -> list[Tensor]:
     timeout = datetime.timedelta(milliseconds=milliseconds) if milliseconds >= 0 else None
-    exchange, lane = Exchange(group, timeout), background.lane_of(group)
+    exchange, lane = Exchange(group, timeout, carried_by(group)), background.lane_of(group)
     with bypass(), torch.inference_mode(any(x.is_inference() for x in outputs)), torch.no_grad():
         if not lane.has_greeted:
             require_one_contract(exchange)

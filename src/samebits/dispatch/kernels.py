@@ -10,55 +10,51 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from samebits.dispatch import foreign, refusal, rehearsal, schemas, stock, strange_modes
+from samebits.dispatch import devices, foreign, refusal, rehearsal, schemas, stock, strange_modes
 from samebits.dispatch.catalogue import Entry
+from samebits.dispatch.devices import Place
 from samebits.dispatch.patching import is_active
 from samebits.dispatch.spellings import Doubtful, spell
 from samebits.dispatch.stock import Call
 from samebits.errors import UnsupportedOpError
-from samebits.ops.declare import Defer, Inputs, bypass, is_unchecked, thread
+from samebits.ops import cuda
+from samebits.ops.declare import (
+    BETWEEN_DEVICES,
+    Defer,
+    DeferToCpu,
+    Inputs,
+    bypass,
+    is_unchecked,
+    thread,
+)
 from samebits.primitives.cpu.modes import is_default as _has_default_mode
 
 Kernel = Callable[..., Any]
 
 shortcuts_allowed = True
-"""Off while ops are watched: a shortcut calls none, and only the CPU takes it."""
+"""Off while ops are watched: a shortcut calls none."""
 
 _autocast_is_on = torch._C._is_any_autocast_enabled
-_ROUTES = {
-    "CPU": "dense",
-    "Undefined": "factory",
-    "SparseCPU": "sparse",
-    "SparseCsrCPU": "sparse",
-    "Meta": "meta",
-    "SparseMeta": "meta",
-    "SparseCsrMeta": "meta",
-}
 _PLAIN = functools.reduce(
     operator.or_,
     (
         torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
-        for key in ("CPU", "BackendSelect", "ADInplaceOrView", "AutogradCPU")
+        for key in (
+            "BackendSelect",
+            "ADInplaceOrView",
+            "AutogradCPU",
+            *map(str.upper, devices.SUPPORTED),
+        )
     ),
 ).raw_repr()
 _COEFFICIENTS = ("alpha", "beta", "value")
-_routes: dict[int, str] = {}
+_routes = devices.routes
 _BAD_INPUT = (RuntimeError, LookupError, ValueError, TypeError, ArithmeticError, AttributeError)
 
 
-def _route(keys: Any, kwargs: dict[str, Any]) -> str:
-    """Which kind of tensors a call is about: dense, sparse, meta, or other."""
-    raw = keys.raw_repr()
-    route = _routes.get(raw)
-    if route is None:
-        backend = (keys & stock.BELOW).highestPriorityTypeId()
-        route = _routes[raw] = _ROUTES.get(backend.name, "other")
-    device = kwargs.get("device")
-    if device is not None and device.type != "cpu":
-        return "meta" if device.type == "meta" else "other"
-    if route == "factory":
-        return "dense" if kwargs.get("layout") in (None, torch.strided) else "other"
-    return route
+def _may_be_bad_input(error: Exception) -> bool:
+    is_failure = isinstance(error, (torch.OutOfMemoryError, torch.AcceleratorError))
+    return isinstance(error, _BAD_INPUT) and not (is_failure or is_unchecked(error))
 
 
 def _is_complex(values: Any) -> bool:
@@ -78,9 +74,13 @@ def is_random(name: str) -> bool:
 class Operator:
     """One overload below autograd: runs our implementation, or else refuses."""
 
-    def __init__(self, name: str, entry: Entry) -> None:
+    def __init__(self, name: str, entry: Entry, below: stock.StockKernel | None = None) -> None:
         self.name, self.entry = name, entry
-        self.stock = stock.below(name)
+        self.stock = below or stock.below(name)
+
+    @functools.cached_property
+    def on_cuda(self) -> "CudaOperator":
+        return CudaOperator(self.name, self.entry, self.stock)
 
     def implementation(self, on: Inputs) -> Kernel | None:
         declaration = self.entry.declarations.get(on)
@@ -99,7 +99,7 @@ class Operator:
         return not is_random(self.name)
 
     @functools.cached_property
-    def written(self) -> list[int | str]:
+    def written(self) -> list[Place]:
         """The places, or keywords, of the arguments that the op writes."""
         return [
             argument.name if argument.kwarg_only else i
@@ -108,7 +108,7 @@ class Operator:
         ]
 
     @functools.cached_property
-    def scalars(self) -> list[tuple[rehearsal.Place, bool]]:
+    def scalars(self) -> list[tuple[Place, bool]]:
         return rehearsal.scalar_places(self.name)
 
     @functools.cached_property
@@ -125,7 +125,12 @@ class Operator:
                 return self.kernel(keys, *args, **kwargs)
         route = _routes.get(keys.raw_repr())
         if route != "dense" or "device" in kwargs:
-            route = _route(keys, kwargs)
+            route = devices.route_of(keys, kwargs)
+            if route.startswith("cuda "):
+                return self.on_cuda.run(keys, args, kwargs, route.removeprefix("cuda "))
+        return self.run(keys, args, kwargs, route)
+
+    def run(self, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any], route: str) -> Any:
         function = self.implementations.get(route)
         if function is None:
             return self.unvouched((keys, args, kwargs), route)
@@ -152,12 +157,16 @@ class Operator:
     def finish(self, call: Call, route: str, result: Any) -> Any:
         if result is NotImplemented:
             return self.unvouched(call, route)
-        if type(result) is Defer:
+        if isinstance(result, Defer):
             keys, args, kwargs = call
             if result.args:
                 args, kwargs = result.args, result.kwargs
-            return self.stock(keys, self.read_first(args, kwargs), kwargs)
+            return self.vouched((keys, self.read_first(args, kwargs), kwargs), result)
         return result
+
+    def vouched(self, call: Call, word: Defer | None = None) -> Any:
+        """PyTorch's kernel, on an implementation's word, or else because it is all integers."""
+        return self.stock(*call)
 
     def read_first(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """Copies the inputs that share memory with an output in a way that PyTorch cannot judge.
@@ -182,7 +191,7 @@ class Operator:
         if args and isinstance(args[0], Tensor) and args[0]._is_zerotensor() and not self.written:
             # PyTorch gives such zeros memory before any op but add.Scalar, mul.Scalar and a few.
             return self.kernel(keys, torch.zeros_like(args[0]), *args[1:], **kwargs)
-        if isinstance(error, _BAD_INPUT) and not is_unchecked(error):
+        if _may_be_bad_input(error):
             self.raise_as_stock(call)
         raise error
 
@@ -206,7 +215,7 @@ class Operator:
             return self.finish(call, "complex", result)
         if self.integers_pass and not (has_floats or reason):
             # Integers are the same everywhere. The result is judged too: erf(1) is a float.
-            result = self.stock(keys, self.read_first(args, kwargs), kwargs)
+            result = self.vouched((keys, self.read_first(args, kwargs), kwargs))
             if refusal.touches_floats((result,)) and not isinstance(result, float):
                 refusal.refuse(self.name, (*values, result))
             return result
@@ -220,6 +229,39 @@ class Operator:
         return foreign.is_allowed(self.name) or schemas.is_composite(self.name)
 
 
+class CudaOperator(Operator):
+    """The same overload for a call with a CUDA tensor, device or generator."""
+
+    def __init__(self, name: str, entry: Entry, below: stock.StockKernel | None = None) -> None:
+        super().__init__(name, entry, below)
+        self.family = schemas.family(name)
+        self.is_ours = any(d.implementation for d in entry.declarations.values())
+        dense = entry.declarations.get("dense")
+        # The kernel that calls other ops is found under the CPU's key: CUDA may have a fused one.
+        self.composite = stock.displaced(name, "CPU") if dense and dense.composed else None
+
+    def run(self, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any], route: str) -> Any:
+        if self.composite and route == "dense" and schemas.has_kernel(self.name, "CUDA"):
+            return self.composite(keys, args, kwargs)
+        if self.is_ours and self.family not in BETWEEN_DEVICES:
+            keys, args, kwargs = devices.on_one_device((keys, args, kwargs), self.written)
+        return super().run(keys, args, kwargs, route)
+
+    def vouched(self, call: Call, word: Defer | None = None) -> Any:
+        _, args, kwargs = call
+        if type(word) is not DeferToCpu and (
+            not self.is_ours
+            or (word and refusal.touches_floats(devices.tensors_in((*args, *kwargs.values()))))
+            or cuda.takes_integers(self.family, args)
+        ):
+            return self.stock(*call)
+        return devices.through_cpu(self.stock, call, self.written)
+
+    def raise_as_stock(self, call: Call) -> None:
+        """The CPU's kernel is the judge: CUDA's would find a bad value by killing the context."""
+        super().raise_as_stock(devices.copy_on_cpu(call))
+
+
 def _apart(x: Any, out: Tensor) -> Any:
     if isinstance(x, list):
         return [_apart(item, out) for item in x]
@@ -229,17 +271,17 @@ def _apart(x: Any, out: Tensor) -> Any:
 
 
 def _needs_no_graph(keys: Any, args: tuple[Any, ...]) -> bool:
-    """Whether no gradient, transform, subclass or mode stands between here and the CPU."""
+    """Whether no gradient, transform, subclass or mode stands between here and the device."""
     if keys.raw_repr() | _PLAIN != _PLAIN or forward_ad._current_level >= 0 or _autocast_is_on():
         return False
     return not (torch.is_grad_enabled() and torch._C._any_requires_grad(*args))
 
 
-def graph_kernel(name: str, entry: Entry, displaced: stock.StockKernel) -> Kernel:
+def graph_kernel(name: str, entry: Entry, displaced: stock.StockKernel, on: Inputs) -> Kernel:
     """The kernel of an op that we take apart above autograd."""
-    implementation = entry.declarations["graph"].implementation
+    implementation = entry.declarations[on].implementation
     assert implementation
-    function = spell(implementation, name, entry.origins.get("graph"))
+    function = spell(implementation, name, entry.origins.get(on))
     dense = entry.declarations.get("dense") if schemas.is_composite(name) else None
     shortcut = dense.implementation if dense and "dense" not in entry.origins else None
 
@@ -255,15 +297,12 @@ def graph_kernel(name: str, entry: Entry, displaced: stock.StockKernel) -> Kerne
             if result is NotImplemented:
                 result = function(*args, **kwargs)
         except (*_BAD_INPUT, Doubtful) as error:
-            if isinstance(error, UnsupportedOpError) or is_unchecked(error):
+            is_doubt = isinstance(error, Doubtful)
+            if isinstance(error, UnsupportedOpError) or not (is_doubt or _may_be_bad_input(error)):
                 raise
             with bypass(), torch.no_grad(), torch.random.fork_rng(devices=[]):
                 try:
-                    displaced(
-                        keys,
-                        _detached(args),
-                        dict(zip(kwargs, _detached(kwargs.values()), strict=True)),
-                    )
+                    _rehearse_graph(name, displaced, (keys, args, kwargs))
                 except _BAD_INPUT as stock_error:
                     raise stock_error from None
             if isinstance(error, Doubtful):
@@ -277,5 +316,32 @@ def graph_kernel(name: str, entry: Entry, displaced: stock.StockKernel) -> Kerne
     return kernel
 
 
-def _detached(values: Any) -> tuple[Any, ...]:
-    return tuple(rehearsal.copied(x) for x in values)
+def _rehearse_graph(name: str, displaced: stock.StockKernel, call: Call) -> None:
+    keys, args, kwargs = call
+    args = tuple(map(rehearsal.copied, args))
+    kwargs = {keyword: rehearsal.copied(x) for keyword, x in kwargs.items()}
+    if any(x.is_cuda for x in devices.tensors_in((*args, *kwargs.values()))):
+        args, kwargs = devices.plain_copy_on_cpu((keys, args, kwargs))
+        schemas.overload(name)(*args, **kwargs)
+    else:
+        displaced(keys, args, kwargs)
+
+
+def cuda_kernel(name: str, entry: Entry) -> Kernel:
+    """Takes the place of a CUDA kernel that differs from the CPU's, which is left alone."""
+    implementation = entry.declarations["cuda"].implementation
+    assert implementation
+    function = spell(implementation, name, entry.origins.get("cuda"))
+    own, operator = stock.displaced(name, "CUDA"), Operator(name, entry)
+    places = stock.tensor_places(name)
+
+    def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        word = function(*args, **kwargs) if is_active() else Defer()
+        if word.args:
+            args, kwargs = word.args, word.kwargs
+        call = keys, stock.with_tensors(args, places), kwargs
+        if type(word) is DeferToCpu:
+            return devices.through_cpu(operator.stock, call, operator.written)
+        return own(*call)
+
+    return kernel

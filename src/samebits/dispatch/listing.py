@@ -23,7 +23,7 @@ def listed_ops() -> list[ListedOp]:
     rows = collections.defaultdict(list)
     for name, entry in sorted(catalogue.aten().items()):
         family = schemas.family(name)
-        declared = dict(entry.declarations)
+        declared = {on: d for on, d in entry.declarations.items() if not on.startswith("cuda")}
         if graph := declared.pop("graph", None):
             declared.setdefault("dense", graph)
         for on, declaration in declared.items():

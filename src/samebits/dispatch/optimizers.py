@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.dispatch import refusal, strange_modes
+from samebits.dispatch import devices, refusal, strange_modes
 from samebits.dispatch.patching import Patch, is_active, wrapped
 from samebits.ops.training import adam_step, count_step
 from samebits.primitives.cpu import modes
@@ -39,13 +39,23 @@ def _single_route(single: Callable[..., None], own: Any, *args: Any, **options: 
 
 
 def _is_plain(param: Tensor, *others: Tensor) -> bool:
-    dtype, shape = param.dtype, param.shape
+    dtype, shape, device = param.dtype, param.shape, param.device
     for x in (param, *others):
-        if not (type(x) in _PLAIN_TYPES and x.is_cpu and x.layout is torch.strided):
+        if not (type(x) in _PLAIN_TYPES and x.device == device and x.layout is torch.strided):
             return False
         if x.dtype is not dtype or x.shape != shape:
             return False
-    return dtype is torch.float32 or dtype is torch.float64
+    return (dtype is torch.float32 or dtype is torch.float64) and device.type in devices.SUPPORTED
+
+
+def _counted(counts: list[Tensor]) -> list[float]:
+    """Adds 1 to each. A fused optimiser keeps them on the GPU, which is waited for only once."""
+    for count in counts:
+        count_step(count, out=count)
+    kinds = {(count.device, count.dtype, count.shape) for count in counts}
+    if len(kinds) == 1 and counts[0].is_cuda and not counts[0].ndim:
+        return torch.stack(counts).tolist()
+    return [count.item() for count in counts]
 
 
 def _adam_in_one_pass(single: Callable[..., None], *lists: list[Tensor], **options: Any) -> None:
@@ -65,8 +75,8 @@ def _adam_in_one_pass(single: Callable[..., None], *lists: list[Tensor], **optio
     mode = "" if decay == 0 else "decoupled" if options["decoupled_weight_decay"] else "coupled"
     decay = 1 - rate * decay if mode == "decoupled" else decay
     kernel = adam_step.given(decay_mode=mode)
-    for param, grad, mean, square, count in zip(*lists[:4], lists[5], strict=True):
-        step = count_step(count, out=count).item()
+    steps = _counted(lists[5])
+    for param, grad, mean, square, count, step in zip(*lists[:4], lists[5], steps, strict=True):
         scalars = decay, 1 - beta1, beta2, 1 - beta2, (1 - beta2**step) ** 0.5, eps
         grad = -grad if options["maximize"] else grad
         state = param, mean, square

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from samebits.dispatch.devices import SUPPORTED
 from samebits.dispatch.stock import Call, StockKernel
 from samebits.errors import UnsupportedOpError
 from samebits.ops.declare import bypass
@@ -53,7 +54,10 @@ def _describe(values: Iterable[Any]) -> str:
             dtypes[str(x).removeprefix("torch.")] = None
         elif isinstance(x, torch.device):
             devices[x.type] = None
-    return f" for {', '.join(dtypes)}" * bool(dtypes) + f" on {', '.join(devices)}" * bool(devices)
+    text = f" for {', '.join(dtypes)}" * bool(dtypes) + f" on {', '.join(devices)}" * bool(devices)
+    if devices.keys() - {*SUPPORTED, "meta"}:
+        text += ": samebits supports the CPU and NVIDIA's GPUs, but not MPS, ROCm or other devices"
+    return text
 
 
 def refuse(name: str, values: Iterable[Any], reason: str = "") -> None:

@@ -52,13 +52,18 @@ def _graph_keys(name: str) -> dict[str, str]:
 @functools.cache
 def _aten_registrations() -> list[Registration]:
     """Worked out once, before any of them displaces a kernel of PyTorch's."""
-    found = [(name, autocast.KEY, kernel) for name, kernel in autocast.kernels().items()]
-    found += batching.kernels()
+    found = autocast.kernels() + batching.kernels()
     for name, entry in catalogue.aten().items():
         if "graph" in entry.declarations:
             for key, stock_key in _graph_keys(name).items():
                 displaced = stock.displaced(name, stock_key)
-                found.append((name, key, kernels.graph_kernel(name, entry, displaced)))
+                found.append((name, key, kernels.graph_kernel(name, entry, displaced, "graph")))
+        if "cuda" in entry.declarations and schemas.has_kernel(name, "CUDA"):
+            found.append((name, "CUDA", kernels.cuda_kernel(name, entry)))
+        if "cuda graph" in entry.declarations:
+            displaced = stock.displaced(name, "AutogradCUDA")
+            kernel = kernels.graph_kernel(name, entry, displaced, "cuda graph")
+            found.append((name, "AutogradCUDA", kernel))
         if not schemas.is_composite(name) and _needs_kernel(name, entry):
             found.append((name, "BackendSelect", kernels.Operator(name, entry).kernel))
         elif not schemas.is_composite(name) and _may_read_what_it_wrote(name, entry):

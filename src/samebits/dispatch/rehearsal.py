@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from samebits.dispatch import schemas
+from samebits.dispatch.devices import Place
 from samebits.dispatch.stock import Call, StockKernel
 from samebits.ops.declare import bypass, unchecked
 from samebits.primitives.dtypes import FLOATS, working_dtype
-
-Place = int | str  # of a positional argument, or of a keyword
 
 _is_alias_of = torch._C._is_alias_of  # type: ignore[attr-defined]
 _has_storage = torch._C._has_storage

@@ -142,6 +142,7 @@ def patches() -> list[Patch]:
         _scripts_as_written(),
         _setting(torch._C._jit_texpr_fuser_enabled, torch._C._jit_set_texpr_fuser_enabled),
         _setting(torch._C._jit_can_fuse_on_cpu, torch._C._jit_override_can_fuse_on_cpu),
+        _setting(torch._C._jit_can_fuse_on_gpu, torch._C._jit_override_can_fuse_on_gpu),
         _setting(torch.backends.mha.get_fastpath_enabled, torch.backends.mha.set_fastpath_enabled),
         _subnormals_kept(),
         wrapped(torch.backends.opt_einsum.m, "is_available", _never),  # type: ignore[attr-defined]

@@ -103,8 +103,7 @@ class Redispatch:
 
     @functools.cached_property
     def _tensor_places(self) -> list[int]:
-        arguments = schemas.handle(self._name).schema().arguments
-        return [i for i, a in enumerate(arguments) if str(a.type) == "Tensor" and not a.kwarg_only]
+        return tensor_places(self._name)
 
     def call(self, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raw = keys.raw_repr()
@@ -119,8 +118,7 @@ class Redispatch:
                 if entry := self._entries[raw]:
                     with torch._C.DisableTorchFunction():
                         return entry(*args, **kwargs)
-                partner = next((x for x in args if isinstance(x, Tensor)), 0)
-                args = (*args[:i], _as_tensor(args[i], partner), *args[i + 1 :])
+                args = with_tensors(args, [i])
         return self._redispatch(masked, *args, **kwargs)
 
     def _entry_for_numbers(self, backend: Any) -> Any:
@@ -143,6 +141,20 @@ def _registered_key(name: str, backend: Any) -> Any:
     raise NotImplementedError(
         f"Could not run '{name}' with arguments from the {backend.name} backend"
     )
+
+
+def tensor_places(name: str) -> list[int]:
+    arguments = schemas.handle(name).schema().arguments
+    return [i for i, a in enumerate(arguments) if str(a.type) == "Tensor" and not a.kwarg_only]
+
+
+def with_tensors(args: tuple[Any, ...], places: list[int]) -> tuple[Any, ...]:
+    """The arguments, with tensors for the numbers at these places."""
+    for i in places:
+        if type(args[i]) in _NUMBERS:
+            partner = next((x for x in args if isinstance(x, Tensor)), 0)
+            args = (*args[:i], _as_tensor(args[i], partner), *args[i + 1 :])
+    return args
 
 
 def _as_tensor(number: complex, partner: Any) -> Tensor:

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 
 from samebits.dispatch import (
+    collectives,
+    cuda_routes,
     foreign,
     optimizers,
     refusal,
@@ -51,7 +53,8 @@ def _handed_on() -> Iterator[None]:
 
 
 def _patches() -> list[Patch]:
-    return [registration.installed(), *routes.patches(), *optimizers.patches(), _handed_on()]
+    closed = *routes.patches(), *cuda_routes.patches(), *optimizers.patches()
+    return [registration.installed(), *closed, *collectives.patches(), _handed_on()]
 
 
 def _install() -> contextlib.ExitStack:

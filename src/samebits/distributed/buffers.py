@@ -117,7 +117,7 @@ class Buffers:
         values = self._totals.means(self._statistics, count)
         with bypass():
             for source, names in sources.items():
-                parts = [_bytes(self._changed.get(name, self._before[name])) for name in names]
+                parts = [_bytes(self._changed.get(n, self._before[n])).cpu() for n in names]
                 self._ranks.broadcast(data := torch.cat(parts), source)
                 for name, part in zip(names, data.split([len(x) for x in parts]), strict=True):
                     like = self._before[name]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 import samebits
-from samebits.dispatch import internals
+from samebits.dispatch import devices, internals
 from samebits.dispatch.patching import is_active
 from samebits.distributed.buffers import Buffers, refusal
 from samebits.distributed.ranks import Ranks, listed, majority, named
@@ -81,9 +81,9 @@ def _require_replica(model: nn.Module) -> None:
     for name, x in (*model.named_parameters(), *model.named_buffers()):
         if nn.parameter.is_lazy(x):
             raise refusal(name, "it is not initialised yet", "Run the model once first")
-        if type(x) not in (Tensor, nn.Parameter) or not x.is_cpu:
+        if type(x) not in (Tensor, nn.Parameter) or x.device.type not in devices.SUPPORTED:
             problem = f"it is a {type(x).__name__} on {x.device.type}"
-            raise refusal(name, problem, "Keep a whole, plain copy on every rank's CPU")
+            raise refusal(name, problem, "Keep a whole, plain copy on every rank's CPU or GPU")
         if x.requires_grad and (x.layout is not torch.strided or x.dtype.to_real() not in FLOATS):
             raise refusal(
                 name, f"it is {x.layout} {x.dtype}", "Use a dense tensor of a usual dtype"

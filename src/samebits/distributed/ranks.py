@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from samebits.dispatch.collectives import require_one_contract
+from samebits.dispatch.collectives import carried_by, require_one_contract
 from samebits.errors import UnsupportedOpError
 from samebits.ops.declare import bypass
 from samebits.primitives.exchange import Exchange
@@ -23,7 +23,7 @@ class Ranks(Exchange):
             group = dist.group.WORLD
         if group is not None and not isinstance(group, dist.ProcessGroup):
             raise ValueError(f"expected a process group that this rank is in, not {group!r}")
-        super().__init__(group)
+        super().__init__(group, carried=() if group is None else carried_by(group))
 
     def reports(self, work: Callable[[], Any]) -> list[Any]:
         """What the work gives on each rank, as JSON carries it. If it fails on one, all raise."""
@@ -51,7 +51,9 @@ class Ranks(Exchange):
 
     def broadcast(self, data: torch.Tensor, source: int) -> None:
         if self._group is not None:
-            dist.broadcast(data, dist.get_global_rank(self._group, source), self._group)
+            sent = self._sendable(data)
+            dist.broadcast(sent, dist.get_global_rank(self._group, source), self._group)
+            data.copy_(sent)
 
 
 def listed(items: Iterable[object]) -> str:

@@ -13,13 +13,17 @@ Run = tuple[int, int, int]  # an accumulator's number, a place in it, and a leng
 
 
 class Totals:
-    """Tensors of one dtype lie end to end, in accumulators of one piece of the exchange each."""
+    """Tensors of one dtype lie end to end, in accumulators of one piece of the exchange each.
+
+    All of those are on the first tensor's device.
+    """
 
     def __init__(self, templates: Mapping[str, Tensor], exchange: Exchange) -> None:
         self._templates, self._exchange = templates, exchange
         self._pieces: list[tuple[Accumulator, torch.dtype]] = []
         self._runs: dict[str, list[Run]] = {}
         newest: dict[torch.dtype, int] = {}
+        device = self._device = next((x.device for x in templates.values()), torch.device("cpu"))
         for name, x in templates.items():
             dtype, left = x.dtype.to_real(), x.numel() * (1 + x.is_complex())
             runs = self._runs[name] = []
@@ -27,7 +31,7 @@ class Totals:
                 number = newest.get(dtype)
                 if number is None or self._pieces[number][0].length == exchange.piece_length:
                     number = newest[dtype] = len(self._pieces)
-                    self._pieces.append((Accumulator(0), dtype))
+                    self._pieces.append((Accumulator(0, device), dtype))
                 piece = self._pieces[number][0]
                 length = min(left, exchange.piece_length - piece.length)
                 runs.append((number, piece.length, length))
@@ -36,7 +40,7 @@ class Totals:
 
     def add(self, name: str, x: Tensor) -> None:
         with bypass():
-            x = x.detach().resolve_conj().resolve_neg()
+            x = x.detach().to(self._device).resolve_conj().resolve_neg()
             terms, start = _real(x).reshape(-1), 0
             for number, place, length in self._runs[name]:
                 self._pieces[number][0].add(terms[start : start + length], place)

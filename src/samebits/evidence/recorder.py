@@ -14,8 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from samebits.dispatch import boundaries, exemptions, places, refusal
+from samebits.dispatch import boundaries, exemptions, places, refusal, switch
 from samebits.dispatch.boundaries import Step
+from samebits.dispatch.patching import is_active
 from samebits.dispatch.watching import Op, Role, is_plain, unwatched, watched, without_overrides
 from samebits.evidence import provenance
 from samebits.evidence.digests import LEAF
@@ -207,8 +208,7 @@ class Recorder:
             if tensors and all(x.is_meta for x in tensors):
                 return result
             if op.may_draw and (
-                provenance.hashed(generator.get_state()) != state
-                or not all(x.is_cpu for x in tensors)  # a GPU has a generator of its own
+                provenance.hashed(generator.get_state()) != state or _may_have_drawn_on_gpu(tensors)
             ):
                 inputs.details["draw"] = self._draw(op, generator, state)
             if op.name != op.family:
@@ -314,6 +314,11 @@ class Recorder:
 
     def seeded_by_chance(self, seed: int) -> None:
         self._chance_seed = seed
+
+
+def _may_have_drawn_on_gpu(results: list[Tensor]) -> bool:
+    """PyTorch's own samplers use the GPU's generator, where ours use the CPU's."""
+    return not (switch.mode() and is_active()) and not all(x.is_cpu for x in results)
 
 
 def _converts(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

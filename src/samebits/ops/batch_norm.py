@@ -65,12 +65,14 @@ class _Channels:
     def dropped(self, mean: Tensor, rstd: Tensor) -> Tensor | None:
         """What rounding took from the means that are far from zero, if any are."""
         far = is_far(mean, rstd, dtype=torch.bool)
-        if not far.any():
-            return None
         x, n = self.x, self.count
-        rest = sums.dot(
-            x, x.new_ones(()), self.dims, dtype=self.working, bias=mean, beta=-n, divisor=n
-        )
+        if x.is_cuda:  # not waited for: the other channels sum zeros, which cannot cancel
+            factor, mean = per_channel(far.to(x.dtype), x), _only(mean, far)
+        elif far.any():
+            factor = x.new_ones(())
+        else:
+            return None
+        rest = sums.dot(x, factor, self.dims, dtype=self.working, bias=mean, beta=-n, divisor=n)
         return _only(rest, far)
 
     def affine(self, mean: Tensor, c: Vector, scale: Tensor, bias: Vector, dtype: Any) -> Tensor:

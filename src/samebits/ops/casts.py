@@ -6,11 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import Defer, exact, require
+from samebits.ops.declare import Defer, between_devices, exact, require
 from samebits.primitives.dtypes import FLOATS, HALVES, is_integral, round_number
 from samebits.primitives.elementwise import cast, identity
 
 exact.composed("_to_copy copy", "A cast, as by `copy_`.")
+between_devices("_to_copy copy fill masked_fill")
 
 
 @exact("copy_")
@@ -23,6 +24,11 @@ def copy_(x: Tensor, source: Tensor | float, non_blocking: bool = False) -> Any:
         return Defer()
     if is_integral(to) and is_integral(given):
         return Defer()
+    if x.device != source.device and not source.is_meta:
+        # The GPU converts, as in PyTorch: the host may not yet read what is on its way to it.
+        if source.is_cpu and non_blocking:
+            return x.copy_(source.to(x.device, non_blocking=True))
+        return Defer(x, source.to(to), non_blocking)
     if to.is_complex or given.is_complex:
         return _copy_complex(x, source)
     if source.is_neg() or x.is_neg():
@@ -35,7 +41,7 @@ def copy_(x: Tensor, source: Tensor | float, non_blocking: bool = False) -> Any:
 
 def _copy_number(x: Tensor, number: complex) -> Any:
     """PyTorch's own kernels convert a scalar operand by copying it."""
-    if isinstance(number, (int, float)) and x.dtype in FLOATS:
+    if isinstance(number, (int, float)) and x.dtype in FLOATS and x.is_cpu:
         rounded = round_number(number, x.dtype) if x.dtype in HALVES else number
         return Defer(x, rounded) if x.ndim else identity(rounded, dtype=x.dtype, out=x)
     if isinstance(number, int) and is_integral(x.dtype):
@@ -81,7 +87,8 @@ def _is_known(dtype: torch.dtype) -> bool:
 def fill_(x: Tensor, value: Any) -> Any:
     """The value rounded once to the tensor's dtype."""
     if isinstance(value, Tensor):
-        return Defer()  # a copy
+        # A copy, but between devices PyTorch would pass the value as a scalar.
+        return Defer() if value.device == x.device else Defer(x, value.to(x.dtype))
     return Defer(x, fill_value(value, x.dtype)) if _is_known(x.dtype) else NotImplemented
 
 

@@ -40,20 +40,25 @@ class _Labels:
         require(fits, "expected one target for each sample")
         _check_weight(weight, x, x.shape[dim])
         target = target.reshape(*self.shape[:dim], 1, *self.shape[dim:]).long()
-        self.index, self.count = target, target.numel()
+        self.index = target
+        self.count: int | Tensor = target.numel()
         self.counts: Operand = 1.0
         with bypass():  # integers and reads by index
-            low, high = _extremes(target)
-            if low <= ignored <= high:
+            if target.is_cuda:  # not waited for: `gather` and `scatter_` assert the bounds there
                 self.counts = counts = target != ignored
-                self.index, self.count = target * counts, int(counts.count_nonzero())
-                low, high = _extremes(self.index)
-            require(low >= 0 and high < x.shape[dim], "a target is out of bounds")
+                self.index, self.count = target * counts, counts.sum()
+            else:
+                low, high = _extremes(target)
+                if low <= ignored <= high:
+                    self.counts = counts = target != ignored
+                    self.index, self.count = target * counts, int(counts.count_nonzero())
+                    low, high = _extremes(self.index)
+                require(low >= 0 and high < x.shape[dim], "a target is out of bounds")
             self.weight: Operand = 1.0 if weight is None else weight[self.index]
 
     def total_weight(self, dtype: torch.dtype) -> Tensor:
         if not isinstance(self.weight, Tensor):
-            return _itself(self.count, dtype=dtype).to(self.index.device)
+            return _itself(self.count, dtype=dtype)
         weights = _kept(self.weight, self.counts, dtype=working_dtype(dtype))
         return sums.total(weights, range(weights.ndim), dtype=dtype)
 

@@ -7,12 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import bypass, formula, insist, require, untouched
+from samebits.ops.declare import between_devices, bypass, formula, insist, require, untouched
 from samebits.primitives import sums
 from samebits.primitives.elementwise import Kernel
 from samebits.primitives.expression import Real, Value, exp, log1p, maximum, minimum, where
 
 Lengths = Sequence[int] | Tensor
+
+between_devices("_ctc_loss _ctc_loss_backward _use_cudnn_ctc_loss _use_miopen_ctc_loss")
 
 
 def _log_sum(a: Value, b: Value, c: Real, factor: Real = 0) -> Value:
@@ -176,6 +178,7 @@ def ctc_loss_backward(
 
 
 @untouched("_use_cudnn_ctc_loss", "_use_cudnn_ctc_loss.Tensor")
+@untouched("_use_miopen_ctc_loss", "_use_miopen_ctc_loss.Tensor")
 def use_cudnn_ctc_loss(*_: Any) -> bool:
     """False, so that every device takes one route."""
     return False

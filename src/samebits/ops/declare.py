@@ -5,12 +5,14 @@ import enum
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
+import torch
+
 from samebits.primitives.bypass import bypass as bypass
 from samebits.primitives.bypass import thread as thread
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-Inputs = Literal["dense", "complex", "sparse", "graph"]
+Inputs = Literal["dense", "complex", "sparse", "graph", "cuda", "cuda graph"]
 """What an implementation is for.
 
 dense    Strided tensors, below autograd. It gives NotImplemented for what is not its business:
@@ -20,6 +22,8 @@ sparse   Calls with a sparse argument, below autograd.
 graph    Any tensors, above autograd, which differentiates the ops that it calls. It takes the
          place of a composite of PyTorch's, which runs if it gives NotImplemented. A dense
          implementation of the same composite is a shortcut, tried first if no graph is needed.
+cuda     Strided CUDA tensors, for an op that is left alone on the CPU. It gives a `Defer`.
+cuda graph  As graph, but for CUDA tensors alone, and not for a composite.
 """
 
 
@@ -116,6 +120,20 @@ class Defer:
         self.args, self.kwargs = args, kwargs
 
 
+class DeferToCpu(Defer):
+    """Vouches only for PyTorch's CPU kernel, which then runs on copies of a GPU's tensors."""
+
+    __slots__ = ()
+
+
+BETWEEN_DEVICES: set[str] = set()
+
+
+def between_devices(families: str) -> None:
+    """Names ops whose tensors may lie on several devices. Any other gets them all on one."""
+    BETWEEN_DEVICES.update(families.split())
+
+
 def unchecked(message: str) -> RuntimeError:
     """Bad input that PyTorch's kernel must not be shown, because it would read out of bounds."""
     error = RuntimeError(message)  # no subclass: where PyTorch does check, this is its type
@@ -137,3 +155,11 @@ def require(condition: object, message: str) -> None:
     """Rejects bad input. The caller sees the error that PyTorch raises for it, if there is one."""
     if not condition:
         raise RuntimeError(message)
+
+
+def require_all(conditions: torch.Tensor, message: str) -> None:
+    """Rejects bad values. A GPU is not waited for: it stops, as on PyTorch's own assertions."""
+    if conditions.is_cuda:
+        torch.ops.aten._assert_async.msg(conditions.all(), message)
+    else:
+        require(conditions.all(), message)

@@ -37,7 +37,7 @@ def _extreme(
     """PyTorch's vectorised kernels are right but for the sign of a zero."""
     if not x.is_floating_point():
         return Defer()
-    if not 0 < x.numel() <= _FEW:
+    if not x.numel() or (x.numel() > _FEW and x.is_cpu):
         with bypass():
             result = fast(x, dim or (), keepdim)
             if result.all() or not has_negative_zero(x):

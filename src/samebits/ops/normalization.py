@@ -29,6 +29,10 @@ its sum, which cancels almost wholly, is slow.
 _SMALL = 1 << 14
 
 
+def _corrects_blindly(x: Tensor) -> bool:
+    return x.numel() < _SMALL or x.is_cuda  # to look would be to wait for the GPU
+
+
 def statistics_dtype(x: Tensor, *parameters: Tensor | None) -> torch.dtype:
     """The dtype of the saved mean and scale: float32 if 16-bit input has a float32 parameter."""
     dtype = x.dtype
@@ -65,12 +69,10 @@ def _normalise(x: Value, weight: Value, bias: Value, *, eps: float, corrected: b
 
 def _normalised(*operands: Any, eps: float, dtype: torch.dtype, statistics: torch.dtype) -> Any:
     """The mean, the scale and the result."""
-    dtypes, small = (
-        (working_dtype(dtype), statistics, statistics, dtype),
-        operands[0].numel() < _SMALL,
-    )
-    far, *results = _normalise.given(eps=eps, corrected=small)(*operands, dtype=dtypes, dim=-1)
-    if not small and far.any():
+    dtypes = working_dtype(dtype), statistics, statistics, dtype
+    blindly = _corrects_blindly(operands[0])
+    far, *results = _normalise.given(eps=eps, corrected=blindly)(*operands, dtype=dtypes, dim=-1)
+    if not blindly and far.any():
         kernel = _normalise.given(eps=eps, corrected=True)
         kernel(*operands, dtype=dtypes, dim=-1, out=(far, *results))
     return results
@@ -92,7 +94,7 @@ def _gradient_and_standardised(
     grad: Tensor, x: Tensor, mean: Tensor, rstd: Tensor, weight: Any
 ) -> Any:
     working = working_dtype(x.dtype)
-    corrected = x.numel() < _SMALL or bool(is_far(mean, rstd, dtype=working).any())
+    corrected = _corrects_blindly(x) or bool(is_far(mean, rstd, dtype=working).any())
     kernel = _gradient.given(corrected=corrected)
     return kernel(grad, x, mean, rstd, weight, dtype=(x.dtype, working), dim=-1)
 
@@ -310,6 +312,7 @@ def _rms_eps(x: Tensor, eps: float | None) -> float:
     return torch.finfo(working_dtype(x.dtype)).eps if eps is None else eps
 
 
+@formula("_fused_rms_norm")  # which is a composite only if PyTorch was built without CUDA
 @formula("_fused_rms_norm", on="graph")
 def fused_rms_norm(
     x: Tensor, shape: Sequence[int], weight: Tensor | None, eps: float | None

@@ -19,7 +19,7 @@ untouched.composed("sort", "A stable sort.")
 def sort_keys(x: Tensor) -> Tensor:
     """Integers in the order of x: both zeros give 0, and every NaN gives the largest."""
     if not x.is_floating_point():
-        return x
+        return x.view(torch.uint8) if x.dtype is torch.bool else x
     words = as_words(x)
     largest = torch.iinfo(words.dtype).max
     with bypass():
@@ -59,8 +59,13 @@ def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = 
     require(0 < k <= length, "selected index k out of range")
     require(x.dtype is not torch.bool, "topk does not support bool")
     with bypass():
-        if length <= 2 * k:
+        if length <= 2 * k or (x.is_cuda and (x.element_size() == 8 or length >= 2**31)):
             return _first(stable_sort(x, dim, largest), dim, k)
+        if x.is_cuda:  # no two of these ranks tie, so the host need not look at the result
+            places = positions(x, dim)
+            ranks = torch.add(-places if largest else places, sort_keys(x).long(), alpha=length)
+            indices = ranks.topk(k, dim, largest).indices.contiguous()
+            return x.gather(dim, indices), indices
         # PyTorch finds the right values. Those beyond k show whether it has met all that tie.
         spare = k + 16 if length > 256 * k else 1
         values, indices = x.topk(k + spare, dim, largest)
@@ -94,6 +99,12 @@ def _locate(x: Tensor, value: Tensor, place: Tensor | int, dim: int) -> Tensor:
     return (tied.cumsum(dim) <= earlier_ties).sum(dim, keepdim=True)
 
 
+def _locate_by_sorting(x: Tensor, place: Tensor | int, dim: int) -> Tensor:
+    """For CUDA, whose selection kernels raise under `torch.use_deterministic_algorithms`."""
+    order = stable_sort(x, dim)[1]
+    return order.gather(dim, place) if isinstance(place, Tensor) else order.narrow(dim, place, 1)
+
+
 @untouched("kthvalue.values")
 def kthvalue(
     x: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, values: Tensor, indices: Tensor
@@ -103,8 +114,12 @@ def kthvalue(
         return Defer()
     require_writable(values, x)
     with bypass():
-        value = x.kthvalue(k, dim, keepdim=True).values
-        found = _selected(x, _locate(x, value, k - 1, dim), dim, keepdim)
+        if x.is_cuda:
+            require(0 < k <= x.shape[dim], "k is out of range")
+            index = _locate_by_sorting(x, k - 1, dim)
+        else:
+            index = _locate(x, x.kthvalue(k, dim, keepdim=True).values, k - 1, dim)
+        found = _selected(x, index, dim, keepdim)
         require((values.dtype, indices.dtype) == (x.dtype, torch.int64), "bad output dtypes")
         for out, result in zip((values, indices), found, strict=True):
             torch.ops.aten.clone.out(result, out=out)
@@ -120,6 +135,10 @@ def median(x: Tensor, dim: int, keepdim: bool = False) -> Any:
     if not x.ndim or not x.numel():
         return Defer()
     with bypass():
+        if x.is_cuda:
+            length, numbers = x.shape[dim], (x == x).sum(dim, keepdim=True)
+            place = torch.where(numbers < length, numbers, (length - 1) // 2)
+            return _selected(x, _locate_by_sorting(x, place, dim), dim, keepdim)
         value = x.median(dim, keepdim=True).values
         place = torch.where(value.isnan(), 0, (x.shape[dim] - 1) // 2)
         return _selected(x, _locate(x, value, place, dim), dim, keepdim)
@@ -131,14 +150,18 @@ def nanmedian(x: Tensor, dim: int, keepdim: bool = False) -> Any:
     if not x.ndim or not x.numel():
         return Defer()
     with bypass():
-        value = x.nanmedian(dim, keepdim=True).values
         place = ((x == x).sum(dim, keepdim=True) - 1) >> 1
+        if x.is_cuda:
+            return _selected(x, _locate_by_sorting(x, place.clamp_(min=0), dim), dim, keepdim)
+        value = x.nanmedian(dim, keepdim=True).values
         return _selected(x, _locate(x, value, place, dim), dim, keepdim)
 
 
 @untouched("median")
 def median_of_all(x: Tensor) -> Tensor:
     """The lower middle element of a stable sort, or NaN."""
+    if x.is_cuda and x.numel():
+        return median(x.flatten(), 0)[0]
     with bypass():
         value = x.median()
         return value if value or not x.numel() else median(x.flatten(), 0)[0]
@@ -147,6 +170,8 @@ def median_of_all(x: Tensor) -> Tensor:
 @untouched("nanmedian")
 def nanmedian_of_all(x: Tensor) -> Tensor:
     """The lower middle element of a stable sort of those that are not NaN."""
+    if x.is_cuda and x.numel():
+        return nanmedian(x.flatten(), 0)[0]
     with bypass():
         value = x.nanmedian()
         return value if value or not x.numel() else nanmedian(x.flatten(), 0)[0]

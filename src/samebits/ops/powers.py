@@ -119,4 +119,4 @@ def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
     """The m and e of x = m * 2^e, with |m| in [1/2, 1); e is 0 if x is 0 or not finite."""
     with bypass():  # C leaves nothing open but the exponent of an infinity or a NaN
         mantissa, exponent = torch.frexp(x)
-        return mantissa, exponent.masked_fill_(~x.isfinite(), 0)
+    return mantissa, exponent.masked_fill_(~x.isfinite(), 0)

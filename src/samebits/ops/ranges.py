@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import Defer, bypass, exact, formula, require
+from samebits.ops.declare import Defer, between_devices, bypass, exact, formula, require
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, is_integral, round_number
 from samebits.primitives.elementwise import cast, wide_kernel
 from samebits.primitives.expression import copysign, power, where
 
 Options = dict[str, Any]
+
+between_devices("linspace logspace")
 
 
 def indices(count: int, options: Options) -> Tensor:
@@ -25,7 +27,8 @@ def indices(count: int, options: Options) -> Tensor:
 
 def doubles(index: Tensor, *numbers: float) -> tuple[Tensor, ...]:
     """Operands for a kernel, which would round plain numbers to float32."""
-    return torch.tensor(numbers, dtype=torch.float64, device=index.device).unbind()
+    values = torch.tensor(numbers, dtype=torch.float64, device="cpu")
+    return values.to(index.device, non_blocking=True).unbind()
 
 
 def _placed(result: Tensor, options: Options, out: Tensor | None) -> Tensor:

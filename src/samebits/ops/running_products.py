@@ -20,9 +20,9 @@ def widened(x: Tensor) -> Tensor:
 
 
 def _running_product(x: Tensor, dim: int) -> Tensor:
-    if x.is_cpu and not x.is_complex():
-        with bypass():  # this kernel is a plain loop of float64 multiplications
-            return x.cumprod(dim)
+    if not x.is_complex():
+        with bypass():  # the CPU's kernel is a plain loop of float64 multiplications
+            return x.cpu().cumprod(dim).to(x.device)
     result = x.clone(memory_format=torch.contiguous_format)
     for i in range(1, x.shape[dim] if x.ndim else 0):
         result.select(dim, i).copy_(result.select(dim, i - 1) * x.select(dim, i))

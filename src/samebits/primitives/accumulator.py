@@ -17,8 +17,8 @@ class Accumulator:
     last one cannot hold is a leftover. When those are no longer rare, they get another plane.
     """
 
-    def __init__(self, length: int) -> None:
-        self.length = length
+    def __init__(self, length: int, device: torch.device | str = "cpu") -> None:
+        self.length, self.device = length, device
         self.planes: list[Tensor] = []
         self._leftovers: list[tuple[Tensor, Tensor]] = []
         self._count = 0
@@ -38,7 +38,7 @@ class Accumulator:
     def leftovers(self) -> tuple[Tensor, Tensor]:
         """Their places, which may repeat, and their values."""
         if not self._leftovers:
-            places = torch.empty(0, dtype=torch.int64, device="cpu")
+            places = torch.empty(0, dtype=torch.int64, device=self.device)
             return places, places.view(torch.float64)
         all_places, all_values = zip(*self._leftovers, strict=True)
         return torch.cat(all_places), torch.cat(all_values)

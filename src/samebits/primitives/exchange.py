@@ -9,7 +9,7 @@ from __future__ import annotations
 import datetime
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import torch
 import torch.distributed as dist
@@ -45,14 +45,25 @@ COMBINATIONS: dict[str, Combine] = {
 
 
 class Exchange:
-    """The ranks of a group, or this process alone. They all make the same calls."""
+    """The ranks of a group, or this process alone. They all make the same calls.
+
+    `carried` has the types of device whose tensors the group can send. Others go by way of one.
+    """
 
     def __init__(
-        self, group: dist.ProcessGroup | None, timeout: datetime.timedelta | None = None
+        self,
+        group: dist.ProcessGroup | None,
+        timeout: datetime.timedelta | None = None,
+        carried: Collection[str] = ("cpu",),
     ) -> None:
-        self._group, self._timeout = group, timeout
+        self._group, self._timeout, self._carried = group, timeout, carried
         self.rank, self.size = (0, 1) if group is None else (group.rank(), group.size())
         self.piece_length = max(PIECE, SHARD * self.size)
+
+    def _sendable(self, x: Tensor) -> Tensor:
+        if x.device.type in self._carried:
+            return x
+        return x.cpu() if "cpu" in self._carried else x.cuda()
 
     def _start(self, into: Tensor, counts_in: list[int], x: Tensor, counts_out: list[int]) -> Wait:
         """Starts an all-to-all, and returns the way to wait for it."""
@@ -62,7 +73,10 @@ class Exchange:
         options = dist.distributed_c10d.AllToAllOptions()
         if self._timeout is not None:
             options.timeout = self._timeout
-        return self._group.alltoall_base(into, x, counts_in, counts_out, options).wait
+        x = self._sendable(x)
+        room = into if into.device == x.device else torch.empty_like(into, device=x.device)
+        work = self._group.alltoall_base(room, x, counts_in, counts_out, options)
+        return work.wait if room is into else lambda: (work.wait(), into.copy_(room))
 
     def _swap(self, x: Tensor, counts_out: list[int], counts_in: list[int]) -> Tensor:
         into = x.new_empty((sum(counts_in), *x.shape[1:]))

@@ -86,5 +86,5 @@ def keep_mask(
     for d, part in enumerate(parts[: last + 1]):
         stride = math.prod(shape[d + 1 :])
         starts = [start + i * stride for start in starts for i in (part if d < last else part[:1])]
-    positions = torch.tensor(starts, dtype=torch.int64, device=device)
-    return fill(mask, key, Law.BERNOULLI, 1 - p, starts=positions)
+    positions = torch.tensor(starts, dtype=torch.int64, device="cpu")
+    return fill(mask, key, Law.BERNOULLI, 1 - p, starts=positions.to(device, non_blocking=True))

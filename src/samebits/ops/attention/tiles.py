@@ -23,6 +23,7 @@ from samebits.primitives.expression import Value, exp, log, maximum, row_max, ro
 
 TILE = 1 << 20  # scores held at once
 STRIP = 128  # rows or columns of a causal tile: the narrower, the more of the future is skipped
+GPU_TILE, GPU_STRIP = 1 << 25, 256  # a tile must fill the device for longer than its launches take
 _THINNEST = 16  # below this, a product would spend its time on reading the other factor
 _ALL = slice(None)
 
@@ -137,6 +138,7 @@ class Attention:
         self.key = None if seed is None else int(seed) % 2**64
         self.dropout, self.causal, self.scale = dropout, causal, scale
         self.working = working_dtype(q.dtype)
+        self.tile, self.strip = (GPU_TILE, GPU_STRIP) if q.is_cuda else (TILE, STRIP)
         self.gain = None if seed is None else kept_gain(dropout)
 
     def grouped(self, x: Tensor) -> Tensor:
@@ -147,8 +149,8 @@ class Attention:
         """Cuts one side of the matrix into strips, and takes as many heads and samples as fit."""
         batch, heads, group = self.groups
         line = max(group * across, 1)
-        step = max(min(size, widest, max(TILE // line, _THINNEST)), 1)
-        count = max(TILE // (line * step), 1)
+        step = max(min(size, widest, max(self.tile // line, _THINNEST)), 1)
+        count = max(self.tile // (line * step), 1)
         for samples in _slices(batch, max(count // max(heads, 1), 1)):
             for some_heads in _slices(heads, count):
                 for strip in _slices(size, step):
@@ -157,7 +159,7 @@ class Attention:
     def row_tiles(self, causal_rows: int) -> list[_Tile]:
         length, width = self.length, self.width
         widest = causal_rows if self.causal else length
-        if length <= widest and math.prod(self.groups) * length * width <= TILE:
+        if length <= widest and math.prod(self.groups) * length * width <= self.tile:
             return [_WHOLE]
         return [
             _Tile(samples, heads, rows, slice(0, min(rows.stop, width) if self.causal else width))
@@ -166,9 +168,9 @@ class Attention:
 
     def column_tiles(self, all_heads: bool) -> Iterator[_Tile]:
         length, width = self.length, self.width
-        strips = self._strips(width, length, STRIP if self.causal else width)
+        strips = self._strips(width, length, self.strip if self.causal else width)
         if all_heads:
-            step = max(TILE // max(math.prod(self.groups) * length, 1), 1)
+            step = max(self.tile // max(math.prod(self.groups) * length, 1), 1)
             everything = slice(0, self.groups[0]), slice(0, self.groups[1])
             strips = ((*everything, columns) for columns in _slices(width, step))
         for samples, heads, columns in strips:
@@ -217,7 +219,7 @@ class Attention:
 
     def forward(self, out: Tensor, log_totals: Tensor | None = None) -> Tensor:
         grouped = self.grouped(out)
-        for tile in self.row_tiles(STRIP):
+        for tile in self.row_tiles(self.strip):
             s, present = self.scores(tile)
             top, total, e = self.run(_weigh, tile, present, s)
             weighted = self.product(e, tile.keys(self.v), present)
@@ -235,7 +237,7 @@ class Attention:
         dq, dk, dv, dmask = gradients
         grad = self.grouped(grad)
         # A second pass computes the scores again, so it has to skip a lot to be worth it.
-        tiles = self.row_tiles(3 * STRIP)
+        tiles = self.row_tiles(3 * self.strip)
         matrix = _Tile(rows=slice(0, self.length), columns=slice(0, self.width))
         whole = bool(tiles) and all(t is _WHOLE or t[2:] == matrix[2:] for t in tiles)
         whole = whole and dmask is None
@@ -257,7 +259,7 @@ class Attention:
                     part = tile.keys(out.unsqueeze(2)).squeeze(2)
                     self.product(*factors, present, alpha=alpha, out=part)
 
-        for tile in tiles if whole else self.row_tiles(STRIP):
+        for tile in tiles if whole else self.row_tiles(self.strip):
             present, ds, *rest = derivatives(kernel, tile)
             if dq is not None:
                 part = tile.queries(self.grouped(dq))

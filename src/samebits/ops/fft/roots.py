@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from samebits.ops.linalg.field import product
+from samebits.ops.spatial.caching import stream_of
 from samebits.primitives.elementwise import Kernel
 from samebits.primitives.expression import where
 
@@ -22,8 +23,17 @@ _without_noise = Kernel(lambda x: where(abs(x) < _NOISE, 0, x))
 
 def cached(table: Callable[[int, torch.device], T]) -> Callable[[int, torch.device], T]:
     """Keeps the tables of the last 64 short lengths and the last 3 long ones, and of no others."""
-    short, long = functools.lru_cache(64)(table), functools.lru_cache(3)(table)
-    return lambda n, device: (short if n <= _SHORT else long if n <= _LONG else table)(n, device)
+
+    def build(n: int, device: torch.device, stream: int) -> T:
+        return table(n, device)
+
+    short, long = functools.lru_cache(64)(build), functools.lru_cache(3)(build)
+
+    def fetch(n: int, device: torch.device) -> T:
+        kept = short if n <= _SHORT else long if n <= _LONG else build
+        return kept(n, device, stream_of(device))
+
+    return fetch
 
 
 def _double_doubles(n: int, powers: range, device: torch.device) -> Tensor:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Generator, Tensor
 
-from samebits.ops.declare import random, require
+from samebits.ops.declare import between_devices, random, require, require_all
 from samebits.ops.random.keys import key_to_fill, next_key, require_float
 from samebits.primitives.dtypes import FLOATS, is_integral
 from samebits.primitives.elementwise import Kernel, wide_kernel
@@ -17,6 +17,7 @@ random.composed("random randint randint_like", "As `random_`.")
 random.composed("randperm", "The positions, sorted by a 64-bit random word each.")
 random.composed("bernoulli", "As `bernoulli_`.")
 random.composed("geometric", "As `geometric_`.")
+between_devices("bernoulli")
 
 
 def _require_real(x: Tensor) -> None:
@@ -99,8 +100,8 @@ def bernoulli_(x: Tensor, p: Tensor | float = 0.5, *, generator: Generator | Non
         require(0 <= p <= 1, f"bernoulli_ expects p to be in [0, 1], but got p={p}")
         return fill(x, key_to_fill(x, generator), Law.BERNOULLI, p)
     require_float(p)
-    require(_is_probability(p, dtype=torch.bool).all(), "bernoulli expects all of p in [0, 1]")
-    p = p.expand(x.shape)
+    require_all(_is_probability(p, dtype=torch.bool), "bernoulli expects all of p in [0, 1]")
+    p = p.to(x.device).expand(x.shape)
     thresholds = x.new_empty(x.shape, dtype=torch.float64)
     fill(thresholds, key_to_fill(x, generator), Law.THRESHOLD)
     return x.copy_(_is_below(thresholds, p, dtype=torch.bool))
@@ -160,8 +161,8 @@ def multinomial(
     require(count > 0, "cannot sample n_sample <= 0 samples")
     require(0 < p.shape[-1] <= 2**24, "the number of categories must be between 1 and 2^24")
     require(replacement or count <= p.shape[-1], "too few categories to draw without replacement")
-    require(
-        _are_weights(p, dim=-1, dtype=torch.bool).all(),
+    require_all(
+        _are_weights(p, dim=-1, dtype=torch.bool),
         "probabilities must be finite and not negative, and their sum positive",
     )
     key = next_key(generator)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from samebits.ops.axes import by_parts, wrap_dim
-from samebits.ops.declare import Defer, bypass, exact, require
-from samebits.ops.scatter.overwrite import agreeing_source
+from samebits.ops.declare import Defer, between_devices, bypass, exact, require
+from samebits.ops.scatter.overwrite import agreeing_source, last_writers
 from samebits.ops.scatter.places import (
     MASK_DTYPES,
     Indices,
@@ -27,6 +27,8 @@ from samebits.primitives.dtypes import is_integral, scalar
 
 aten = torch.ops.aten
 
+between_devices("_index_put_impl")
+
 Combine = Callable[[Tensor, int, Tensor, Tensor], Tensor]
 """Gives a new base from a base, a dimension, a vector of places and a source."""
 
@@ -43,10 +45,16 @@ def update(writes: Writes, combine: Combine) -> None:
         target.copy_(combine(writes.base(), dim, index, source).view(target.shape))
         return
     with bypass():
-        named, index = index.unique(return_inverse=True)
+        if index.is_cuda:  # counting the distinct places would wait, so each write gets a copy
+            named, last = index, last_writers(index, math.prod(writes.sizes))
+            index = torch.zeros_like(index) if last is None else last
+        else:
+            named, index = index.unique(return_inverse=True)
         subscripts = writes.subscripts(named)
         base = aten.index(target, subscripts)
     result = combine(base, dim, index, source)
+    if index.is_cuda:
+        result = result.index_select(dim, index)
     with bypass():
         aten.index_put_(target, subscripts, result)
 

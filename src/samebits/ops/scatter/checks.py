@@ -23,7 +23,7 @@ def take(x: Tensor, index: Tensor, *, out: Tensor) -> Defer:
 @untouched("masked_scatter_")
 def masked_scatter_(x: Tensor, mask: Tensor, source: Tensor) -> Defer:
     """Reads values by index or by mask."""
-    if source.numel() < x.numel():
+    if source.numel() < x.numel() and x.is_cpu:  # CUDA's kernel checks before it writes
         with bypass():
             wanted = mask.expand_as(x).count_nonzero()
             require(wanted <= source.numel(), "the source is too short for the mask")

@@ -8,14 +8,23 @@ from torch import Tensor
 
 from samebits.ops.axes import positions
 from samebits.ops.casts import fill_value
-from samebits.ops.declare import Defer, bypass, exact, untouched
+from samebits.ops.declare import Defer, between_devices, bypass, exact, untouched
 from samebits.ops.scatter.places import FEW, Writes, by_slices, in_range
+
+between_devices("index_fill")
 
 
 def last_writers(index: Tensor, size: int) -> Tensor | None:
-    """For each write, the last one that goes to the same place; None if no place repeats."""
+    """For each write, the last one that goes to the same place; None if no place repeats.
+
+    A GPU is not asked whether any does.
+    """
     count = len(index)
-    if count <= FEW and len(set(index.tolist())) == count:
+    if index.is_cuda and count > 1:
+        with bypass():
+            places, order = index.sort(stable=True)
+            return order[torch.searchsorted(places, index.contiguous(), right=True) - 1]
+    if count <= 1 or (count <= FEW and len(set(index.tolist())) == count):
         return None
     with bypass():
         if (index[1:] > index[:-1]).all():

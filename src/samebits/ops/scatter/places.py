@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from samebits.ops.axes import positions, wrap_dim
-from samebits.ops.declare import bypass, require
+from samebits.ops.declare import bypass, require, require_all
 
 Indices = Sequence[Tensor | None]
 
@@ -23,6 +23,10 @@ def in_range(index: Tensor, size: int, *, wrap: bool = False) -> Tensor:
         return index.long()
     require(index.dtype in INDEX_DTYPES, "expected int32 or int64 indices")
     with bypass():
+        if index.is_cuda:
+            index = index.long()
+            require_all((index >= -size * wrap) & (index < size), "an index is out of bounds")
+            return index % size if wrap else index
         few = index.numel() <= FEW
         seen = index.flatten().tolist() if few else [int(end) for end in index.aminmax()]
         low, high = min(seen), max(seen)
@@ -39,6 +43,8 @@ def are_few_and_distinct(x: Tensor, indices: Indices) -> bool:
         if index is None:
             continue
         if index.ndim != 1 or index.dtype not in INDEX_DTYPES or not 0 < index.numel() <= FEW:
+            return False
+        if index.is_cuda:
             return False
         column = index.tolist()
         if min(column) < 0 or max(column) >= size:
@@ -160,12 +166,12 @@ def _integer_indices(x: Tensor, indices: Indices) -> dict[int, Tensor]:
     for index in indices:
         if index is not None and index.dtype in MASK_DTYPES:
             require(index.shape == x.shape[d : d + index.ndim], "the mask does not fit the tensor")
-            found.update(enumerate(index.nonzero().unbind(1), d))
+            found.update(enumerate(index.nonzero().to(x.device).unbind(1), d))
             d += index.ndim
             continue
         if index is not None:
             require(index.dtype in INDEX_DTYPES, "expected integer or bool tensors as indices")
-            found[d] = index
+            found[d] = index.to(x.device)
         d += 1
     require(found and d <= x.ndim, "expected at least one index, and at most one per dimension")
     return found
@@ -174,7 +180,10 @@ def _integer_indices(x: Tensor, indices: Indices) -> dict[int, Tensor]:
 def by_subscripts(x: Tensor, indices: Indices, values: Tensor) -> Writes:
     """The indexing of `x[i, :, j]`."""
     require(values.dtype is x.dtype, "the source and the destination must have the same dtype")
+    require(values.device == x.device or not values.ndim, "the source is on another device")
+    require(x.is_cuda or not any(i is not None and i.is_cuda for i in indices), "bad index device")
     with bypass():
+        values = values.to(x.device)
         found = _integer_indices(x, indices)
         dims = list(found)
         picks = torch.broadcast_tensors(*found.values())
@@ -187,4 +196,4 @@ def by_subscripts(x: Tensor, indices: Indices, values: Tensor) -> Writes:
         before, after = x.shape[:dim], x.shape[dim + span :]
         source = values.expand((*before, *places.shape, *after))
         source = source.reshape((*before, places.numel(), *after))
-        return Writes(x, dim, span, places.flatten().to(x.device), source)
+        return Writes(x, dim, span, places.flatten(), source)

@@ -44,7 +44,7 @@ def _extreme(base: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str)
     with bypass():
         spread = _spread(index, dim, source)
         result = base.scatter_reduce(dim, spread, source, reduce)
-        if result.all() or not (has_negative_zero(source) or has_negative_zero(base)):
+        if base.is_cpu and (result.all() or not any(map(has_negative_zero, (source, base)))):
             return result
         last = len(index) - 1
         zeros = torch.where(source == 0, positions(source, dim), last)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from samebits.ops.axes import Dims, read_as, reduced_dims, reduced_shape
-from samebits.ops.declare import Defer, exact, formula, require
+from samebits.ops.declare import Defer, DeferToCpu, exact, formula, require
 from samebits.ops.scatter.accumulate import add_slices, update
 from samebits.ops.scatter.places import Writes, repeats_elements
 from samebits.ops.sparse.entries import Entries, entries_of, in_layout_of, is_sparse, matches
@@ -109,8 +109,10 @@ def sub(x: Tensor, y: Tensor, *, alpha: Any = 1, out: Tensor | None = None) -> A
 @formula("mul.Tensor", on="sparse")
 def mul(x: Tensor, y: Tensor) -> Any:
     """Each stored value times a dense one. Two sparse factors are coalesced first."""
-    if not (is_sparse(x) and is_sparse(y) and x.is_sparse and y.is_sparse):
-        return Defer()  # PyTorch takes compressed factors to the COO layout
+    if not (is_sparse(x) and is_sparse(y)):
+        return Defer()
+    if not (x.is_sparse and y.is_sparse):
+        return DeferToCpu()  # PyTorch takes compressed factors to the COO layout
     x, y = x.coalesce(), y.coalesce()
     if not (x.ndim and y.ndim):
         return x * y.to_dense() if x.ndim else y * x.to_dense()

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from samebits.ops.declare import Defer, exact, leave_alone, require, untouched
+from samebits.ops.declare import Defer, DeferToCpu, exact, leave_alone, require, untouched
 from samebits.ops.sparse.entries import entries_of, is_sparse
 
 leave_alone(
@@ -44,10 +44,12 @@ def coalesce(x: Tensor) -> Tensor:
 def sparse_mask(x: Tensor, mask: Tensor) -> Defer:
     """The value at each of the mask's indices, after `coalesce`."""
     require(is_sparse(mask), "the mask must be sparse")
-    return Defer(x.coalesce(), mask) if x.is_sparse else Defer()
+    if not is_sparse(x):
+        return Defer()
+    return DeferToCpu(x.coalesce(), mask) if x.is_sparse else DeferToCpu()
 
 
 @untouched("_sparse_mask_projection", on="sparse")
 def project(x: Tensor, mask: Tensor, accumulate_matches: bool = False) -> Defer:
     """Each value whose index the mask has, added to itself once for each further match."""
-    return Defer()
+    return DeferToCpu()

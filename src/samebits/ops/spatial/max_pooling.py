@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import bypass, exact, formula, require, untouched
+from samebits.ops.declare import DeferToCpu, bypass, exact, formula, require, require_all, untouched
 from samebits.ops.quotients import zeros_along
 from samebits.ops.spatial.layout import format_of, in_format
 from samebits.ops.spatial.links import counting
@@ -26,7 +26,21 @@ aten = torch.ops.aten
 Sizes = Sequence[int]
 
 
-def _first_maxima(pool: Callable[..., Any], x: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
+def _first_maxima_on_gpu(pool: Callable[..., Any], x: Tensor, dims: int, *options: Any) -> Any:
+    """Takes both precautions at once, since to ask whether they are needed would be to wait."""
+    layout, x = _format(x, dims), in_format(x, torch.contiguous_format)
+    if not x.is_floating_point():
+        return DeferToCpu(x, *options)
+    with bypass():
+        values, indices = pool(x, *options)
+        first = pool(x.isnan().to(x.dtype), *options)[1]
+        indices = torch.where(values > -math.inf, indices, first)
+        return in_format(values, layout), in_format(indices, layout)
+
+
+def _first_maxima(pool: Callable[..., Any], x: Tensor, dims: int, *options: Any) -> Any:
+    if x.is_cuda:
+        return _first_maxima_on_gpu(pool, x, dims, *options)
     with bypass():
         values, indices = pool(x, *options)
         if not values.numel():
@@ -53,8 +67,11 @@ def _flat_places(indices: Tensor, dims: int, area: int) -> Tensor:
     return (indices + starts).reshape(-1)
 
 
-def _all_within(indices: Tensor, area: int) -> bool:
-    return not indices.numel() or (int(indices.min()) >= 0 and int(indices.max()) < area)
+def _require_within(indices: Tensor, area: int) -> None:
+    if indices.numel():
+        with bypass():
+            low, high = indices.aminmax()
+            require_all((low >= 0) & (high < area), "an index is out of range")
 
 
 def _placed(source: Tensor, targets: Tensor, count: int) -> Tensor | None:
@@ -74,9 +91,9 @@ def _routed(grad: Tensor, x: Tensor, indices: Tensor, dims: int, *, apart: bool 
     require(grad.shape[:-dims] == x.shape[:-dims], "the gradient has the wrong shape")
     require(grad.dtype is x.dtype and indices.dtype is torch.int64, "wrong dtype")
     area = math.prod(x.shape[-dims:])
-    require(_all_within(indices, area), "an index is out of range")
+    _require_within(indices, area)
     source, targets = grad.reshape(-1), _flat_places(indices, dims, area)
-    totals = _placed(source, targets, x.numel()) if apart else None
+    totals = _placed(source, targets, x.numel()) if apart and x.is_cpu else None
     if totals is None:
         totals = sums.scatter_total(zeros_along(source, 0, x.numel()), 0, targets, source)
     return in_format(totals.view(x.shape), _format(x, dims))
@@ -127,12 +144,12 @@ def _declare(dims: int) -> None:
     @untouched(f"max_pool{dims}d_with_indices")
     def pool(x: Tensor, *options: Any) -> Any:
         """The window's maximum. NaN wins, and ties go to the lowest index."""
-        return _first_maxima(stock("max_pool{}d_with_indices"), x, *options)
+        return _first_maxima(stock("max_pool{}d_with_indices"), x, dims, *options)
 
     @untouched(f"adaptive_max_pool{dims}d")
     def adaptive(x: Tensor, counts: Sizes) -> Any:
         """The window's maximum. NaN wins, and ties go to the lowest index."""
-        return _first_maxima(stock("adaptive_max_pool{}d"), x, counts)
+        return _first_maxima(stock("adaptive_max_pool{}d"), x, dims, counts)
 
     @formula(f"fractional_max_pool{dims}d")
     def fractional(x: Tensor, kernel: Sizes, counts: Sizes, samples: Tensor) -> Any:
@@ -187,7 +204,7 @@ def _declare(dims: int) -> None:
         require(min(x.shape[1:]) > 0, "only the batch may be empty")
         require(len(sizes) == dims and min(sizes) >= 0, f"expected {dims} output sizes")
         require(len(stride) == len(pad) == 3 and min(stride) > 0, "bad stride or padding")
-        require(_all_within(indices, math.prod(sizes)), "an index is out of range")
+        _require_within(indices, math.prod(sizes))
         result = x.new_zeros(*x.shape[:-dims], *sizes)
         result.view(-1).scatter_(0, _flat_places(indices, dims, math.prod(sizes)), x.reshape(-1))
         return in_format(result, _format(x, dims) if dims == 2 else torch.contiguous_format)
