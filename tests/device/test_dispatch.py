@@ -124,7 +124,7 @@ def test_indices_may_stay_on_the_cpu():
         lambda x: x.sum(5),
         lambda x: x + x.T,
         lambda x: torch.add(x, x, out=x.long()),
-        lambda x: x.view(-1)[1:].add_(x.view(-1)[:-1]),
+        lambda x: x[:1].expand(2, 3).cumsum_(0),
         lambda x: F.layer_norm(x, (7,)),
         lambda x: x.uniform_(2, 1, generator=torch.Generator(x.device)),
         lambda x: x.long() // 0,

@@ -88,7 +88,7 @@ def fill_(x: Tensor, value: Any) -> Any:
     """The value rounded once to the tensor's dtype."""
     if isinstance(value, Tensor):
         # A copy, but between devices PyTorch would pass the value as a scalar.
-        return Defer() if value.device == x.device else Defer(x, value.to(x.dtype))
+        return Defer() if value.device == x.device else Defer(x, value.to("cpu", x.dtype))
     return Defer(x, fill_value(value, x.dtype)) if _is_known(x.dtype) else NotImplemented
 
 
