@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -138,6 +140,13 @@ def test_second_derivatives_and_forward_mode(name):
     leaves = [x.clone().requires_grad_() for x in inputs(F64, 2, 1)]
     assert gradcheck(NORMS[name], leaves, fast_mode=True, check_forward_ad=True)
     assert gradgradcheck(NORMS[name], leaves, fast_mode=True)
+
+
+def test_a_channel_has_its_scale_rounded_once():
+    variance, weight = data(1, 300).abs(), data(2, 300)
+    y = F.batch_norm(torch.ones(1, 300), torch.zeros(300), variance, weight, eps=2.0**-17)
+    pairs = zip(variance.tolist(), weight.tolist(), strict=True)
+    assert_same_bits(y[0], tensor([w / math.sqrt(v + 2.0**-17) for v, w in pairs], F32, [300]))
 
 
 def test_running_statistics_are_the_exact_moments():

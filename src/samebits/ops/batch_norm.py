@@ -23,11 +23,17 @@ from samebits.primitives.expression import Value, fma, rsqrt, where
 
 Vector = Tensor | None
 
-_inverse_root = Kernel(lambda variance, eps: rsqrt(variance + eps))
 _multiply = Kernel(lambda a, b: a * b)
 _only = Kernel(lambda x, chosen: where(chosen, x, 0))
 _affine = Kernel(lambda x, mean, scale, bias: fma(x - mean, scale, bias))
 _corrected_affine = Kernel(lambda x, mean, scale, bias, c: fma(x - mean - c, scale, bias))
+
+
+@wide_kernel
+def _scales(variance: Value, eps: Value, weight: Value) -> tuple[Value, Value]:
+    """A scale's error is shared by a whole channel, so it is worth rounding only once."""
+    rstd = rsqrt(variance + eps)
+    return rstd, rstd * weight
 
 
 @wide_kernel
@@ -84,13 +90,16 @@ class _Channels:
             return _affine(*operands, dtype=dtype, out=out)
         return _corrected_affine(*operands, per_channel(c, x), dtype=dtype, out=out)
 
-    def scale(self, rstd: Tensor, weight: Vector) -> Tensor:
-        return rstd if weight is None else _multiply(rstd, weight.flatten(), dtype=self.working)
+    def scales(self, variance: Tensor, eps: Operand, weight: Vector) -> tuple[Tensor, Tensor]:
+        """rsqrt(variance + eps), and that times the weight."""
+        gain = 1.0 if weight is None else weight.flatten()
+        return _scales(variance.flatten(), eps, gain, dtype=self.working)
 
-    def tracked(self, mean: Vector, variance: Vector, eps: Operand) -> tuple[Tensor, Tensor]:
-        if mean is None or variance is None:
-            raise unchecked("evaluation needs a running mean and variance")
-        return mean, _inverse_root(variance.flatten(), eps, dtype=self.working)
+
+def _tracked(mean: Vector, variance: Vector) -> tuple[Tensor, Tensor]:
+    if mean is None or variance is None:
+        raise unchecked("evaluation needs a running mean and variance")
+    return mean, variance
 
 
 @formula("native_batch_norm", "_native_batch_norm_legit")
@@ -105,19 +114,18 @@ def native_batch_norm(
     eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """fma(x - mean - c, rsqrt(var + eps) * weight, bias), with the exact mean and variance of each
-    channel. The correction c is what rounding took from a mean over 4 standard deviations from
-    zero, and else 0. A running statistic becomes fma(momentum, new, (1 - momentum) * old), in
-    float64.
+    channel, and the factor worked out in float64. The correction c is what rounding took from a
+    mean over 4 standard deviations from zero, and else 0. A running statistic becomes
+    fma(momentum, new, (1 - momentum) * old), in float64.
     """
     channels = _Channels(x, weight, bias, running_mean, running_variance)
     require((running_mean is None) == (running_variance is None), "expected both statistics")
     if not training:
-        mean, rstd = channels.tracked(running_mean, running_variance, eps)
-        y = channels.affine(mean, None, channels.scale(rstd, weight), bias, x.dtype)
+        mean, variance = _tracked(running_mean, running_variance)
+        y = channels.affine(mean, None, channels.scales(variance, eps, weight)[1], bias, x.dtype)
         return y, x.new_empty(0, dtype=channels.dtype), x.new_empty(0, dtype=channels.dtype)
     mean, variance = channels.moments()
-    rstd = _inverse_root(variance, eps)
-    scale = channels.scale(rstd, weight)
+    rstd, scale = channels.scales(variance, eps, weight)
     y = channels.affine(mean, channels.dropped(mean, rstd), scale, bias, x.dtype)
     channels.track(running_mean, mean, momentum, unbiased=False)
     channels.track(running_variance, variance, momentum, unbiased=True)
@@ -144,12 +152,15 @@ def native_batch_norm_backward(
     saved = (mean, rstd) if training else ()
     channels = _Channels(x, weight, running_mean, running_variance, *saved)
     insist(grad.shape == x.shape, "the gradient must have the input's shape")
-    if not training:
-        mean, rstd = channels.tracked(running_mean, running_variance, eps)
-    if mean is None or rstd is None:
-        raise unchecked("training needs the saved statistics")
     dims, n, working = channels.dims, channels.count, channels.working
-    scale = per_channel(channels.scale(rstd, weight), x)
+    if not training:
+        mean, variance = _tracked(running_mean, running_variance)
+        rstd, scale = channels.scales(variance, eps, weight)
+    elif mean is None or rstd is None:
+        raise unchecked("training needs the saved statistics")
+    else:
+        scale = rstd if weight is None else _multiply(rstd, weight.flatten(), dtype=working)
+    scale = per_channel(scale, x)
     dx = dweight = dbias = None
     if wanted[1] or wanted[2] or training:
         c = channels.dropped(mean, rstd) if training else None
