@@ -17,6 +17,8 @@ from float32_sweep import SWEPT
 from function_oracle import BINARY, arguments, as_called, precise
 from oracle import F32, F64, FLOATS, FORMATS, assert_same_bits, rounded
 
+_AROUND_A_ZERO = (0, *(sign * 4**k for k in range(9) for sign in (1, -1)))  # in ulps
+
 
 def _exponent_of_ulp(value, dtype):
     precision, tiniest, _ = FORMATS[dtype]
@@ -118,6 +120,13 @@ def short_offsets(name, dtype, count):
     return [[draw() for _ in range(1 + (name in BINARY))] for _ in range(count)]
 
 
+def small_arguments(name, dtype, count):
+    """Through the binades where the second term of a series stops mattering to a double."""
+    rng = random.Random(6)
+    sizes = [math.ldexp(rng.uniform(1, 2), -22 - i % 35) for i in range(count)]
+    return [[rounded(sign * size, dtype)] for size in sizes for sign in (1, -1)]
+
+
 def worst_angles(name, dtype, count):
     """In each binade, about the closest number to a multiple of pi/2."""
     precision, _, overflow = FORMATS[dtype]
@@ -144,7 +153,7 @@ def beside_zeros(name, dtype, count):
             is_same = (precise(name, middle) > 0) == is_positive
             inner, outer = (middle, outer) if is_same else (inner, middle)
         step = outer - inner
-        rows += [[rounded(inner + k * step, dtype)] for k in (-(3**9), -81, -1, 0, 1, 2, 81, 3**9)]
+        rows += [[rounded(inner + k * step, dtype)] for k in _AROUND_A_ZERO]
     return rows
 
 
@@ -224,12 +233,18 @@ _SPECIAL_KINDS = {
 }
 
 
+def weak_spots(name, dtype, count):
+    """Where this function's methods change, or lose the most."""
+    kinds = [] if name in BINARY else [small_arguments]
+    kinds += [_SPECIAL_KINDS[name]] if name in _SPECIAL_KINDS else []
+    return [row for kind in kinds for row in kind(name, dtype, count)]
+
+
 def hard_cases(name, dtype, count):
     """About `count` cases of each kind: the arguments and the results as tensors, and the
     distance of each true value from a tie, in ulps.
     """
-    kinds = [ordinary, near_ties, short_offsets]
-    kinds += [_SPECIAL_KINDS[name]] if name in _SPECIAL_KINDS else []
+    kinds = [ordinary, near_ties, short_offsets, weak_spots]
     kinds += [screened_pairs] if name in BINARY and dtype == F32 else []
     rows = [row for kind in kinds for row in kind(name, dtype, count)]
     results, distances = [], []

@@ -13,6 +13,8 @@ pytestmark = pytest.mark.usefixtures("on")
 CLOUDS = {
     "plain": lambda x: x,
     "far": lambda x: x + 1000,
+    "far along some axes": lambda x: x + 1000 * (torch.arange(x.shape[-1]) % 2),
+    "remote": lambda x: 4 * x + 2**22,
     "grid": lambda x: (x * 3).round(),
     "tiny": lambda x: x * torch.finfo(x.dtype).smallest_normal / 4,
     "huge": lambda x: x * torch.finfo(x.dtype).max,

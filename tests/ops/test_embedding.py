@@ -111,6 +111,16 @@ def test_quotients_without_a_small_common_denominator(on, dtype):
     assert_same_bits(got, want)
 
 
+def test_quotients_that_cancel_though_their_reciprocals_are_rounded(on):
+    """1/a + 1/b - (a + b)/(a b) is zero, whatever its estimate says."""
+    pairs = [(a, a + 2) for a in range(3, 41, 2)]
+    sizes = torch.tensor([size for a, b in pairs for size in (a, b, a * b)])
+    source = torch.tensor([[term] for a, b in pairs for term in (1, 1, -a - b)], dtype=F32)
+    rows = torch.arange(len(sizes))
+    got = scatter_quotients(len(pairs), rows // 3, source, rows, sizes * (2**45 // sizes[-1] | 1))
+    assert_same_bits(got, torch.zeros(len(pairs), 1))
+
+
 def test_renormalisation_shortens_each_named_row_once(on):
     weight = torch.tensor([[3.0, 4.0], [0.3, 0.4], [6.0, 8.0]])
     want = weight.clone()

@@ -72,7 +72,9 @@ def call(name, *triples):
 
 
 def number(rng, exponents=(0, 0, 0, 30, -500, -530, -1010)):
-    return math.ldexp(rng.uniform(-2, 2), rng.choice(exponents) + rng.randint(-3, 0))
+    return math.ldexp(
+        rng.choice([-1, 1]) * rng.uniform(1, 2), rng.choice(exponents) + rng.randint(-3, 0)
+    )
 
 
 def operand(rng, *exponents):
@@ -118,6 +120,9 @@ TRUTHS = {
 def test_arithmetic(name):
     rng = random.Random(0)
     cases = [[operand(rng) for _ in range(3)] for _ in range(CASES)]
+    # Products whose low word just underflows, and a bound that does.
+    cases += [[(0, 0, 0), operand(rng, [-483]), operand(rng, [-484])] for _ in range(CASES // 5)]
+    cases += [[(1.0, 0, 2.0**-1000), (2.0**-100, 0, 0), (1.0, 0, 0)]]
     assert sum(assert_encloses(name, case, TRUTHS[name](*case)) for case in cases) > CASES / 2
 
 

@@ -11,6 +11,7 @@ import gmpy2
 import pytest
 
 from function_oracle import ACTIVATIONS, BINARY, NATIVE, arguments, precise
+from hard_cases import weak_spots
 from oracle import F32, F64, data
 from samebits.primitives import cpu
 from samebits.primitives.cpu import mpfr
@@ -24,7 +25,8 @@ CLAMPS = {"expm1": 50, "tanh": 30, "sigmoid": 50, "erf": 7, "erfc": 7, "sinh": 7
 @functools.cache
 def points(name, dtype):
     """(x, y, true value), where that is finite and not zero."""
-    rows = zip(*(t.tolist() for t in arguments(name, dtype, 40, seed=1)), strict=True)
+    rows = list(zip(*(t.tolist() for t in arguments(name, dtype, 40, seed=1)), strict=True))
+    rows += weak_spots(name, dtype, 35 if dtype == F64 else 130)
     values = ((row[0], row[-1], precise(name, *row)) for row in rows)
     return [point for point in values if isinstance(point[2], Fraction)]
 

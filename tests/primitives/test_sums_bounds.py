@@ -16,6 +16,8 @@ import oracle
 from exact_sums import sum_of_products, threads
 from oracle import F32, F64, FORMATS, assert_same_bits
 from samebits.primitives import sums
+from samebits.primitives.elementwise import Kernel
+from samebits.primitives.expression import row_sum
 
 ROWS, SPARE = 32, 7
 DTYPES = [(F32, F32), (F32, F64), (F64, F64), (F64, F32)]
@@ -157,6 +159,39 @@ def test_the_worst_case_of_tier_one(kernels, large, length):
     row = [1.0] * large + [2.0**-26.5 * 0.999] * length
     row = torch.tensor(row).tolist()
     assert_steered_products(row, row, F32)
+
+
+@functools.cache
+def lossy_sums(large, steps):
+    row = torch.tensor([1.0] * large + [2.0**-53 * 0.999] * (large * steps)).tolist()
+    x, want = steer([row] * 2, total, F32, F32)
+    return x.repeat(4, 1), want.repeat(4)
+
+
+@pytest.mark.parametrize("large", [1, 2, 4, 8, 16, 32])
+@pytest.mark.parametrize("steps", [55, 120])
+def test_the_worst_case_of_a_sum(kernels, large, steps):
+    """Each accumulator starts with a one, and then loses almost half a unit at every step."""
+    x, want = lossy_sums(large, steps)
+    for view in both_layouts(x):
+        assert_same_bits(sums.total(view, [1]), want)
+    assert_same_bits(sums.total(x[0], [0]), want[0])
+    assert_same_bits(Kernel(row_sum)(x, dim=1)[:, 0], want)
+
+
+@functools.cache
+def deep_cancellations():
+    huge = oracle.data(2, 20, dtype=F64, exp=80, spread=120).tolist()
+    factors = oracle.data(3, 24, dtype=F64).tolist()
+    column = factors + [-x for x in factors[:3:-1]] + [1.0] * SPARE
+    rows = [row + huge + huge[::-1] for row in noise(4, F64)]
+    a, want = steer(rows, lambda row: sum_of_products(row, column), F64, F64)
+    return a, torch.tensor(column, dtype=F64), want
+
+
+def test_the_third_word(tier):
+    """Terms 2^70 times the result cancel, so even three words err by more than the gap."""
+    assert_products(*deep_cancellations())
 
 
 def test_the_worst_case_of_tier_two_in_tiles(kernels):

@@ -93,6 +93,16 @@ def test_a_sum_is_called_exact_only_if_its_last_bit_fits(kernels, bit):
     assert (sums.matmul(row.expand(24, 3).clone(), column.repeat(24, 1).T) == 1 + 2.0**-23).all()
 
 
+@pytest.mark.parametrize("bit", range(92, 100))
+def test_a_low_word_is_called_exact_only_if_its_last_bit_fits(kernels, bit):
+    """The low word gathers 184 terms of 2^-50, beside which the one that breaks a tie is lost."""
+    start = [1.0] + [2.0**-25] * 184
+    row = torch.tensor([*start, 2.0**-26, 2.0 ** -(bit // 2)], dtype=F64)
+    column = torch.tensor([*start, 2.0**-27, 2.0 ** -(bit - bit // 2)], dtype=F64)
+    want = 1 + 184 * 2.0**-50 + 2.0**-52
+    assert (sums.matmul(row.repeat(24, 1), column.repeat(24, 1).T) == want).all()
+
+
 @pytest.mark.parametrize("bit", range(96, 116, 2))
 def test_float64_next_to_a_tie(kernels, bit):
     """Large terms that cancel leave errors in the low word, beside which the last term is lost."""
