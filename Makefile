@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
 
-.PHONY: demo test test-models test-cuda lint bench conformance exhaustive op-table clean
+.PHONY: demo test test-models test-cuda lint bench conformance exhaustive mutants op-table clean
 
 demo: $(VENV)/built
 	$(BIN)/samebits demo
@@ -41,6 +41,9 @@ conformance: $(VENV)/developed
 
 exhaustive: $(VENV)/developed
 	$(BIN)/python tools/exhaustive.py --log build/exhaustive.log $(ARGS)
+
+mutants: $(VENV)/developed
+	$(BIN)/python tools/mutants $(ARGS)
 
 op-table: $(VENV)/developed
 	$(BIN)/python tools/op_table.py --measure

@@ -1,0 +1,240 @@
+"""The error bounds, the thresholds that stand for one, and the rounding tests, as mutants.
+
+A bound that is generous by design must shrink by more than 16 before it is false. Left out are
+terms that a larger one always hides, such as kSlackMargin's 2^-6 and the 2^-210 of the table of
+2/pi; the arguments at which a function saturates; and the sine's limit of 2^30, which matters only
+without a fused multiply-add.
+"""
+
+from math import inf
+
+from mutant import Mutant
+
+
+def tests(file, *names):
+    return tuple(f"tests/{file}.py::test_{name}" for name in names or [""])
+
+
+def alone(*names):
+    return tests("primitives/test_error_terms", *names)
+
+
+def steered(*names):
+    return tests("primitives/test_sums_bounds", *names)
+
+
+def tiles(*names):
+    return tests("primitives/test_sums_tiles", *names)
+
+
+def within_bounds(*names):
+    return tests("primitives/test_functions_bounds", *names)
+
+
+def estimates(*functions):
+    return within_bounds(*(f"estimates_are_within_their_error[*-{f}]" for f in functions))
+
+
+def balls(*functions):
+    return within_bounds(*(f"balls_hold_the_true_value_and_are_small[*-{f}]" for f in functions))
+
+
+def hard(*functions):
+    return tests("primitives/test_functions_hard", *(f"hard_cases[tier1-*-{f}-" for f in functions))
+
+
+def in_file(file, *rows):
+    """A row is the text, the tests, and perhaps a replacement or other fields."""
+    return [
+        Mutant(file, text, tests, **({"replacement": more} if isinstance(more, str) else more))
+        for text, tests, more in ((*row, {})[:3] for row in rows)
+    ]
+
+
+GENEROUS, VERY_GENEROUS, ZERO, GROWS = {"by": 2**8}, {"by": 2**16}, {"by": inf}, {"grows": True}
+ACCEPT = "result == result"
+REDUCTIONS, PRODUCTS, SCANS = steered("reductions"), steered("products_with"), steered("scans")
+WORST_SUM, WORST_PRODUCT = steered("the_worst_case_of_a_sum"), steered("the_worst_case_of_tier_one")
+ARITHMETIC, ROOTS, QUOTIENTS = alone("arithmetic"), alone("roots"), alone("quotients")
+INTERVAL, ROUNDING, TABLES = alone("the_interval"), alone("rounding"), alone("constants")
+
+SUMS = [
+    *in_file(
+        "csrc/arithmetic/finish.h",
+        ("size += «abs(term)»;", INTERVAL),
+        ("V(«kSlackMargin * abs(finish.alpha)»)", INTERVAL),
+        ("size * V(«8 * kUnitRoundoff»)", INTERVAL),
+        ("radius *= «reciprocal»;", INTERVAL),
+        ("x.slack + «abs(x.lo)», bias", steered("the_low_word")),
+        ("return «rounds_alike(ends.lower, ends.upper, finish.dtype, result)»", SCANS, ACCEPT),
+        ("select(«sum.lo != V(0.0)», from_bits", ROUNDING, "sum.lo != sum.lo"),
+        ("all((x.lo == V(0.0)) & («x.slack» == V(0.0)))", ROUNDING, ZERO),
+        ("divisor <= V(«0x1p27»)", steered("a_quotient"), GROWS),
+        ("abs(x.lo), V(«4 * kUnitRoundoff»)", ROUNDING),
+        ("x.slack * V(«kSlackMargin»)", ROUNDING),
+        ("alike = «rounds_alike(lower, upper, finish.dtype, result)»", REDUCTIONS, ACCEPT),
+    ),
+    *in_file(
+        "csrc/arithmetic/compensated.h",
+        ("abs(a * b) < V(«0x1p-968»)", ARITHMETIC),
+        ("select(underflows, V(«kUnderflowSlack»)", ARITHMETIC, ZERO),
+        ("slack += «abs(sum.lo)»;", ARITHMETIC),
+        ("slack += «other.slack»;", ARITHMETIC),
+        ("add_low(product.lo); slack += «underflow_slack(a, b)»;", ARITHMETIC, ZERO),
+        ("rest.slack += «underflow_slack(a, b)»;", ARITHMETIC, ZERO),
+        ("(factor > V(0.0)), V(«kUnderflowSlack»)", ARITHMETIC, ZERO),
+        ("scaled_slack(«x.slack», abs(factor))", ARITHMETIC),
+        ("scaled_slack(«abs(x.hi) + abs(x.lo)» + x.slack", QUOTIENTS),
+        ("abs(x.lo) + «x.slack», V(1.0) / divisor", QUOTIENTS),
+        ("x.hi >= V(«0x1p-900»)", ROOTS, ZERO),
+        ("abs(r), V(«2 * kUnitRoundoff»)", ROOTS),
+        ("kUnitRoundoff), «x.slack»), V(1.0) / q", ROOTS),
+        ("select(r != V(0.0), V(«kUnderflowSlack»)", ROOTS, ZERO),
+        ("scaled_slack(«total.slack», V(2.0)", QUOTIENTS),
+        ("abs(x.lo), V(«2 * kUnitRoundoff»)", REDUCTIONS),
+    ),
+    *in_file(
+        "csrc/cpu/sums/settle.cpp",
+        ("decided = «store_if_decided(…divisor))»;", REDUCTIONS, "true"),
+        ("x.slack + «abs(x.lo)», bias", steered("the_low_word")),
+        ("decided = «all(round_carefully(finish, x, bias, divisor, result))»", REDUCTIONS, "true"),
+        ("decided = «round_carefully(sums.finish, …result)»;", REDUCTIONS, ACCEPT),
+    ),
+    *in_file(
+        "csrc/cpu/sums/along.cpp",
+        ("lane_sums(size), «steps + kLaneSumDepth»)", WORST_SUM),
+        ("«steps + 2 + kLaneSumDepth»", WORST_SUM),
+    ),
+    *in_file("csrc/cpu/sums/across.cpp", ("sizes[i], «longest + taken»)", WORST_SUM)),
+    *in_file(
+        "csrc/cpu/sums/few_rows.cpp",
+        ("has_dots() ? «std::min(kDotBlock, …kDotBlock)» :", WORST_PRODUCT),
+        (": «kStreams + ceil_div(sums_.length, kStreams)»;", WORST_PRODUCT),
+    ),
+    *in_file(
+        "csrc/cpu/sums/gemm.cpp",
+        ("sum += «kSquaresFloor»;", steered("words_of_products"), ZERO),
+        ("to_bits(infinity())) * «4.0»)", PRODUCTS),
+        ("«(terms + blocks) * kUnitRoundoff»", WORST_PRODUCT),
+        ("«16 * steps * steps»", steered("the_worst_case_of_tier_two")),
+        ("if (!«store_if_decided(out + rows.out[row], ends)»)", PRODUCTS, "true"),
+        ("(tier == 1 ? «kUnitRoundoff» : error_)", tiles("a_sum_is_called_exact")),
+        (
+            "(tier == 1 ? kUnitRoundoff : «error_»)",
+            tiles("a_low_word_is_called_exact"),
+            VERY_GENEROUS,
+        ),
+    ),
+    *in_file(
+        "csrc/cpu/sums/alone.cpp",
+        ("scaled_slack(«lane_sum(lanes.rest.slack)»,", steered("the_third_word")),
+        ("double result; «round_carefully(…result)»)", steered("the_third_word"), "true"),
+    ),
+    *in_file(
+        "csrc/cpu/sums/scan.cpp",
+        ("«all(round_roughly(…result))»)", SCANS, "true"),
+        ("decided = «round_carefully(…result)»;", SCANS, ACCEPT),
+    ),
+    *in_file(
+        "csrc/cpu/programs/steps.cpp",
+        ("radius = «(depth + 2) * 0x1p-52»", WORST_SUM),
+        ("if (!«rounds_alike(…result)»)", WORST_SUM, "true"),
+    ),
+    *in_file(
+        "src/samebits/ops/distances.py",
+        ("xy, «width + 8», dtype", tests("ops/test_distances", "estimates"), GENEROUS),
+        ("*parts, «count + 8», dtype", tests("ops/test_distances", "estimates"), VERY_GENEROUS),
+    ),
+    *in_file(
+        "src/samebits/ops/quotients.py",
+        ("torch.cat([head, tail, «r»])", tests("ops/test_embedding", "quotients")),
+    ),
+]
+
+_ESTIMATES = [
+    ("e / 32", "rsqrt hypot", VERY_GENEROUS),
+    ("e / 16", "log log2 log10 log1p asinh acosh atanh", GENEROUS),
+    ("0.375 * e", "sin cos", GENEROUS),
+    ("e / 2", "exp exp2 cosh sigmoid silu gelu_tanh", {}),
+    ("0.75 * e", "tan", GENEROUS),
+    ("1.125 * e", "atan2 erfinv", {}),
+    ("1.5 * e", "expm1 sinh tanh erfc gelu", {}),
+]
+SWEEP = tests("primitives/test_functions_sweep", "a_few_stretches")
+HALVES = tests("primitives/test_functions", "every_16_bit_input_without_mpfr[*-silu]")
+
+FUNCTIONS = [
+    *in_file(
+        "csrc/arithmetic/functions/estimates.h",
+        *(
+            (f"Estimate<V> {name}(V …, «{bound}»}};", estimates(name), more)
+            for bound, names, more in _ESTIMATES
+            for name in names.split()
+        ),
+        ("return {size, «1.5 * e»};", estimates("pow")),
+        ("V(not_a_number())), «1.5 * e»};", estimates("pow")),
+        ("return {central, «1.125 * e»};", estimates("erf")),
+        ("central), «1.125 * e»};", estimates("erf"), GENEROUS),
+        ("«0x1.1p-30»", estimates("lgamma", "digamma"), GENEROUS),
+        ("abs(r) >= «0x1p-33»", estimates("sin", "cos"), GENEROUS),
+        (">= «0x1p-13» *", estimates("lgamma", "digamma"), VERY_GENEROUS),
+    ),
+    *in_file(
+        "csrc/cpu/functions.cpp",
+        ("error = «function.estimate(x, y, estimates, count)»", SWEEP),
+        ("return «result != narrow(…error))»;", SWEEP, "result != result"),
+        ("return «((to_bits(x) & 0xffffu) == 0x8000u) | (x != x)»;", HALVES, "x != x"),
+        ("return «!(abs(rounded - size) < shift * 0x1p-24f)»;", HALVES, "x != x"),
+        ("decided = «rounds_alike(function.enclose(x, y), dtype, result)»", hard("exp"), "x == x"),
+    ),
+    *in_file(
+        "csrc/arithmetic/functions/ball.h",
+        ("* «0x1p-104»", TABLES, GENEROUS),
+        ("abs(rest), V(«kUnitRoundoff»)", ARITHMETIC),
+        ("«a.radius + b.radius» + rounding", ARITHMETIC),
+        ("mul_add(abs(a.hi) + «a.radius», b.radius", ARITHMETIC),
+        ("«b.radius», own_error(high.hi)", ARITHMETIC),
+        ("b.radius, «own_error(high.hi)»", ARITHMETIC, GENEROUS),
+        ("mul_add(abs(b.hi), «a.radius», radius)", ARITHMETIC),
+        ("abs(b.hi) - «2.0 * b.radius»", ARITHMETIC),
+        ("mul_add(abs(q), «b.radius»,", ARITHMETIC),
+        ("«a.radius» + kRadiusFloor) / least", ARITHMETIC),
+        ("+ «kRadiusFloor») / least", ARITHMETIC, ZERO),
+        ("radius + «own_error(q)»", ARITHMETIC, GENEROUS),
+        ("(«a.radius» + kRadiusFloor) / divisor", ROOTS),
+        ("+ «kRadiusFloor») / divisor", ROOTS, ZERO),
+        ("+ «own_error(s)»", ROOTS, GENEROUS),
+        ("V(0x1p-100), V(«kRadiusFloor»)", ARITHMETIC, ZERO),
+        ("a.radius + «error»}", balls("erfinv")),
+        ("«scale(a.radius, exponent)» + kRadiusFloor", ARITHMETIC),
+        ("exponent) + «kRadiusFloor»}", ARITHMETIC, ZERO),
+        ("inside = «(x.hi >= table.lower) …0x1p-60)»;", TABLES, "x.hi == x.hi"),
+        ("V(«table.slope»)", TABLES),
+        ("V(«table.error»)", TABLES + balls("log", "sin", "cos", "atan", "erf", "erfc")),
+        ("ball.radius * «kRadiusSlack»", ROUNDING),
+        ("abs(ball.lo) * «0x1p-52»", ROUNDING),
+        ("return «lower == ball.hi + (ball.lo + radius)»;", hard("exp"), "lower == lower"),
+        ("(«to_bits(result) == to_bits(upper)»)", ROUNDING, "sound"),
+        ("select(«abs(lo) > 0.0», odd, hi)", ROUNDING, "lo != lo"),
+        ("select(«tie & away»,", ROUNDING, "lo != lo"),
+    ),
+    *in_file(
+        "csrc/arithmetic/functions/enclosures.h",
+        ("abs(x) < «0x1p-27»", hard("tan", "tanh", "atan"), GROWS),
+        ("abs(x) < «0x1p-54», beside(x, x),", hard("expm1"), GROWS),
+        ("abs(x) < «0x1p-54», beside(x, x, -1)", hard("gelu"), GROWS),
+        ("abs(x) < «0x1p-54», beside(x, -x)", hard("log1p"), GROWS),
+        ("«2.0 * y * reach * reach»", balls("erfinv")),
+        ("V(«0x1p-90»)", balls("erfinv")),
+        ("size < «0x1p-45»", balls("erfinv"), GROWS),
+        ("x > «0x1p60»", balls("asinh", "acosh"), {"by": 2**32}),
+    ),
+    *in_file("csrc/arithmetic/functions/powers.h", ("b < «0x1p-29»", hard("hypot"), GROWS)),
+    *in_file(
+        "src/samebits/primitives/cpu/mpfr.py",
+        ("_round(value, «-value.rc», dtype_code)", hard("exp", "atan2"), "0"),
+        ("if «lower == upper»:", hard("sigmoid"), "True"),
+    ),
+]
+
+MUTANTS = SUMS + FUNCTIONS
