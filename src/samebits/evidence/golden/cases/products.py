@@ -1,5 +1,7 @@
 """Matrix products, and convolution."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -8,7 +10,7 @@ from samebits.evidence.golden.recipes import listed, rows, spiked, ties, uniform
 
 _A, _B = uniform(7, 33), uniform(33, 5)
 _BATCH_A, _BATCH_B = uniform(3, 7, 33), uniform(3, 33, 5)
-_SCALED = {"beta": 0.3, "alpha": -1.7}
+_SCALED: dict[str, Any] = {"beta": 0.3, "alpha": -1.7}
 
 case("mm", uniform(37, 300), uniform(300, 29))  # whole and partial tiles, and two blocks of K
 case("mm/transposed", uniform(70, 19).then(Tensor.t), uniform(23, 70).then(Tensor.t))

@@ -19,7 +19,7 @@ from samebits.evidence.golden.recipes import (
 )
 
 _X, _SHAPE, _WHOLE = blank(7, 43), (7, 43), (*REALS, "int64")
-_OWN = {"generator": GENERATOR}
+_OWN: dict[str, Any] = {"generator": GENERATOR}
 
 
 def _in_place_and_not(name: str, *args: Any, **options: Any) -> None:
