@@ -6,11 +6,12 @@
 
 namespace samebits {
 
-// A fixed-point number that spans every sum of products of finite doubles (Kulisch). Digits are 32
+// A fixed-point number with kUnitsPlace digits on each side of the point (Kulisch). Digits are 32
 // bits apart and 64 bits wide, so carries can wait. Only the digits in use are ever touched.
-class LongAccumulator {
+template <int kUnitsPlace>
+class FixedPoint {
  public:
-  SB_INLINE LongAccumulator() {}
+  SB_INLINE FixedPoint() {}
 
   SB_INLINE void add(double x) {
     const Unpacked term = unpack(x);
@@ -54,9 +55,32 @@ class LongAccumulator {
     return result.trim();
   }
 
+  // The sum over a divisor in [1, 2^56), rounded once. It is long division in place, which spoils
+  // the sum but needs none of the memory of a BigFloat.
+  SB_OUTLINE double take_quotient(uint64_t divisor, Dtype dtype) {
+    cover(0, kDigits);
+    int64_t carry = 0;
+    for (int i = 0; i < kDigits; ++i) carry = (carry + digits_[i]) >> 32;
+    const bool negative = carry < 0;
+    int bytes = 0;
+    carry = 0;
+    for (int i = 0; i < kDigits; ++i, carry >>= 32) {
+      carry += negative ? -digits_[i] : digits_[i];
+      if ((digits_[i] = carry & kDigitMask) != 0) bytes = 4 * (i + 1);
+    }
+    if (bytes == 0) return 0;
+    uint64_t quotient = 0, rest = 0;
+    while (quotient >> 56 == 0) {
+      rest = rest << 8 | byte(--bytes);
+      quotient = quotient << 8 | rest / divisor;
+      rest %= divisor;
+    }
+    for (int i = 0; i < bytes; ++i) rest |= byte(i);
+    return round_unpacked({quotient | (rest != 0), 8 * bytes - 32 * kUnitsPlace, negative}, dtype);
+  }
+
  private:
-  // Products have bits from 2^-2148 to 2^2048, and 2^63 of them stay below 2^2111.
-  static constexpr int kUnitsPlace = 68, kDigits = kUnitsPlace + 68;
+  static constexpr int kDigits = 2 * kUnitsPlace;
   static constexpr uint64_t kDigitMask = 0xffffffff;
   // An addition moves a digit by less than 2^32.
   static constexpr int kAdditionsBetweenCarries = 1 << 20;
@@ -71,6 +95,10 @@ class LongAccumulator {
     digits_[place + 1] += sign * static_cast<int64_t>(high & kDigitMask);
     digits_[place + 2] += sign * static_cast<int64_t>(high >> 32);
     if (++additions_ == kAdditionsBetweenCarries) carry();
+  }
+
+  SB_INLINE uint64_t byte(int place) const {
+    return place < 0 ? 0 : digits_[place / 4] >> 8 * (place % 4) & 0xff;
   }
 
   SB_OUTLINE void cover(int begin, int end) {
@@ -95,6 +123,13 @@ class LongAccumulator {
   int begin_ = 0, end_ = 0, additions_ = 0;
   int64_t digits_[kDigits];
 };
+
+// Products of doubles have bits from 2^-2148 to 2^2048, and 2^63 of them stay below 2^2111.
+constexpr int kDoublePlaces = 68;
+// Products of floats, held as doubles, have bits from 2^-350 to 2^256, and 2^63 stay below 2^319.
+constexpr int kFloatPlaces = 11;
+
+using LongAccumulator = FixedPoint<kDoublePlaces>;
 
 // The numbers that tier 3 works in. Rounding overwrites them all.
 struct BigFloats {

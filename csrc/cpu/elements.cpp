@@ -1,8 +1,9 @@
 #include "cpu/elements.h"
 
 #include <algorithm>
-#include <limits>
+#include <type_traits>
 
+#include "arithmetic/conversion.h"
 #include "arithmetic/half.h"
 #include "cpu/vector.h"
 
@@ -38,30 +39,6 @@ SB_INLINE void with_storage(Dtype dtype, Visit visit) {
     case Dtype::int64: return visit(int64_t{});
     default: return visit(uint8_t{});
   }
-}
-
-// Clang for AArch64 takes vectors of 64-bit integers to float through double, which rounds twice.
-// So one that double may not hold is first rounded to an odd multiple of 2^11, unless it is a
-// multiple already. That fits a double, and no rounding boundary of float is crossed or reached.
-template <class To, class From>
-SB_INLINE To nearest_float(From x) {
-  if constexpr (std::is_integral_v<From> && sizeof(From) == 8 && sizeof(To) == 4) {
-    const From sign = std::is_signed_v<From> ? x >> 63 : 0;
-    if (x >> 53 != sign) x = (x | ((x & 2047) + 2047)) & ~From{2047};
-  }
-  return static_cast<To>(x);
-}
-
-template <class To, class From>
-SB_INLINE To saturate(From x) {
-  if constexpr (std::is_integral_v<To>) {
-    // The upper limit may round up to a power of two, which is just out of range as well.
-    using Limits = std::numeric_limits<To>;
-    if (x >= static_cast<From>(Limits::max())) return Limits::max();
-    if (x <= static_cast<From>(Limits::min())) return Limits::min();
-    if (x != x) return 0;
-  }
-  return static_cast<To>(x);
 }
 
 template <class T, class Decode>

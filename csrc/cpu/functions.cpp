@@ -5,6 +5,7 @@
 #include <numeric>
 #include <type_traits>
 
+#include "arithmetic/steps.h"
 #include "cpu/function_table.h"
 #include "cpu/parallel.h"
 #include "cpu/tiers.h"
@@ -42,7 +43,7 @@ struct Undecided {
 //
 // For float32, the two ends of an estimate speak for all between them; they have one sign, so equal
 // values are equal bits. For 16 bits, an error below 2^-25 puts the true value strictly between the
-// neighbours of the nearest float. Every tie is a float, so only that one can be in the way.
+// neighbours of the nearest float.
 template <Dtype kDtype>
 SB_INLINE Floats::Mask round_estimates(const double* estimates, double error, Floats& result) {
   const Doubles first = Doubles::load(estimates), second = Doubles::load(estimates + kLanes);
@@ -50,17 +51,7 @@ SB_INLINE Floats::Mask round_estimates(const double* estimates, double error, Fl
     result = narrow(first * (1 - error), second * (1 - error));
     return result != narrow(first * (1 + error), second * (1 + error));
   }
-  const Floats x = narrow(first, second);
-  if constexpr (kDtype == Dtype::bfloat16) {
-    result = select(x == x, from_bits((to_bits(x) + 0x8000u) & 0xffff0000u), x);
-    return ((to_bits(x) & 0xffffu) == 0x8000u) | (x != x);
-  }
-  // As in round_to: floats next to `shift` are spaced by float16's ulp at x.
-  const Floats size = min(Floats(0x1p16f), abs(x));
-  const Floats shift = max(Floats(0x1p-14f), from_bits(to_bits(size) & 0x7f800000u)) * 0x1p13f;
-  const Floats rounded = (size + shift) - shift;
-  result = copysign(select(rounded >= 0x1p16f, Floats(__builtin_inff()), rounded), x);
-  return !(abs(rounded - size) < shift * 0x1p-24f);
+  return round_unless_tie(narrow(first, second), kDtype, result);
 }
 
 // Tier 1 for `count` values, a multiple of kEstimateStep. They start at `position` in a block of

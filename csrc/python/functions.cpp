@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "arithmetic/functions/catalog.h"
 #include "cpu/function_table.h"
 #include "python/tensor.h"
 
@@ -86,6 +87,11 @@ double last_resort(const char* name, double x, double y, Dtype dtype) {
 
 void bind_functions(nb::module_& module) {
   module.def("set_last_resort", [](nb::callable function) { callback = function.release(); });
+  nb::list names;
+#define SB_NAME(name) names.append(#name);
+  SB_FUNCTIONS(SB_NAME)
+#undef SB_NAME
+  module.attr("functions") = names;
   module.def("function_code", function_code);
   module.def("evaluate_function", evaluate_function, nb::arg("name"), nb::arg("dtype"),
              nb::arg("x"), nb::arg("y") = nb::none());

@@ -4,29 +4,19 @@
 
 #include "cpu/functions.h"
 #include "cpu/programs/program.h"
+#include "python/device_plan.h"
 #include "python/tensor.h"
 
 namespace samebits {
 namespace {
 
 int sources_needed(const Step& step) {
+  if (step.opcode == Opcode::function && is_binary(step.function)) return 2;
   switch (step.opcode) {
-    case Opcode::constant: return 0;
-    case Opcode::function: return is_binary(step.function) ? 2 : 1;
-    case Opcode::fma:
-    case Opcode::where: return 3;
-    case Opcode::add:
-    case Opcode::subtract:
-    case Opcode::multiply:
-    case Opcode::divide:
-    case Opcode::fmod:
-    case Opcode::copysign:
-    case Opcode::minimum:
-    case Opcode::maximum:
-    case Opcode::less:
-    case Opcode::less_equal:
-    case Opcode::equal:
-    case Opcode::not_equal: return 2;
+#define SB_CASE(name, sources) \
+  case Opcode::name: return sources;
+    SB_OPCODES(SB_CASE)
+#undef SB_CASE
     default: return 1;
   }
 }
@@ -193,9 +183,9 @@ nb::handle item(nb::handle one_or_tuple, int i) {
 // Without `dtypes` the tensors must share one float dtype, masks aside; else this gives
 // NotImplemented, or None if all are integers, and the caller works out the promotion. `outs` are
 // ignored unless they have the results' shapes and dtypes. It gives Ellipsis if a tensor is not on
-// the CPU.
+// the CPU. With a `plan`, tensors may be anywhere, and the results are left for a device to write.
 nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle outs,
-               nb::handle dim, bool wide) {
+               nb::handle dim, bool wide, DevicePlan* plan) {
   const Program program = read_program(code, operands.size());
   Job job;
   nb::object results[kMaxResults], copies[kMaxOperands];
@@ -208,7 +198,11 @@ nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle
     if (PyComplex_Check(operands[i].ptr())) unsupported("a complex number");
     any_float |= PyFloat_Check(operands[i].ptr());
     if ((operand.is_number = is_number(operands[i]))) continue;
-    if (!read_view_if_on_cpu(operands[i], operand.view)) return nb::ellipsis();
+    if (plan) {
+      plan->read_operand(i, operands[i], operand.view);
+    } else if (!read_view_if_on_cpu(operands[i], operand.view)) {
+      return nb::ellipsis();
+    }
     copies[i] = align(operands[i], operand.view);
     broadcast_with(job.shape, operand.view);
     tensors[tensor_count++] = &operand.view;
@@ -242,24 +236,32 @@ nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle
   bool are_aligned = true;
   for (int i = 0; !outs.is_none() && i < program.result_count; ++i) {
     View& out = job.results[i];
-    if (!read_view_if_on_cpu(results[i] = nb::borrow(item(outs, i)), out)) return nb::ellipsis();
+    results[i] = nb::borrow(item(outs, i));
+    if (plan) {
+      plan->read_result(results[i], out);
+    } else if (!read_view_if_on_cpu(results[i], out)) {
+      return nb::ellipsis();
+    }
     require(is_float(out.dtype) || !is_float(result_dtype(i)),
             "a floating-point result can't be cast to the desired output type");
     bool fits = out.ndim == ndim;
     for (int d = 0; fits && d < ndim; ++d) fits = out.sizes[d] == result_size(i, d);
     if (!fits || out.dtype != result_dtype(i))
-      return run(code, operands, dtypes, nb::none(), dim, wide);
+      return run(code, operands, dtypes, nb::none(), dim, wide, plan);
     require_writable(out);
     are_aligned &= is_aligned(out);
     job.in_order |= packing_of(out) == Packing::may_repeat;
     for (int k = 0; k < program.operand_count; ++k) {
       Operand& operand = job.operands[k];
-      if (operand.is_number || !is_overwritten(operand.view, out)) continue;
-      read_view(copies[k] = operands[k].attr("clone")(), operand.view);
+      if (operand.is_number) continue;
+      if (is_overwritten(operand.view, out) ||
+          (plan && plan->must_keep(operand.view, out, program.results[i]->per_row))) {
+        read_view_anywhere(copies[k] = operands[k].attr("clone")(), operand.view);
+      }
     }
   }
   if (!are_aligned) {
-    const nb::object fresh = run(code, operands, dtypes, nb::none(), dim, wide);
+    const nb::object fresh = run(code, operands, dtypes, nb::none(), dim, wide, nullptr);
     for (int i = 0; i < program.result_count; ++i) results[i].attr("copy_")(item(fresh, i));
     return nb::borrow(program.result_count == 1 ? item(outs, 0) : outs);
   }
@@ -278,7 +280,7 @@ nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle
     out.dtype = result_dtype(i), out.ndim = ndim;
     for (int d = 0; d < ndim; ++d) out.sizes[d] = result_size(i, d);
     order.set_dense_strides(out);
-    results[i] = allocate(out);
+    results[i] = plan ? plan->allocate(out) : allocate(out);
   }
 
   if (job.by_rows && ndim > 0) {
@@ -303,7 +305,11 @@ nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle
   for (int i = 0; i < program.step_count; ++i) {
     cost += program.steps[i].opcode == Opcode::function ? 4 : 0.5;
   }
-  run_kernel(cost * static_cast<double>(job.shape.numel()), [&] { run_program(program, job); });
+  if (plan) {
+    plan->describe(program, job, copies);
+  } else {
+    run_kernel(cost * static_cast<double>(job.shape.numel()), [&] { run_program(program, job); });
+  }
 
   if (program.result_count == 1) return results[0];
   nb::list list;
@@ -311,16 +317,32 @@ nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle
   return nb::tuple(list);
 }
 
+nb::object run_here(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle outs,
+                    nb::handle dim, bool wide) {
+  return run(std::move(code), std::move(operands), dtypes, outs, dim, wide, nullptr);
+}
+
+// What `run` gives, and DevicePlan::launch.
+nb::tuple plan_launch(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle outs,
+                      nb::handle dim, bool wide, nb::handle allocator, bool keeps_operands) {
+  DevicePlan plan(allocator, keeps_operands);
+  const nb::object results = run(code, operands, dtypes, outs, dim, wide, &plan);
+  return nb::make_tuple(results, plan.launch);
+}
+
 }  // namespace
 
 void bind_programs(nb::module_& module) {
   nb::list opcodes;
-#define SB_NAME(name) opcodes.append(#name);
+#define SB_NAME(name, sources) opcodes.append(#name);
   SB_OPCODES(SB_NAME)
 #undef SB_NAME
   module.attr("opcodes") = opcodes;
-  module.def("run_program", run, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
+  module.def("run_program", run_here, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
              nb::arg().none(), nb::arg());
+  module.def("word_of", word_of);
+  module.def("plan_program", plan_launch, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
+             nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
 }
 
 }  // namespace samebits

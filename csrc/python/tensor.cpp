@@ -15,7 +15,7 @@ constexpr int kDtypeCount = sizeof kDtypeNames / sizeof *kDtypeNames;
 struct {
   nb::handle dtypes[kDtypeCount];
   nb::handle allocator, get_num_threads;
-  nb::handle dtype, shape, stride, data_ptr, is_cpu, is_neg, storage_offset;
+  nb::handle dtype, shape, stride, data_ptr, is_cpu, is_neg, storage_offset, device;
 } torch;
 
 bool forked = false;
@@ -82,6 +82,21 @@ void require_memory(nb::handle tensor, const View& view) {
           "a tensor's storage was freed, or is too small for it");
 }
 
+SB_INLINE void read_memory(nb::handle tensor, View& view) {
+  require(call_method(tensor, torch.is_neg).is(Py_False), "expected a tensor without a lazy sign");
+  view.ndim = read_integers(attribute(tensor, torch.shape), view.sizes);
+  const int strides = read_integers(call_method(tensor, torch.stride), view.strides);
+  require(strides == view.ndim, "expected one stride for each dimension");
+  view.data = address_of(tensor);
+  if (view.numel() > 0) require_memory(tensor, view);
+}
+
+nb::object with_address(nb::object fresh, View& view) {
+  view.data = address_of(fresh);
+  require(view.data || view.numel() == 0, "expected a tensor that has memory");
+  return fresh;
+}
+
 }  // namespace
 
 void unsupported(const char* what) {
@@ -109,14 +124,17 @@ nb::object read_input(nb::handle tensor, View& view) {
 bool read_view_if_on_cpu(nb::handle tensor, View& view) {
   view.dtype = dtype_of(attribute(tensor, torch.dtype));
   if (!attribute(tensor, torch.is_cpu).is(Py_True)) return false;
-  require(call_method(tensor, torch.is_neg).is(Py_False), "expected a tensor without a lazy sign");
-  view.ndim = read_integers(attribute(tensor, torch.shape), view.sizes);
-  const int strides = read_integers(call_method(tensor, torch.stride), view.strides);
-  require(strides == view.ndim, "expected one stride for each dimension");
-  view.data = address_of(tensor);
-  if (view.numel() > 0) require_memory(tensor, view);
+  read_memory(tensor, view);
   return true;
 }
+
+bool read_view_anywhere(nb::handle tensor, View& view) {
+  if (read_view_if_on_cpu(tensor, view)) return true;
+  read_memory(tensor, view);
+  return false;
+}
+
+nb::object device_of(nb::handle tensor) { return attribute(tensor, torch.device); }
 
 bool is_aligned(const View& view) {
   return (reinterpret_cast<uintptr_t>(view.data) & (size_of(view.dtype) - 1)) == 0;
@@ -130,12 +148,17 @@ nb::object align(nb::handle tensor, View& view) {
 }
 
 nb::object allocate(View& view) {
-  nb::object tensor =
+  return with_address(
       torch.allocator(make_integers(view.sizes, view.ndim), make_integers(view.strides, view.ndim),
-                      torch.dtypes[static_cast<int>(view.dtype)]);
-  view.data = address_of(tensor);
-  require(view.data || view.numel() == 0, "expected a tensor that has memory");
-  return tensor;
+                      torch.dtypes[static_cast<int>(view.dtype)]),
+      view);
+}
+
+nb::object allocate_on(nb::handle device, nb::handle allocator, View& view) {
+  return with_address(
+      allocator(make_integers(view.sizes, view.ndim), torch.dtypes[static_cast<int>(view.dtype)],
+                device, make_integers(view.strides, view.ndim)),
+      view);
 }
 
 void set_contiguous_strides(View& view) {
@@ -184,6 +207,7 @@ void bind_tensors(nb::module_& module) {
   torch.is_cpu = PyUnicode_InternFromString("is_cpu");
   torch.is_neg = PyUnicode_InternFromString("is_neg");
   torch.storage_offset = PyUnicode_InternFromString("storage_offset");
+  torch.device = PyUnicode_InternFromString("device");
   torch.allocator = Py_None;
 
   module.def("set_allocator",

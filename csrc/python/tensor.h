@@ -28,6 +28,9 @@ void read_view(nb::handle tensor, View& view);
 // The two halves of read_input.
 bool read_view_if_on_cpu(nb::handle tensor, View& view);
 [[nodiscard]] nb::object align(nb::handle tensor, View& view);
+// Describes a tensor on any device, and tells whether that is the CPU.
+bool read_view_anywhere(nb::handle tensor, View& view);
+nb::object device_of(nb::handle tensor);
 // Whether the address suits the dtype, as that of a buffer or a mapped file need not.
 bool is_aligned(const View& view);
 
@@ -35,6 +38,8 @@ Dtype dtype_of(nb::handle torch_dtype);
 
 // A new tensor with the dtype, sizes and strides in `view`, whose data pointer it fills in.
 nb::object allocate(View& view);
+// The same from `allocator`, which takes sizes, a dtype, a device and strides.
+nb::object allocate_on(nb::handle device, nb::handle allocator, View& view);
 void set_contiguous_strides(View& view);
 
 // Whether two elements of the view surely share an address, as those of an expanded tensor do.

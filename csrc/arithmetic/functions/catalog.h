@@ -13,4 +13,6 @@
   F(rsqrt) F(sigmoid) F(silu) F(gelu) F(gelu_tanh) F(lgamma) F(digamma)
 #define SB_BINARY_FUNCTIONS(F) F(pow) F(atan2) F(hypot)
 #define SB_MPFR_FUNCTIONS(F) F(cbrt) F(j0) F(j1) F(y0) F(y1)
+// In the order of their numbers.
+#define SB_FUNCTIONS(F) SB_UNARY_FUNCTIONS(F) SB_BINARY_FUNCTIONS(F) SB_MPFR_FUNCTIONS(F)
 // clang-format on

@@ -1,24 +1,10 @@
 // A formula as a list of steps on blocks of values. primitives/expression.py writes these lists.
 #pragma once
 
+#include "arithmetic/opcodes.h"
 #include "cpu/view.h"
 
 namespace samebits {
-
-#define SB_OPCODES(X)                                                                        \
-  X(constant)                                                                                \
-  X(copy) X(add) X(subtract) X(multiply) X(divide) X(fma) X(fmod) X(sqrt) X(negate) X(abs)   \
-      X(copysign) X(minimum) X(maximum) X(less) X(less_equal) X(equal) X(not_equal) X(where) \
-          X(floor) X(round) X(narrow) X(function) X(row_sum) X(row_mean) X(row_max) X(expand)
-
-enum class Opcode : int32_t {
-#define SB_ENUMERATOR(name) name,
-  SB_OPCODES(SB_ENUMERATOR)
-#undef SB_ENUMERATOR
-      count
-};
-
-constexpr int kMaxOperands = 16, kMaxResults = 4, kMaxRegisters = 64;
 
 struct Step {
   Opcode opcode;

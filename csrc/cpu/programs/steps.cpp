@@ -21,6 +21,14 @@ SB_INLINE void map(T* out, int64_t count, Function function, const Source*... so
   for (; i < count; ++i) out[i] = function(sources[i]...);
 }
 
+template <Opcode kOpcode, int kSources, class T>
+SB_INLINE void map_plain(T* out, int64_t count, const T* a, const T* b, const T* c) {
+  const auto step = [](auto... x) { return apply<kOpcode, T>(x...); };
+  if (kSources == 1) map(out, count, step, a);
+  if (kSources == 2) map(out, count, step, a, b);
+  if (kSources == 3) map(out, count, step, a, b, c);
+}
+
 template <class T, class Function, class... Source>
 SB_INLINE void map_as_doubles(T* out, int64_t count, Function function, const Source*... sources) {
   int64_t i = 0;
@@ -121,36 +129,16 @@ template <class T>
 void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, int64_t rows,
               int64_t length, Dtype dtype) {
   const int64_t n = step.per_row ? rows : rows * length;
-#define SB_UNARY(value) \
-  return map(           \
-      out, n, [](auto x) { return value; }, a)
-#define SB_BINARY(value) \
-  return map(            \
-      out, n, [](auto x, auto y) { return value; }, a, b)
-#define SB_TERNARY(value) \
-  return map(             \
-      out, n, [](auto x, auto y, auto z) { return value; }, a, b, c)
   switch (step.opcode) {
-    case Opcode::copy: SB_UNARY(x);
-    case Opcode::add: SB_BINARY(x + y);
-    case Opcode::subtract: SB_BINARY(x - y);
-    case Opcode::multiply: SB_BINARY(x * y);
-    case Opcode::divide: SB_BINARY(x / y);
-    case Opcode::sqrt: SB_UNARY(sqrt(x));
-    case Opcode::negate: SB_UNARY(-x);
-    case Opcode::abs: SB_UNARY(abs(x));
-    case Opcode::copysign: SB_BINARY(with_sign_of(x, y));
-    case Opcode::minimum: SB_BINARY(minimum(x, y));
-    case Opcode::maximum: SB_BINARY(maximum(x, y));
-    case Opcode::less: SB_BINARY(truth<decltype(x)>(x < y));
-    case Opcode::less_equal: SB_BINARY(truth<decltype(x)>(x <= y));
-    case Opcode::equal: SB_BINARY(truth<decltype(x)>(x == y));
-    case Opcode::not_equal: SB_BINARY(truth<decltype(x)>(x != y));
-    case Opcode::where: SB_TERNARY(select(x != T(0), y, z));
-    case Opcode::floor: SB_UNARY(floor_of<T>(x));
-    case Opcode::round: SB_UNARY(nearest_integer<T>(x));
+#define SB_CASE(name, sources) \
+  case Opcode::name: return map_plain<Opcode::name, sources>(out, n, a, b, c);
+    SB_PLAIN_OPCODES(SB_CASE)
+#undef SB_CASE
     case Opcode::fma:
-      if (sizeof(T) == 8 || dtype == Dtype::float32) SB_TERNARY(fma(x, y, z));
+      if (sizeof(T) == 8 || dtype == Dtype::float32) {
+        return map(
+            out, n, [](auto x, auto y, auto z) { return fma(x, y, z); }, a, b, c);
+      }
       return map_as_doubles(
           out, n, [dtype](auto x, auto y, auto z) { return fma_rounded_to(x, y, z, dtype); }, a, b,
           c);
@@ -172,9 +160,6 @@ void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, int6
     case Opcode::constant:
     case Opcode::count: return;
   }
-#undef SB_UNARY
-#undef SB_BINARY
-#undef SB_TERNARY
 }
 
 template void run_step(const Step&, const float*, const float*, const float*, float*, int64_t,

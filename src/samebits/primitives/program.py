@@ -7,7 +7,7 @@ from typing import Any
 from samebits.primitives import cpu
 from samebits.primitives.expression import Extent, Value, as_value
 
-_STEP = struct.Struct("8id")
+STEP = struct.Struct("8id")
 _CHANGES_EXTENT = {"row_sum", "row_mean", "row_max", "expand"}
 
 
@@ -70,7 +70,7 @@ def compile_formula(formula: Callable[..., Any], operand_count: int) -> bytes:
         reuses = free and value.opcode != "constant"
         registers.append(free.pop() if reuses else max(registers, default=-1) + 1)
         free += [] if overwrites else dying
-        code += _STEP.pack(
+        code += STEP.pack(
             cpu.native.opcodes.index(value.opcode),
             value.extent is Extent.ROW,
             registers[i],
