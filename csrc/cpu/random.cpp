@@ -1,11 +1,8 @@
 #include "cpu/random.h"
 
 #include <algorithm>
-#include <limits>
 #include <vector>
 
-#include "arithmetic/philox.h"
-#include "arithmetic/variates.h"
 #include "cpu/elements.h"
 #include "cpu/parallel.h"
 #include "cpu/vector.h"
@@ -113,32 +110,9 @@ void draw_each(const Rows& rows, Stream stream, Function function) {
   });
 }
 
-double smallest_positive(Dtype dtype) {
-  const Format format = format_of(dtype);
-  return power_of_two(format.min_exponent) * power_of_two(1 - format.precision);
-}
-
-// The greatest number of the dtype below x. The first step is between half a gap and a whole one.
-double predecessor(double x, Dtype dtype) {
-  const double step =
-      max(abs(x) * power_of_two(-format_of(dtype).precision), smallest_positive(dtype));
-  const double below = round_to(x - step, dtype);
-  return below < x ? below : round_to(x - 2 * step, dtype);
-}
-
 template <class T>
-void draw_uniform(const Rows& rows, Stream stream, double low, double high) {
-  const T start = low,
-          width = std::min(static_cast<T>(high) - start, std::numeric_limits<T>::max());
-  const T least = round_to(low, rows.dtype);
-  const T greatest = max(predecessor(round_to(high, rows.dtype), rows.dtype), least);
-  draw_each<T>(rows, stream, [=](auto words) {
-    return min(max(Variates<T>::uniform(words) * width + start, Vec<T>(least)), Vec<T>(greatest));
-  });
-}
-
-template <class T>
-void draw_normal(const Rows& rows, Stream stream, T mean, T deviation) {
+void draw_normal(const Rows& rows, Stream stream, double mean, double deviation) {
+  const laws::Normal<T> law = {static_cast<T>(mean), static_cast<T>(deviation)};
   using Words = Vec<WordOf<T>>;
   for_each_run<WordOf<T>>(rows, stream, [&](const auto run) {
     alignas(64) WordOf<T> firsts[kChunk<T> / 2], seconds[kChunk<T> / 2];
@@ -152,32 +126,19 @@ void draw_normal(const Rows& rows, Stream stream, T mean, T deviation) {
       Variates<T>::radius(Words::load(firsts + i)).store(xs + i);
     }
     for (int64_t i = 0; i < pairs; i += Words::size) {
-      const Vec<T> radius = Vec<T>::load(xs + i);
       Vec<T> x, y;
-      Variates<T>::direction(Words::load(seconds + i), x, y);
-      (x * radius * deviation + mean).store(xs + i);
-      (y * radius * deviation + mean).store(ys + i);
+      law(Vec<T>::load(xs + i), Words::load(seconds + i), x, y);
+      x.store(xs + i), y.store(ys + i);
     }
     for (int64_t i = 0; i < pairs; ++i) values[2 * i] = xs[i], values[2 * i + 1] = ys[i];
     write_elements(run.to, rows.dtype, 1, values + run.skip, run.count);
   });
 }
 
-void draw_exponential(const Rows& rows, Stream stream, double rate) {
-  const Doubles least = rate == infinity() ? 0 : smallest_positive(rows.dtype);
-  draw_each<double>(rows, stream, [=](Words64 words) {
-    return max(Variates<double>::exponential(words) / rate, least);
-  });
-}
-
-void draw_bernoulli(const Rows& rows, Stream stream, double probability) {
-  // (word + 1/2) / 2^32 < p for the words below this count. The difference is exact if positive.
-  const auto ones = static_cast<int64_t>(__builtin_ceil(probability * 0x1p32 - 0.5));
-  const uint32_t last = static_cast<uint32_t>(ones - 1);
-  const uint8_t one = ones > 0;
-  for_each_run<uint32_t>(rows, stream, [&rows, last, one](const auto run) {
+void draw_bernoulli(const Rows& rows, Stream stream, laws::Bernoulli law) {
+  for_each_run<uint32_t>(rows, stream, [&rows, law](const auto run) {
     const auto decide = [=](auto* __restrict to) {
-      for (int i = 0; i < run.count; ++i) to[i] = one & (run.words[run.skip + i] <= last);
+      for (int i = 0; i < run.count; ++i) to[i] = law(run.words[run.skip + i]);
     };
     if (size_of(rows.dtype) == 1) return decide(run.to);
     alignas(64) float values[kChunk<float>];
@@ -189,45 +150,18 @@ void draw_bernoulli(const Rows& rows, Stream stream, double probability) {
 void draw_threshold(const Rows& rows, Stream stream) {
   for_each_run<uint32_t>(rows, stream, [&](const auto run) {
     alignas(64) double values[kChunk<float>];
-    for (int i = 0; i < run.count; ++i) values[i] = (run.words[run.skip + i] + 0.5) * 0x1p-32;
+    for (int i = 0; i < run.count; ++i) values[i] = laws::threshold(run.words[run.skip + i]);
     write_elements(run.to, rows.dtype, 1, values, run.count);
   });
 }
 
-uint64_t word_at(Stream stream, int64_t position) {
-  uint64_t low = position / 2, high = stream.number;
-  philox<1>(stream.key, &low, &high);
-  return position % 2 ? high : low;
-}
-
-__extension__ using Product = unsigned __int128;
-
-// A try fails with probability below 1/2, so the last one is never reached in practice.
-[[gnu::noinline]] uint64_t try_again(uint64_t key, int64_t position, uint64_t span,
-                                     uint64_t rejected) {
-  constexpr uint64_t kTries = 128;
-  for (uint64_t stream = 1;; ++stream) {
-    const Product product = Product{word_at({key, stream}, position)} * span;
-    if (static_cast<uint64_t>(product) >= rejected || stream + 1 == kTries) return product >> 64;
-  }
-}
-
-// Lemire's method: once the 2^64 mod span products with the least low halves are rejected, each
-// high half comes from equally many words.
 template <class Stored>
-void draw_integers_as(const Rows& rows, uint64_t key, uint64_t low, uint64_t span) {
-  const uint64_t rejected = span ? -span % span : 0;
-  for_each_run<uint64_t>(rows, {key, 0}, [=](const auto run) {
+void draw_integers_as(const Rows& rows, laws::Integers law) {
+  for_each_run<uint64_t>(rows, {law.key, 0}, [=](const auto run) {
     const uint64_t* words = run.words + run.skip;
     Stored* __restrict to = reinterpret_cast<Stored*>(run.to);
-    for (int i = 0; i < run.count; ++i) {
-      const Product product = Product{words[i]} * span;
-      const bool settled = span && static_cast<uint64_t>(product) >= rejected;
-      const uint64_t offset = __builtin_expect(settled, true) ? product >> 64
-                              : span ? try_again(key, run.position + i, span, rejected)
-                                     : words[i];
-      to[i] = static_cast<Stored>(low + offset);
-    }
+    for (int i = 0; i < run.count; ++i)
+      to[i] = static_cast<Stored>(law(words[i], run.position + i));
   });
 }
 
@@ -237,26 +171,24 @@ void draw(const Rows& rows, Stream stream, Law law, double a, double b) {
   const bool wide = rows.dtype == Dtype::float64;
   switch (law) {
     case Law::uniform:
-      return wide ? draw_uniform<double>(rows, stream, a, b)
-                  : draw_uniform<float>(rows, stream, a, b);
+      return wide ? draw_each<double>(rows, stream, laws::Uniform<double>(a, b, rows.dtype))
+                  : draw_each<float>(rows, stream, laws::Uniform<float>(a, b, rows.dtype));
     case Law::normal:
       return wide ? draw_normal<double>(rows, stream, a, b)
                   : draw_normal<float>(rows, stream, a, b);
-    case Law::exponential: return draw_exponential(rows, stream, a);
-    case Law::cauchy:
-      return draw_each<double>(
-          rows, stream, [=](Words64 words) { return Variates<double>::cauchy(words) * b + a; });
-    case Law::bernoulli: return draw_bernoulli(rows, stream, a);
+    case Law::exponential: return draw_each<double>(rows, stream, laws::Exponential(a, rows.dtype));
+    case Law::cauchy: return draw_each<double>(rows, stream, laws::Cauchy{a, b});
+    case Law::bernoulli: return draw_bernoulli(rows, stream, laws::Bernoulli(a));
     case Law::threshold: return draw_threshold(rows, stream);
   }
 }
 
 void draw_integers(const Rows& rows, uint64_t key, uint64_t low, uint64_t span) {
   switch (size_of(rows.dtype)) {
-    case 1: return draw_integers_as<uint8_t>(rows, key, low, span);
-    case 2: return draw_integers_as<uint16_t>(rows, key, low, span);
-    case 4: return draw_integers_as<uint32_t>(rows, key, low, span);
-    default: return draw_integers_as<uint64_t>(rows, key, low, span);
+    case 1: return draw_integers_as<uint8_t>(rows, {key, low, span});
+    case 2: return draw_integers_as<uint16_t>(rows, {key, low, span});
+    case 4: return draw_integers_as<uint32_t>(rows, {key, low, span});
+    default: return draw_integers_as<uint64_t>(rows, {key, low, span});
   }
 }
 
@@ -269,9 +201,7 @@ void draw_permutation(int64_t* to, int64_t count, uint64_t key) {
                 0);
 
   const uint64_t buckets = count / 2 + 1;
-  const auto bucket = [=](uint64_t word) {
-    return static_cast<uint64_t>(Product{word} * buckets >> 64);
-  };
+  const auto bucket = [=](uint64_t word) { return laws::high_product(word, buckets); };
   std::vector<int64_t> next(buckets + 1);
   for (const uint64_t word : words) ++next[bucket(word) + 1];
   for (uint64_t i = 1; i < buckets; ++i) next[i] += next[i - 1];

@@ -1,14 +1,10 @@
 // Fills tensors from the random streams that docs/random.md defines.
 #pragma once
 
+#include "arithmetic/laws.h"
 #include "cpu/view.h"
 
 namespace samebits {
-
-struct Stream {
-  uint64_t key;
-  uint64_t number;  // the high half of the counter
-};
 
 // Contiguous memory, in rows that each take consecutive positions of a stream.
 struct Rows {
@@ -16,16 +12,6 @@ struct Rows {
   Dtype dtype;
   int64_t count, length;
   const int64_t* starts;  // the position of each row's first element
-};
-
-// Python passes these numbers: see primitives/random.py.
-enum class Law : int32_t {
-  uniform,      // in [a, b)
-  normal,       // with mean a and deviation b
-  exponential,  // with rate a
-  cauchy,       // with median a and scale b
-  bernoulli,    // 1 with probability a
-  threshold,    // the number that `bernoulli` compares with a
 };
 
 void draw(const Rows& rows, Stream stream, Law law, double a, double b);

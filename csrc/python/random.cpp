@@ -6,7 +6,6 @@ namespace samebits {
 namespace {
 
 constexpr int64_t kOrigin = 0;
-constexpr int64_t kPositions = int64_t{1} << 62;
 
 void read_contiguous(nb::handle tensor, View& view) {
   read_view(tensor, view);

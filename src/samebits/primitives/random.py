@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from samebits.primitives import cpu, cuda
+from samebits.primitives.bypass import bypass
 
 
 class Law(enum.IntEnum):
@@ -80,11 +81,15 @@ def keep_mask(
     if any(part.step != 1 for part in parts):
         raise ValueError("a slice of a dropout mask must have step 1")
     mask = torch.empty([len(part) for part in parts], dtype=torch.bool, device=device)
+    if not mask.numel():
+        return mask
     # Trailing dimensions that are taken whole join the last one that is not in a single row.
     last = max((d for d, part in enumerate(parts) if len(part) != shape[d]), default=0)
-    starts = [0]
-    for d, part in enumerate(parts[: last + 1]):
-        stride = math.prod(shape[d + 1 :])
-        starts = [start + i * stride for start in starts for i in (part if d < last else part[:1])]
-    positions = torch.tensor(starts, dtype=torch.int64, device="cpu")
-    return fill(mask, key, Law.BERNOULLI, 1 - p, starts=positions.to(device, non_blocking=True))
+    with bypass():
+        positions = None
+        for d, part in enumerate(parts[: last + 1]):
+            stride, count = math.prod(shape[d + 1 :]), len(part) if d < last else 1
+            first = part.start * stride
+            steps = torch.arange(first, first + count * stride, stride, device=device)
+            positions = steps if positions is None else positions[..., None] + steps
+    return fill(mask, key, Law.BERNOULLI, 1 - p, starts=positions)

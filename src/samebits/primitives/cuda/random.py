@@ -1,0 +1,92 @@
+"""The random streams on CUDA. Nothing here waits for the device."""
+
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.primitives import cpu
+from samebits.primitives.cuda import runtime
+from samebits.primitives.dtypes import FLOATS
+
+MODULE = runtime.Module('#include "cuda/random.h"\n')
+
+_DRAW, _INTEGERS = struct.Struct("PPqqQQiidd"), struct.Struct("PPqqQQiiQQ")
+_THREADS, _BLOCKS_PER_PROCESSOR = 256, 16
+_LAWS, _BERNOULLI = range(6), 4
+
+
+def _require(condition: object, message: str) -> None:
+    if not condition:
+        raise RuntimeError(message)
+
+
+def _rows(out: Tensor, starts: Tensor | None = None) -> tuple[int, int, int, int]:
+    """The first fields of Draw."""
+    _require(out.is_contiguous(), "expected a contiguous tensor")
+    _require(not out.is_neg(), "expected a tensor without a lazy sign")
+    if starts is None or not out.numel():
+        return out.data_ptr(), 0, 1, out.numel()
+    count = starts.numel()
+    _require(starts.is_contiguous(), "expected a contiguous tensor")
+    _require(
+        starts.dtype is torch.int64 and count and out.numel() % count == 0,
+        "expected one int64 start for each row",
+    )
+    first, own = starts.data_ptr(), out.data_ptr()
+    _require(
+        first + starts.nbytes <= own or own + out.nbytes <= first,
+        "the starts must not share memory with the result",
+    )
+    return own, first, count, out.numel() // count
+
+
+def _launch(name: str, out: Tensor, parameters: bytes) -> None:
+    most = runtime.properties(out.device).processors * _BLOCKS_PER_PROCESSOR
+    blocks = min(-(-out.numel() // (2 * _THREADS)), most)
+    MODULE.launch(name, out.device, blocks, _THREADS, parameters)
+
+
+def draw(
+    out: Tensor, key: int, stream: int, law: int, a: float, b: float, starts: Tensor | None
+) -> None:
+    """A start outside the stream stops the kernel, since checking it here would mean waiting."""
+    _require(law in _LAWS, "unknown distribution")
+    dtype, rows = cpu.native.dtype_code(out.dtype), _rows(out, starts)
+    if law == _BERNOULLI:
+        _require(0 <= a <= 1, "a probability must be between 0 and 1")
+    else:
+        _require(out.dtype in FLOATS, "expected a floating-point tensor")
+    _launch("draw", out, _DRAW.pack(*rows, key, stream, dtype, law, a, b))
+
+
+def draw_integers(out: Tensor, key: int, low: int, span: int) -> None:
+    dtype, rows = cpu.native.dtype_code(out.dtype), _rows(out)
+    _require(out.dtype not in FLOATS, "expected an integer tensor")
+    _launch("draw_integers", out, _INTEGERS.pack(*rows, key, 0, dtype, 0, low, span))
+
+
+def draw_permutation(out: Tensor, key: int) -> None:
+    _require(out.dtype is torch.int64, "expected an int64 tensor")
+    draw_integers(out, key, 1 << 63, 0)  # the offset gives signed words the order of unsigned ones
+    with runtime.plain():
+        words = out.view(-1)
+        words.copy_(torch.sort(words, stable=True).indices)
+
+
+def trials() -> Iterator[tuple[str, tuple[Any, ...]]]:
+    def zeros(count: int, dtype: torch.dtype) -> Tensor:
+        return torch.zeros(count, dtype=dtype, device="cpu")
+
+    key = 0xF3A5C85C97CB3127
+    starts = torch.tensor([0, 5, (1 << 40) + 2, 3], dtype=torch.int64, device="cpu")
+    for law in _LAWS:
+        for dtype in (*FLOATS, torch.bool, torch.int64) if law == _BERNOULLI else FLOATS:
+            yield "draw", (zeros(1027, dtype), key, 0, law, 0.3, 1.7, None)
+        yield "draw", (zeros(28, torch.float32), key, (1 << 63) + 1, law, 1e-40, 3e-40, starts)
+    for dtype, low, span in [(torch.int8, 253, 7), (torch.int32, 5, 10**9), (torch.int64, 0, 0)]:
+        yield "draw_integers", (zeros(1027, dtype), key, low, span)
+    yield "draw_integers", (zeros(1027, torch.int64), key, 1, (1 << 63) + 1)  # rejects half
+    yield "draw_permutation", (zeros(1027, torch.int64), key)
