@@ -53,17 +53,18 @@ def watched(key, function):
     return implementation
 
 
-def is_composed(name):
-    entry = catalogue.aten().get(name)
-    return bool(entry and "dense" in entry.declarations and entry.declarations["dense"].composed)
+def is_passed_on(name):
+    """Whether the op is composed, or has an implementation that only a GPU would reach."""
+    declared = getattr(catalogue.aten().get(name), "declarations", {})
+    return "cuda" in declared or ("dense" in declared and declared["dense"].composed)
 
 
-class ComposedCalls(TorchDispatchMode):
-    """A composed op has no implementation to wrap."""
+class PassedOnCalls(TorchDispatchMode):
+    """Sees the ops that have no implementation to wrap."""
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         result, kwargs = op(*args, **kwargs or {}), kwargs or {}
-        if is_composed(op.name()):
+        if is_passed_on(op.name()):
             calls.append(((op.name(), "dense"), dtype_of(args, kwargs, result), args, kwargs))
         return result
 
@@ -71,7 +72,7 @@ class ComposedCalls(TorchDispatchMode):
 def watching(name):
     """A mode would keep other ops from their shortcuts."""
     calls.clear()
-    return ComposedCalls() if is_composed(name) else contextlib.nullcontext()
+    return PassedOnCalls() if is_passed_on(name) else contextlib.nullcontext()
 
 
 def watch_all():
@@ -80,7 +81,9 @@ def watch_all():
     for name, entry in catalogue.aten().items():
         for on, declared in entry.declarations.items():
             key = entry.origins.get(on, name), on
-            if declared.implementation and declared.kind is not Kind.REFUSED:
+            if on.startswith("cuda"):  # a GPU has to give the fingerprints of the CPU's route
+                wanted.add((entry.origins.get("dense", key[0]), "dense"))
+            elif declared.implementation and declared.kind is not Kind.REFUSED:
                 function = watched(key, declared.implementation)
                 entry.declarations[on] = dataclasses.replace(declared, implementation=function)
                 wanted.add(key)
@@ -114,7 +117,7 @@ def takes(key, sample, dtype):
 
 def is_spelling(name, reached):
     relatives = (other for other, _ in reached if schemas.family(other) == schemas.family(name))
-    return is_composed(name) and any(schemas.is_spelling_of(name, other) for other in relatives)
+    return is_passed_on(name) and any(schemas.is_spelling_of(name, other) for other in relatives)
 
 
 def gaps(recorded):

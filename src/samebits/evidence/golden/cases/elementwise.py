@@ -6,7 +6,16 @@ import torch
 from torch import Tensor
 
 from samebits.evidence.golden.case import DTYPES, REALS, case, names
-from samebits.evidence.golden.recipes import DEVICE, DTYPE, FEW, blank, integers, mask, uniform
+from samebits.evidence.golden.recipes import (
+    DEVICE,
+    DTYPE,
+    FEW,
+    blank,
+    integers,
+    listed,
+    mask,
+    uniform,
+)
 from samebits.evidence.golden.recipes import ELEMENTS as X
 
 aten = torch.ops.aten
@@ -73,9 +82,18 @@ case("allclose", X, X, dtypes=REALS)
 case("allclose/near", _NUMBER, call=lambda x: [x.allclose(x * 1.01, r) for r in (0.001, 0.1)])
 
 for _op in names("eq ne lt le gt ge"):
-    case(f"{_op}.Tensor", X, X, dtypes=REALS)
-    case(f"{_op}.Scalar", X, 1 + 2**-30, dtypes=REALS)
-case("isin.Tensor_Tensor", X, FEW, dtypes=REALS[:2])
+    case(f"{_op}.Tensor", X, X)
+    case(f"{_op}.Scalar", X, 1 + 2**-30)
+for _op in "logical_and", "logical_or", "logical_xor":
+    case(_op, X, X)
+# A narrow tensor meets a float64 that would reach another value through float32.
+for _name, _ulp in ("float16", 2**-10), ("bfloat16", 2**-7):
+    _narrow, _trap = listed([1, 1 + _ulp], None), 1 + _ulp / 2 + 2**-40
+    case(f"eq.Scalar/{_name}", _narrow, _trap, dtypes=[_name])
+    case(f"lt.Tensor/{_name}", _narrow, listed(_trap, torch.float64), dtypes=[_name])
+case("equal", uniform(9), call=lambda x: [x.equal(x), x.equal(-x)])
+case("isin.Tensor_Tensor", X, FEW)
+case("isin.Scalar_Tensor", FEW, call=lambda x: [torch.isin(v, x) for v in (-0.0, 2, 0.1)])
 
 _SHAPES = uniform(96, low=0, high=30)
 for _op in "igamma", "igammac":

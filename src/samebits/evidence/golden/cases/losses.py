@@ -68,5 +68,6 @@ _FRAMES, _TARGETS = uniform(9, 3, 5, low=-4, high=0), integers(3, 4, low=1, high
 _LENGTHS = [9, 7, 2], [4, 2, 3]  # the last sample has no alignment
 case("_ctc_loss", _FRAMES, _TARGETS, *_LENGTHS, 0, True, grad=True)
 case("_ctc_loss.Tensor", _FRAMES, _TARGETS, *map(listed, _LENGTHS), grad=True)
-case("_use_cudnn_ctc_loss", _FRAMES, _TARGETS, *_LENGTHS, 0)
-case("_use_cudnn_ctc_loss.Tensor", _FRAMES, _TARGETS, *map(listed, _LENGTHS), 0)
+for _op in "_use_cudnn_ctc_loss", "_use_miopen_ctc_loss":
+    case(_op, _FRAMES, _TARGETS, *_LENGTHS, 0)
+    case(f"{_op}.Tensor", _FRAMES, _TARGETS, *map(listed, _LENGTHS), 0)

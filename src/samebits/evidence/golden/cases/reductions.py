@@ -61,6 +61,7 @@ case("norm.ScalarOpt_dtype", _SOME, 1, dtype=DTYPE)
 case("norm.ScalarOpt_dim", _SOME, 3, [1])
 case("norm.ScalarOpt_dim_dtype", _SOME, None, [0], True, dtype=DTYPE)
 case("renorm", _SHORT, 2, 0, 1.3)
+case("renorm/gradient", _SOME, 2, 0, 6.6, grad=True)
 case("dist", _SOME, _SOME)
 
 for _p in 2, 1, 2.5, math.inf:
