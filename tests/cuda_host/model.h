@@ -70,13 +70,15 @@ T shuffle_from(T x, int lane) {
   return host::shuffle(x, lane & 31);
 }
 
+// In these two, shuffles make each lane wait for the others. One warp runs at a time.
 inline uint32_t vote(bool yes) {
-  uint32_t lanes = uint32_t{yes} << thread_index() % 32;
-  for (int mask = 1; mask < 32; mask *= 2) lanes |= shuffle_xor(lanes, mask);
-  return lanes;
+  static uint32_t ballot;
+  const uint32_t own = 1u << thread_index() % 32;
+  ballot = yes ? ballot | own : ballot & ~own;
+  shuffle_xor(0, 0);
+  return shuffle_xor(ballot, 0);
 }
 
-// The shuffles make each lane wait for the others. One warp runs at a time.
 __attribute__((noinline)) inline void multiply_fragments(double (&c)[4], double a0, double a1,
                                                          double b) {
   static double left[16][4], right[4][8];

@@ -186,42 +186,57 @@ SB_INLINE bool add_chunk(const Contraction& p, Term kind, const double (&x)[kChu
   return true;
 }
 
-// The terms that fall to one of `team` threads.
-SB_INLINE Moments estimate(const Contraction& p, const Terms& terms, int member, int team,
-                           bool careful) {
-  const bool is_product = p.term == Term::product, is_variance = p.term == Term::variance;
-  const Term kind = is_variance ? Term::value : p.term;
-  const bool reads_pairs = p.ends[kTerms] == 1 && (!is_product || p.dtype(kA) == p.dtype(kB));
-  const int64_t pairs_end = terms.end - ((is_product ? 1 : 2) * kChunk - 1) * team;
-  Moments moments;
-  double x[kChunk], y[kChunk] = {};
-  bool is_ahead = false;  // y holds this chunk
+// The same for both moments. Where the sum of a variance fails, its squares have failed too.
+SB_INLINE bool add_chunk(const Contraction& p, const double (&x)[kChunk], const double (&y)[kChunk],
+                         bool careful, Moments& moments) {
+  const bool is_variance = p.term == Term::variance;
+  if (is_variance && !add_chunk(p, Term::square, x, x, careful, moments.squares)) {
+    moments.squares.slack = infinity();  // a variance that is NaN shows in the other sum
+  }
+  return add_chunk(p, is_variance ? Term::value : p.term, x, y, careful, moments.sum);
+}
+
+// Adds the terms at terms.begin, terms.begin + step and so on, of any layout and any values.
+SB_OUTLINE Moments add_the_rest(const Contraction& p, Terms terms, int step, bool careful,
+                                Moments moments) {
 #pragma unroll 1
-  for (int64_t first = terms.begin + member; first < terms.end; first += kChunk * team) {
-    if (is_ahead) {
-#pragma unroll
-      for (int i = 0; i < kChunk; ++i) x[i] = y[i];
-      is_ahead = false;
-    } else if (reads_pairs && first < pairs_end) {
-      read_pair(p, terms, first, team, x, y);
-      is_ahead = !is_product;
-    } else {
+  for (int64_t first = terms.begin; first < terms.end; first += kChunk * step) {
+    double x[kChunk] = {}, y[kChunk];
 #pragma unroll 1
-      for (int role = is_product ? kB : kA; role >= kA; --role) {
+    for (int role = p.term == Term::product ? kB : kA; role >= kA; --role) {
 #pragma unroll
-        for (int i = 0; i < kChunk; ++i) y[i] = role == kA && is_product ? x[i] : 0;
-        gather(p, static_cast<Role>(role), terms, first, team, x);
-      }
+      for (int i = 0; i < kChunk; ++i) y[i] = x[i];
+      gather(p, static_cast<Role>(role), terms, first, step, x);
     }
-    if (is_variance && !add_chunk(p, Term::square, x, x, careful, moments.squares)) {
-      moments.squares.slack = infinity();  // a variance that is NaN shows in the other sum
-    }
-    if (!add_chunk(p, kind, x, y, careful, moments.sum)) {
-      moments.sum = add_one_by_one(p, terms, kind, first, team, moments.sum);
-      if (moments.sum.hi != moments.sum.hi) break;
-    }
+    if (add_chunk(p, x, y, careful, moments)) continue;
+    const Term kind = p.term == Term::variance ? Term::value : p.term;
+    moments.sum = add_one_by_one(p, terms, kind, first, step, moments.sum);
+    if (moments.sum.hi != moments.sum.hi) break;
   }
   return moments;
+}
+
+// The terms that fall to one of `team` threads. The first loop takes the common case, and makes no
+// call that would push its values out of registers.
+SB_INLINE Moments estimate(const Contraction& p, Terms terms, int member, int team, bool careful) {
+  const bool is_product = p.term == Term::product;
+  const int chunks = is_product ? 1 : 2;
+  Moments moments;
+  terms.begin += member;
+  bool is_common = p.ends[kTerms] == 1 && (!is_product || p.dtype(kA) == p.dtype(kB));
+#pragma unroll 1
+  while (is_common && terms.begin + (chunks * kChunk - 1) * team < terms.end) {
+    double x[kChunk], y[kChunk];
+    read_pair(p, terms, terms.begin, team, x, y);
+#pragma unroll 1
+    for (int chunk = 0; is_common && chunk < chunks; ++chunk) {
+      is_common = add_chunk(p, x, y, careful, moments);
+      if (is_common) terms.begin += kChunk * team;
+#pragma unroll
+      for (int i = 0; i < kChunk; ++i) x[i] = y[i];
+    }
+  }
+  return terms.begin < terms.end ? add_the_rest(p, terms, team, careful, moments) : moments;
 }
 
 SB_INLINE Estimate shuffle_xor(const Estimate& x, int mask) {

@@ -36,11 +36,11 @@ SB_INLINE void start_tile(const Contraction& p, int64_t job) {
   const int i = thread_index();
   static_assert(kThreads == kTileRows);
   Offsets at = locate(p, kRows, kRows, row + lesser(i, rows - 1));
-  tile.offsets[i] = origin[kA] + at[kA];
+  tile.offsets[i] = in_bytes(p, kA, origin[kA] + at[kA]);
   tile.out[i] = origin[kOut] + at[kOut], tile.bias[i] = origin[kBias] + at[kBias];
   if (i < kTileColumns) {
     at = locate(p, kColumns, kColumns, column + lesser(i, columns - 1));
-    tile.offsets[kTileRows + i] = origin[kB] + at[kB];
+    tile.offsets[kTileRows + i] = in_bytes(p, kB, origin[kB] + at[kB]);
     tile.out[kTileRows + i] = at[kOut], tile.bias[kTileRows + i] = at[kBias];
   }
   if (i == 0) {
@@ -151,10 +151,14 @@ SB_INLINE uint64_t round_tile(const Contraction& p, const double* sums, uint64_t
   return round_slots<2>(p, finish, p.dtype(kBias), sums, slots);
 }
 
+SB_INLINE Estimate estimate_part(const Contraction& p, int64_t output, int64_t part, bool by_warp) {
+  const Terms terms = terms_of(p, output, locate_output(p, output));
+  return estimate_carefully(p, terms.part(p, part), by_warp).sum;
+}
+
 // The estimate of a slot whose sum in the tile tells nothing.
 SB_OUTLINE Estimate estimate_alone(const Contraction& p, int slot) {
-  const int64_t a = tile.offsets[row_of(slot)], b = tile.offsets[kTileRows + column_of(slot)];
-  return estimate_carefully(p, {output_of(p, slot), a, b, tile.begin, tile.end}, false).sum;
+  return estimate_part(p, output_of(p, slot), tile.part, false);
 }
 
 SB_INLINE void write_partial(const Contraction& p, int slot, const Estimate& estimate) {
@@ -214,8 +218,7 @@ SB_OUTLINE void retry_listed(const Contraction& p) {
   for (int64_t job = block_index() * kWarps + thread_index() / kWarp; job < count * p.parts;
        job += block_count() * kWarps) {
     const int64_t part = long_quotient(job, count), output = p.listed[1 + job - part * count];
-    const Terms terms = terms_of(p, output, locate_output(p, output)).part(p, part);
-    const Estimate estimate = estimate_carefully(p, terms, true).sum;
+    const Estimate estimate = estimate_part(p, output, part, true);
     if (lane_index() == 0) p.partials[part * p.outputs + output] = estimate;
   }
 }

@@ -22,9 +22,9 @@ SB_INLINE int column_of(int slot) {
   return lane_index() % 4 * 2 + slot / (2 * kOwnRows) * 8 + slot / kOwnRows % 2;
 }
 
-struct Tile {
+struct alignas(16) Tile {
   double panels[kLines * kPitch];
-  int64_t offsets[kLines + 2 * kBlockTerms];  // of the lines, and of a block's terms in a and in b
+  int64_t offsets[kLines + 2 * kBlockTerms];  // in bytes: the lines, and a block's terms in a and b
   int64_t out[kLines], bias[kLines];          // an output's is its row's plus its column's
   double norms[kLines], quanta[kLines];
   int64_t first_output, part, begin, end;  // of the terms
@@ -33,6 +33,10 @@ struct Tile {
 };
 
 SB_SHARED Tile tile;
+
+SB_INLINE int64_t in_bytes(const Contraction& p, Role role, int64_t offset) {
+  return offset << (p.dtype(role) == Dtype::float32 ? 2 : p.dtype(role) == Dtype::float64 ? 3 : 1);
+}
 
 // One thread's share of carrying a stage of one operand into the panels. Neighbouring threads take
 // neighbouring terms or lines, whichever are closer in memory.
@@ -51,53 +55,65 @@ class Carrier {
 
   // Starts to read narrow terms from `first` on, of the block's.
   SB_INLINE void fetch(int first) {
-    const int64_t origin = tile.offsets[by_terms_ ? term_entry(first) : line_];
-    const int64_t* offsets = tile.offsets + (by_terms_ ? line_ : term_entry(first));
+    const auto address = addresses(first);
     if (dtype_ == Dtype::float32) {
-      const uint32_t* from = reinterpret_cast<const uint32_t*>(data_) + origin;
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) bits_[i] = from[offsets[i]];
+      for (int i = 0; i < kCount; ++i) bits_[i] = *reinterpret_cast<const uint32_t*>(address(i));
     } else {
-      const Word16* from = reinterpret_cast<const Word16*>(data_) + origin;
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) bits_[i] = from[offsets[i]];
+      for (int i = 0; i < kCount; ++i) bits_[i] = *reinterpret_cast<const Word16*>(address(i));
     }
   }
 
   // Writes what was fetched. Only the first `terms` exist.
-  SB_INLINE void deliver(int terms) const {
-    if (dtype_ == Dtype::float32) {
-      write(terms, [&](int i) { return from_bits(bits_[i]); });
-    } else if (dtype_ == Dtype::bfloat16) {
-      write(terms, [&](int i) { return decode_bfloat16(bits_[i]); });
-    } else {
-      write(terms, [&](int i) { return decode_float16(bits_[i]); });
+  SB_INLINE void deliver(int terms) {
+    if (dtype_ == Dtype::bfloat16) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) bits_[i] = to_bits(decode_bfloat16(bits_[i]));
+    } else if (dtype_ == Dtype::float16) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) bits_[i] = to_bits(decode_float16(bits_[i]));
     }
+    write(terms, [&](int i) { return from_bits(bits_[i]); });
   }
 
   // Both at once, for any dtype.
   SB_INLINE void carry(int first, int terms) const {
-    const int64_t origin = tile.offsets[by_terms_ ? term_entry(first) : line_];
-    const int64_t* offsets = tile.offsets + (by_terms_ ? line_ : term_entry(first));
     double values[kCount];
-    load(
-        data_, dtype_, [&](int i) { return origin + offsets[i]; }, values);
+    load_from(
+        addresses(first), dtype_, [](int) { return 0; }, values);
     write(terms, [&](int i) { return values[i]; });
   }
 
  private:
-  SB_INLINE int term_entry(int first) const { return kLines + kRole * kBlockTerms + first + term_; }
+  struct Addresses {
+    const char* origin;
+    const int64_t* offsets;
 
+    SB_INLINE const char* operator()(int i) const { return origin + offsets[i]; }
+  };
+
+  SB_INLINE Addresses addresses(int first) const {
+    const int term = kLines + kRole * kBlockTerms + first + term_;
+    // The second index is even. Saying so lets the compiler read two offsets at a time.
+    return {data_ + tile.offsets[by_terms_ ? term : line_],
+            tile.offsets + ((by_terms_ ? line_ : term) & ~1)};
+  }
+
+  // Each branch has constant offsets. A step in a variable would cost a register for each address.
   template <class Value>
   SB_INLINE void write(int terms, Value value) const {
     double* to = tile.panels + line_ * kPitch + term_;
-    const int step = by_terms_ ? kPitch : 1;
+    if (by_terms_) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) to[i * step] = value(i);
-    if (terms >= kStage) return;
+      for (int i = 0; i < kCount; ++i) to[i * kPitch] = value(i);
 #pragma unroll 1
-    for (int i = 0; i < kCount; ++i) {
-      if (term_ + (by_terms_ ? 0 : i) >= terms) to[i * step] = 0;
+      for (int i = 0; term_ >= terms && i < kCount; ++i) to[i * kPitch] = 0;
+    } else {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) to[i] = value(i);
+#pragma unroll 1
+      for (int i = kCount - 1; i >= 0 && term_ + i >= terms; --i) to[i] = 0;
     }
   }
 
@@ -115,7 +131,8 @@ SB_INLINE int start_block(const Contraction& p, int64_t first) {
 #pragma unroll 1
   for (int k = thread_index(); k < kBlockTerms && k < terms + kStage; k += kThreads) {
     const Offsets at = locate(p, kTerms, kTerms, first + lesser(k, terms - 1));
-    tile.offsets[kLines + k] = at[kA], tile.offsets[kLines + kBlockTerms + k] = at[kB];
+    tile.offsets[kLines + k] = in_bytes(p, kA, at[kA]);
+    tile.offsets[kLines + kBlockTerms + k] = in_bytes(p, kB, at[kB]);
   }
   sync_block();
   return terms;

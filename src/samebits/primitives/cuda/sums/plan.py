@@ -192,6 +192,22 @@ class _Planner:
         if self.parts > 1:
             self.combine(Pass.COMBINE)
 
+    def share_in_tiles(self, tiles: int, length: int) -> int:
+        """The terms of a part. Parts fill idle processors, but their estimates cost time and
+        memory: at most two tiles' worth for each block that the device holds.
+        """
+        stages = _ceil(length, STAGE)
+
+        def cycles(parts: int) -> float:
+            """Of an H100, from its peak rates. Two blocks on a processor overlap their waits."""
+            blocks = _ceil(tiles * parts, self.processors)
+            work = (_ceil(stages, parts) + 4) * (1024 * blocks + 400 * (blocks % 2))
+            joining = 10_000 + self.outputs * (3 + 3 * parts) / self.processors
+            return work + joining * (parts > 1)
+
+        most = min(2 * self.resident("matmul") // tiles, stages // 4)
+        return _ceil(stages, min(range(1, max(most, 1) + 1), key=cycles)) * STAGE
+
     def multiply(self, terms: list[Axis], outputs: list[Axis]) -> bool:
         """Uses tiles, if the outputs form matrices that are large enough."""
         lines = [
@@ -213,8 +229,7 @@ class _Planner:
         for place, role in enumerate((first, 1 - first)):
             by_lines = _scattering(lines[role][0], [role]) if lines[role] else math.inf
             along |= (_scattering(terms[0], [role]) <= by_lines) << place
-        parts = max(min(self.resident("matmul") // jobs, length // (4 * STAGE)), 1)
-        share = _ceil(length, parts * STAGE) * STAGE if length >= 16 * STAGE else length
+        share = self.share_in_tiles(jobs, length)
         self.parts, self.swaps = _ceil(length, share), first == B
         self.describe([terms, lines[first], lines[1 - first], batches], share, careful=True)
         self.launch("matmul", jobs * self.parts, Pass.ESTIMATE, along=along)

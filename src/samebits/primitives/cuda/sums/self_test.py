@@ -64,7 +64,7 @@ def _products() -> Iterator[Trial]:
     pairs = [(_hard(33, 21, dtype), _plain(21, 18, dtype=dtype)) for dtype in FLOATS]
     pairs.append((_plain(40, 131).T, _plain(67, 40).T))
     pairs.append(((_integers(2, 40, 24, below=2)).to(F32), _plain(24, 40)))  # ties
-    pairs.append((_hard(18, 300, F32), _plain(300, 17)))
+    pairs.append((_hard(18, 500, F32), _plain(500, 17)))
     # Many outputs that cancel, and then few: in one block, and shared among many.
     for length in 10, 2100:
         a, b = _plain(20, length), _plain(length, 20)
