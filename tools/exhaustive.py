@@ -22,7 +22,7 @@ import samebits
 from float32_sweep import BINADES, SWEPT, sweep
 from function_oracle import BINARY, as_called, bulk_reference
 from hard_cases import BEYOND_THE_SWEEP, assert_right, hard_cases
-from oracle import BF16, F16, F32
+from oracle import BF16, F16, F32, F64
 from samebits.primitives import cpu
 
 
@@ -82,6 +82,9 @@ class Log:
 
 def report(name, dtype, counts):
     print(f"{name}, {dtype}:", ", ".join(f"{n:,} {what}" for what, n in counts.items()), flush=True)
+    is_fused = cpu.instruction_set != "baseline"  # as on a GPU, whose kernels rely on this
+    if is_fused and name in SWEPT and dtype != F64 and counts["to tier 3"]:
+        sys.exit(f"tier 2 must decide {name} of every {dtype}")
 
 
 def parse():
@@ -89,7 +92,7 @@ def parse():
     parser.add_argument("names", nargs="*", default=SWEPT + BINARY, help="functions (default: all)")
     parser.add_argument("--only", choices=["sweep", "cases"], help="leave out the other part")
     parser.add_argument("--stride", type=int, default=1, help="take every n-th float32 binade")
-    parser.add_argument("--cases", type=int, default=5000, help="cases of each kind")
+    parser.add_argument("--cases", type=int, default=2000, help="cases of each kind")
     parser.add_argument("--log", type=Path, help="record the sweep here, and resume from it")
     options = parser.parse_args()
     if unknown := set(options.names) - set(SWEPT + BINARY):

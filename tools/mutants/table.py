@@ -183,9 +183,12 @@ FUNCTIONS = [
         "csrc/cpu/functions.cpp",
         ("error = «function.estimate(x, y, estimates, count)»", SWEEP),
         ("return «result != narrow(…error))»;", SWEEP, "result != result"),
+        ("decided = «rounds_alike(function.enclose(x, y), dtype, result)»", hard("exp"), "x == x"),
+    ),
+    *in_file(
+        "csrc/arithmetic/steps.h",
         ("return «((to_bits(x) & 0xffffu) == 0x8000u) | (x != x)»;", HALVES, "x != x"),
         ("return «!(abs(rounded - size) < shift * 0x1p-24f)»;", HALVES, "x != x"),
-        ("decided = «rounds_alike(function.enclose(x, y), dtype, result)»", hard("exp"), "x == x"),
     ),
     *in_file(
         "csrc/arithmetic/functions/ball.h",
