@@ -1,11 +1,13 @@
 import inspect
+import subprocess
+import sys
 
 import pytest
 import torch
 
 import samebits
 from samebits import ops
-from samebits.dispatch import catalogue, collectives, schemas
+from samebits.dispatch import catalogue, collectives, composites, foreign, schemas
 from samebits.dispatch.registration import HARMLESS_NAMESPACES
 
 pytestmark = pytest.mark.usefixtures("on")
@@ -14,18 +16,91 @@ pinned = pytest.mark.skipif(
 )
 
 
+def _has_our_kernel(name, key):
+    lines = torch._C._dispatch_dump(name).splitlines()
+    first = next((x for x in lines if x.startswith((f"{key}:", f"{key}[alias]:"))), "")
+    return "/dev/null" in first  # where PyTorch says that our libraries were made
+
+
+def _is_in_python(name):
+    registrations = [x for x in torch._C._dispatch_dump(name).splitlines() if " :: " in x]
+    return all(".py:" in x or "/dev/null" in x for x in registrations)
+
+
 def test_every_registered_op_is_intercepted_or_declared():
-    entries, open_ops = catalogue.aten(), []
+    entries, reviewed, open_ops = catalogue.aten(), catalogue.reviewed(), []
     for name in schemas.all_names():
-        if schemas.is_composite(name) or name.partition("::")[0] in HARMLESS_NAMESPACES:
-            continue
+        namespace = name.partition("::")[0]
         dense = entries[name].declarations.get("dense") if name in entries else None
-        if name not in collectives.UNTOUCHED and (dense is None or dense.implementation):
-            table = torch._C._dispatch_dump_table(name)
-            line = next((x for x in table.splitlines() if x.startswith("BackendSelect:")), "")
-            if "/dev/null" not in line:
-                open_ops.append(name)
+        if namespace in HARMLESS_NAMESPACES:
+            is_closed = namespace == "profiler" or _is_in_python(name)
+        elif schemas.is_composite(name):
+            is_closed = name in reviewed or _has_our_kernel(name, schemas.COMPOSITE)
+            is_closed |= namespace != "aten" and _is_in_python(name)
+        elif dense and not dense.implementation:
+            is_closed = name in reviewed
+        else:
+            is_closed = name in collectives.UNTOUCHED or _has_our_kernel(name, "BackendSelect")
+        if not is_closed:
+            open_ops.append(name)
     assert open_ops == []
+
+
+def test_only_the_composites_that_compute_are_refused_for_want_of_review():
+    names = [name for name in schemas.all_names() if name.startswith("aten::")]
+    unreviewed = [n for n in names if n not in catalogue.reviewed()]
+    families = {name.removesuffix(".*") for name, _ in ops.declarations() if name.endswith(".*")}
+    left = [n for n in unreviewed if composites.is_unvouched(n) or schemas.family(n) in families]
+    expected = ("fbgemm_linear_fp16_weight", "_grid_sampler_2d_cpu_fallback_backward")
+    assert [name for name in left if not name.startswith(expected, len("aten::"))] == []
+
+
+LATER_PYTORCH = """
+import torch, samebits
+library, made = torch.library.Library("aten", "FRAGMENT"), []
+
+def add(age):
+    for i, key in enumerate(("CPU", "CompositeExplicitAutograd", "CompositeImplicitAutograd")):
+        # A new op, and new overloads of a view, of a composed, an exact and a composite op.
+        for op in (f"novel_{age}", "flip", "full_like", "exp", "reshape"):
+            library.define(f"{op}.{age}{i}(Tensor self, str how) -> Tensor")
+            library.impl(f"{op}.{age}{i}", lambda x, how: torch.from_numpy(x.numpy() * 3), key)
+            made.append((op, f"{age}{i}"))
+
+add("before")
+with samebits.enabled():
+    pass
+add("between")
+samebits.enable()
+add("during")
+for op, overload in made:
+    call = torch._C._get_operation_overload(f"aten::{op}", overload)[0]
+    for mode in (torch.enable_grad, torch.inference_mode):
+        try:
+            with mode():
+                call(torch.ones(2), "")
+        except samebits.UnsupportedOpError as error:
+            assert f"aten::{op}.{overload}" in str(error), error
+        else:
+            print(op, overload, mode.__name__)
+    with samebits.stock():
+        assert call(torch.ones(2), "").tolist() == [3, 3]
+"""
+
+
+def test_new_ops_and_overloads_of_a_later_pytorch_are_refused():
+    run = subprocess.run([sys.executable, "-c", LATER_PYTORCH], capture_output=True, text=True)
+    assert (run.returncode, run.stdout) == (0, ""), run.stderr
+
+
+def test_another_librarys_compiled_composite_is_refused_until_it_is_allowed(monkeypatch):
+    monkeypatch.setattr(foreign, "allowed", set())
+    x = torch.tensor([-2.0, 3.0], requires_grad=True)
+    with pytest.raises(samebits.UnsupportedOpError, match=r"_test::leaky_relu.*allow"):
+        torch.ops._test.leaky_relu(x, 0.5)
+    assert torch.ops._test.cat([torch.arange(2)] * 2).tolist() == [0, 1, 0, 1]
+    samebits.allow("_test::leaky_relu")
+    assert torch.autograd.grad(torch.ops._test.leaky_relu(x, 0.5).sum(), x)[0].tolist() == [0.5, 1]
 
 
 @pinned

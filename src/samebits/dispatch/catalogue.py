@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+from pathlib import Path
 
 from samebits import ops
 from samebits.dispatch import schemas
@@ -16,6 +17,14 @@ class Entry:
     declarations: dict[Inputs, Declaration] = dataclasses.field(default_factory=dict)
     origins: dict[Inputs, str] = dataclasses.field(default_factory=dict)
     """For each declaration that this overload is only another spelling of, the one declared."""
+
+
+@functools.cache
+def reviewed() -> frozenset[str]:
+    """The overloads that may run PyTorch's own code."""
+    lines = Path(__file__).with_name("reviewed.txt").read_text().splitlines()
+    words = (word for line in lines if not line.startswith("#") for word in line.split())
+    return frozenset(word if "::" in word else f"aten::{word}" for word in words)
 
 
 @functools.cache
@@ -44,6 +53,8 @@ def aten() -> dict[str, Entry]:
             if schemas.is_composite(name):
                 continue
             entry = entries[name]
+            if name not in reviewed():
+                continue
             if shared and not (shared.composed and schemas.has_kernel(name, "CPU")):
                 entry.declarations.setdefault("dense", shared)
     return dict(entries)

@@ -19,6 +19,7 @@ from samebits.dispatch import (
     batching,
     catalogue,
     collectives,
+    composites,
     idle,
     kernels,
     schemas,
@@ -77,6 +78,7 @@ class Registrations:
     def __init__(self) -> None:
         self._libraries: dict[str, Any] = {}
         self._guarded: set[str] = set()
+        self._guarded_composites: set[str] = set()
 
     def register(self, name: str, key: str, kernel: kernels.Kernel) -> None:
         namespace, _, op = name.partition("::")
@@ -93,9 +95,12 @@ class Registrations:
                     kernel = collectives.kernel_of(name)
                     kernel = kernel or kernels.Operator(name, catalogue.Entry()).kernel
                     self.register(name, "BackendSelect", kernel)
+                if name not in self._guarded_composites and _is_unvouched_composite(name):
+                    self._guarded_composites.add(name)
+                    self.register(name, schemas.COMPOSITE, composites.guard(name))
 
-    def guard_foreign(self) -> None:
-        self.guard(name for name in schemas.all_names() if not name.startswith("aten::"))
+    def guard_all(self) -> None:
+        self.guard(schemas.all_names())
 
     def guard_comparisons(self) -> None:
         """PyTorch's may read a subnormal as zero. A kernel costs time, so they get it only now."""
@@ -123,24 +128,30 @@ class Registrations:
                 stock.set_dormant(False)
                 self._libraries.clear()
                 self._guarded.clear()
+                self._guarded_composites.clear()
 
 
 _registrations = Registrations()
 
 
-def _is_unknown(name: str) -> bool:
-    namespace = name.partition("::")[0]
-    if (
-        namespace in HARMLESS_NAMESPACES
-        or name in catalogue.aten()
-        or name in collectives.UNTOUCHED
-    ):
+def _is_judged(name: str) -> bool:
+    if name.partition("::")[0] in HARMLESS_NAMESPACES or name in collectives.UNTOUCHED:
         return False
     try:
         schemas.handle(name)
     except RuntimeError:  # no schema yet, or an op that only TorchScript has
         return False
-    return not (namespace == "aten" and schemas.is_composite(name))
+    return True
+
+
+def _is_unknown(name: str) -> bool:
+    if name in catalogue.aten() or not _is_judged(name):
+        return False
+    return not (name.startswith("aten::") and schemas.is_composite(name))
+
+
+def _is_unvouched_composite(name: str) -> bool:
+    return name not in catalogue.reviewed() and _is_judged(name) and composites.is_unvouched(name)
 
 
 def _needs_kernel(name: str, entry: catalogue.Entry) -> bool:
@@ -171,7 +182,7 @@ def installed() -> Iterator[None]:
 
     def after_lookup(lookup: Any, name: str, module: str) -> Any:
         packet, overloads = lookup(name, module)
-        if packet is not None and not name.startswith("aten::"):
+        if packet is not None:
             registrations.guard(f"{name}.{overload}".removesuffix(".") for overload in overloads)
         return packet, overloads
 
@@ -183,16 +194,18 @@ def installed() -> Iterator[None]:
     def after_impl(
         impl: Any, library: Any, op: Any, fn: Any, dispatch_key: str = "", **kwargs: Any
     ) -> None:
-        if (dispatch_key or library.dispatch_key) != "BackendSelect":
+        key = dispatch_key or library.dispatch_key
+        if key not in ("BackendSelect", schemas.COMPOSITE, ""):
             return impl(library, op, fn, dispatch_key, **kwargs)
-        with _overriding():  # a factory op's own kernel would take the place of our guard
+        is_factory = key == "BackendSelect"  # its kernel would take the place of our guard
+        with _overriding() if is_factory else contextlib.nullcontext():
             impl(library, op, fn, dispatch_key, **kwargs)
         name = op if isinstance(op, str) else op.name()
-        registrations.guard([name if "::" in name else f"{library.ns}::{name}"], again=True)
+        registrations.guard([name if "::" in name else f"{library.ns}::{name}"], again=is_factory)
 
     def after_load(load: Any, *args: Any) -> None:
         load(*args)
-        registrations.guard_foreign()
+        registrations.guard_all()
 
     with contextlib.ExitStack() as stack:
         stack.callback(registrations.remove)
@@ -200,7 +213,7 @@ def installed() -> Iterator[None]:
         with _lock, _overriding():
             stock.set_dormant(True)  # so that all ops change over at one instant
             registrations.add_own()
-            registrations.guard_foreign()
+            registrations.guard_all()
             strange_modes.on_first_sight[:] = registrations.guard_comparisons, strange_modes.warn
             stock.set_dormant(False)
         stack.enter_context(autocast.cached_casts())
