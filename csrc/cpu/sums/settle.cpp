@@ -11,21 +11,38 @@ namespace {
 constexpr int64_t kShortSum = 12;
 // The fewest terms worth a thread, or a look for an interrupt.
 constexpr int64_t kGrain = 1 << 15;
+constexpr int64_t kTermsBetweenInterrupts = 1 << 24;
+
+// Estimates the terms [begin, end) in stretches, between which Ctrl-C is heard.
+void estimate_part(const Sums& sums, const Slot* slots, int count, int tier, int64_t begin,
+                   int64_t end, Estimate* estimates) {
+  const auto kernel = sums.along ? estimate_along : estimate_across;
+  if (end - begin <= kTermsBetweenInterrupts / (kMaxSlots * kLanes)) {
+    return kernel(sums, slots, count, tier, begin, end, estimates);
+  }
+  const int64_t stretch = kTermsBetweenInterrupts / (count * kLanes);
+  kernel(sums, slots, count, tier, begin, std::min(end, begin + stretch), estimates);
+  while ((begin += stretch) < end) {
+    check_interrupt();
+    const Scratch<Estimate> more(count);
+    kernel(sums, slots, count, tier, begin, std::min(end, begin + stretch), more.data());
+    for (int i = 0; i < count; ++i) estimates[i].add(more[i]);
+  }
+}
 
 // Shares long sums among the threads, if there are any to spare.
 void estimate(const Sums& sums, const Slot* slots, int count, int tier, Estimate* estimates) {
   if (sums.length == 0) return static_cast<void>(std::fill_n(estimates, count, Estimate::zero()));
-  const auto kernel = sums.along ? estimate_along : estimate_across;
   const int64_t terms = sums.length * count * slots[0].count;
   const int64_t parts = std::min<int64_t>({2 * thread_count(), terms / kGrain, sums.length / 64});
   if (thread_count() == 1 || parts <= 1) {
-    return kernel(sums, slots, count, tier, 0, sums.length, estimates);
+    return estimate_part(sums, slots, count, tier, 0, sums.length, estimates);
   }
   const int64_t share = ceil_div(sums.length, parts), tasks = ceil_div(sums.length, share);
   const Scratch<Estimate> partial(tasks * count);
   parallel_for(tasks, [&](int64_t task) {
-    kernel(sums, slots, count, tier, task * share, std::min(sums.length, (task + 1) * share),
-           &partial[task * count]);
+    estimate_part(sums, slots, count, tier, task * share, std::min(sums.length, (task + 1) * share),
+                  &partial[task * count]);
   });
   for (int i = 0; i < count; ++i) {
     estimates[i] = partial[i];
