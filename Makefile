@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
 
-.PHONY: demo test test-models test-cuda lint bench conformance exhaustive mutants op-table clean
+.PHONY: demo test test-models test-cuda test-gpu lint bench conformance exhaustive mutants op-table clean
 
 demo: $(VENV)/built
 	$(BIN)/samebits demo
@@ -17,6 +17,11 @@ test-models: $(VENV)/developed
 
 test-cuda: $(VENV)/developed
 	CHECK_PTX=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n 2 --dist loadfile -m "" -k cuda $(ARGS)
+
+# Needs no network, so it builds into the Python that it finds. WHEELS may hold what that one lacks.
+WHEELS ?= wheels
+test-gpu:
+	$(PYTHON) tools/gpu_checks.py --wheels $(WHEELS) $(ARGS)
 
 # The golden fingerprints on other platforms, each of which prepares its own environment.
 .PHONY: test-arm test-old-x86 test-compilers test-versions

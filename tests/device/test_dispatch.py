@@ -56,8 +56,10 @@ def test_scalars_are_rounded_once(dtype):
         assert x.masked_fill(x > 0, scalar).tolist() == [above] * 2
         assert torch.where(x > 5, x, scalar).tolist() == [above] * 2
         y = x.clone()
-        y[0], y[y > 0] = scalar, scalar
+        y[0] = scalar
         assert y.tolist() == [above] * 2
+    x[x > 0] = value
+    assert x.tolist() == [above] * 2
     assert torch.empty(1, dtype=dtype).fill_(on_cpu.cuda()).item() == above
 
 

@@ -26,9 +26,7 @@ SOURCE = Path(__file__).with_name("device.cpp")
 BUILT = Path(__file__).parents[2] / "build" / "simulated_cuda"
 DEVICES = 2
 
-is_installed = False
-is_capturing = False
-"""What `torch.cuda.is_current_stream_capturing` says."""
+is_installed = has_kernels = False
 
 
 def _library():
@@ -79,7 +77,7 @@ def _provide_python_layer():
         set_stream=torch.accelerator.set_stream,
         Stream=lambda device="cuda": torch.Stream(device),
     )
-    torch.cuda.graphs._cuda_isCurrentStreamCapturing = lambda: is_capturing
+    torch.cuda.graphs._cuda_isCurrentStreamCapturing = lambda: False
     torch.UntypedStorage.clone = _cloned
 
 
@@ -94,7 +92,7 @@ def _no_driver():
 
 
 def install(with_kernels=True):
-    global is_installed
+    global is_installed, has_kernels
     if torch.backends.cuda.is_built():
         raise RuntimeError("the simulated device needs a PyTorch that was built without CUDA")
     library = _library()
@@ -104,4 +102,4 @@ def install(with_kernels=True):
     torch.cuda._initialized = True
     _provide_python_layer()
     runtime.driver = cuda_host.driver if with_kernels else _no_driver
-    is_installed = True
+    is_installed, has_kernels = True, with_kernels

@@ -5,15 +5,17 @@ from torch import nn
 
 import samebits
 
+STEPS = 100
 
-def train() -> str:
+
+def train(device: str = "cpu") -> str:
     torch.manual_seed(0)
     x, teacher = torch.randn(256, 64), torch.randn(64, 10)
-    labels = (x @ teacher).argmax(1)
+    x, labels = x.to(device), (x @ teacher).argmax(1).to(device)
     layers = nn.Linear(64, 128), nn.LayerNorm(128), nn.GELU(), nn.Dropout(0.1), nn.Linear(128, 10)
-    model = nn.Sequential(*layers)
+    model = nn.Sequential(*layers).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
-    for _ in range(100):
+    for _ in range(STEPS):
         optimizer.zero_grad()
         nn.functional.cross_entropy(model(x), labels).backward()
         optimizer.step()

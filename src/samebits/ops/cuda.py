@@ -52,7 +52,7 @@ def of_rounded_operands(x: Any, y: Any, *, out: Tensor | None = None) -> Defer:
     dtype = result_type((x, y))
     if dtype not in HALVES:
         return Defer()
-    if out is x and x.dtype is not dtype:
+    if out is x and kinds[0] is not dtype:
         return DeferToCpu()
     return Defer(
         *(v.to(dtype) if isinstance(v, Tensor) else round_number(v, dtype) for v in (x, y))

@@ -1,0 +1,56 @@
+"""What was recorded on CPUs, and what people have complained about, on the device."""
+
+import pytest
+import torch
+
+import samebits
+import simulated_cuda
+from samebits.cli import complaints, demo, demo_training
+from samebits.evidence.golden.check import check, select
+from samebits.primitives import cuda
+
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("on")]
+
+SHARDS = 8
+
+
+@pytest.fixture(autouse=True)
+def _smaller_if_simulated(monkeypatch):
+    if simulated_cuda.is_installed:  # where one host thread plays all of the GPU's
+        monkeypatch.setattr(complaints, "SIZES", range(1, 120, 37))
+        monkeypatch.setattr(complaints, "BIG", (100, 100, 64))
+        monkeypatch.setattr(demo_training, "STEPS", 1)
+
+
+def test_the_demo_shows_the_gpu_beside_the_cpu():
+    want = demo_training.train()
+    samebits.disable()
+    with demo.console.capture() as shown:
+        assert demo._show_complaints()
+    assert shown.get().count("GPU right") >= len(complaints.COMPLAINTS)
+    stock, ours = demo._train_on_gpu()
+    assert ours == want != stock
+
+
+@pytest.mark.parametrize("complaint", complaints.COMPLAINTS, ids=lambda c: c.__name__)
+def test_complaint(complaint):
+    seen = {}
+    for device in ("cpu", "cuda"):
+        torch.manual_seed(0)
+        seen[device] = complaint(device)
+    assert seen["cuda"] == seen["cpu"]
+    assert seen["cuda"][1]
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_golden_fingerprints(shard):
+    report = check(select(shard=shard, shards=SHARDS), "cuda")
+    assert not report.failures, "\n".join(map(str, report.failures))
+    assert report.matches > 100
+    assert not [skip for skip in report.skips if "UnsupportedOpError" in skip.detail]
+
+
+def test_every_primitive_passes_its_self_test():
+    device = torch.device("cuda", 0)
+    obstacles = {primitive.name: primitive.obstacle(device) for primitive in cuda.PRIMITIVES}
+    assert not any(obstacles.values()), obstacles

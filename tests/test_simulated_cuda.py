@@ -1,0 +1,58 @@
+"""Runs what needs a CUDA device on the simulated one, in processes of its own."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+ROOT = Path(__file__).parents[1]
+FILES = sorted(path.name for path in (ROOT / "tests" / "device").glob("test_*.py"))
+QUICK = ["test_tables.py", "test_dispatch.py", "test_routes.py", "test_training.py"]
+
+pytestmark = pytest.mark.skipif(
+    torch.backends.cuda.is_built() or sys.platform != "linux",
+    reason="the simulated device needs Linux, and a PyTorch that was built without CUDA",
+)
+
+
+def simulate(*command):
+    path = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
+    run = subprocess.run(
+        [sys.executable, "-m", "simulated_cuda", *command],
+        cwd=ROOT,
+        env=os.environ | {"PYTHONPATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stdout[-8000:] + run.stderr[-4000:]
+    return run.stdout
+
+
+def passed(files, *options):
+    output = simulate(*options, "-m", "pytest", "-q", *(f"tests/device/{name}" for name in files))
+    return int(re.search(r"(\d+) passed", output)[1])
+
+
+def test_the_routes():
+    assert passed(QUICK, "--no-kernels") > 100
+
+
+@pytest.mark.cuda_host
+@pytest.mark.parametrize("name", FILES)
+def test_with_the_kernels(name):
+    assert passed([name])
+
+
+@pytest.mark.cuda_host
+def test_operators_against_the_cpu():
+    output = simulate("--no-kernels", "tools/conformance", "--cuda", "--samples", "2")
+    assert re.search(r"float32: \d{3} ok", output)
+
+
+@pytest.mark.cuda_host
+def test_the_benchmark():
+    assert "ResNet-18 step" in simulate("benchmarks/gpu.py", "--toy")
