@@ -38,6 +38,13 @@ lint: $(VENV)/developed
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
+.PHONY: sanitize test-large
+sanitize: $(VENV)/developed
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python tools/sanitize.py $(ARGS)
+
+test-large: $(VENV)/developed
+	$(BIN)/python -m pytest -q -m large tests/safety/test_large.py $(ARGS)
+
 bench: $(VENV)/developed
 	$(BIN)/python benchmarks $(ARGS)
 

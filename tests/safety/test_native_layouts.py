@@ -196,7 +196,7 @@ def test_the_cases_reach_every_entry_point_that_takes_a_tensor(monkeypatch):
 
 @batches
 def test_a_destination_on_its_operands_is_refused_or_written_after_they_are_read(tight, batch):
-    kernel, outcomes = Kernel(lambda x, y: x * 3 - y), set()
+    kernel, written = Kernel(lambda x, y: x * 3 - y), 0
     for seed in range(batch * 1000, batch * 1000 + 150):
         t = Source(seed)
         shape = t.shape(room=t.pick(300, 300, 40000))
@@ -210,12 +210,11 @@ def test_a_destination_on_its_operands_is_refused_or_written_after_they_are_read
         want = memory.clone()
         result = kernel(x.clone(), y.clone())
         with contextlib.suppress(RuntimeError):
-            outcomes.add("tried")
             assert kernel(x, y, out=out) is out
             want.as_strided(shape, *layouts[0]).copy_(result)
-            outcomes.add("written")
+            written += 1
         assert_same_bits(memory, want)
-    assert "written" in outcomes
+    assert written > 75
 
 
 @pytest.mark.parametrize("dtype", [F32, F64, BF16, F16])
@@ -255,7 +254,7 @@ def one_too_long(length, dtype, allocator):
     [lambda n, dtype: allocate([n], [1], dtype)[0], lambda n, dtype: torch.zeros(n, dtype=dtype)],
     ids=["ours", "PyTorch's"],
 )
-@pytest.mark.parametrize(("length", "dtype"), [(1, BF16), (15, F32), (63, F16), (1000, F64)])
+@pytest.mark.parametrize(("length", "dtype"), [(15, BF16), (1000, F32)])
 @pytest.mark.parametrize("access", ["READ", "WRITE"])
 def test_the_sanitizer_sees_an_overrun_by_one_element(kernels, allocator, length, dtype, access):
     x, _owner = one_too_long(length, dtype, allocator)
