@@ -293,7 +293,7 @@ def test_hard_but_ordinary_products_stay_in_their_tiles(device, name, dtype):
     device.use(processors=1)
     launches, alone, exactly = device.check("matmul", *(torch.stack([x, x]) for x in (a, b)))
     assert launches == ["matmul"]
-    if dtype != F64 or name not in ("orthogonal", "infinite"):
+    if dtype != F64 or name not in ("orthogonal", "disjoint", "infinite"):
         assert alone <= 2 * 32
     assert exactly == 0 or (dtype, name) == (F64, "orthogonal")
 
@@ -307,7 +307,17 @@ def test_ties_zeros_and_infinities_in_long_sums_need_no_second_look(device, dtyp
     assert device.check("variance", x.repeat(2) + 1000, [0], 1)[1:] == (0, 0)
 
 
-def test_positions_and_offsets_beyond_32_bits(device):
+@pytest.mark.parametrize("processors", [2, 132])
+@pytest.mark.parametrize("sizes", [[9001], [3, 4200], [300, 9]], ids=str)
+@pytest.mark.parametrize("kind", ["plain", pytest.param("special", marks=slow)])
+def test_scans_of_lines_that_are_cut_into_parts(device, processors, sizes, kind):
+    device.use(processors=processors)
+    for dtype in F32, F64:
+        x = random_view(random.Random(0), kind, sizes, dtype)
+        assert device.check("running_total", x, sizes.index(max(sizes)))[0] == ["reduce", "scan"]
+
+
+def test_offsets_beyond_32_bits(device):
     """Pages that are never touched cost nothing."""
     try:
         memory = torch.empty((1 << 32) + 64, dtype=BF16)

@@ -159,12 +159,12 @@ class _Planner:
             width *= 2
         return width
 
-    def split(self, length: int, width: int) -> int:
-        """Shares long sums among enough blocks to fill the device. Returns the terms of a part."""
-        blocks, grain = _ceil(self.outputs * width, THREADS), width * CHUNK
+    def split(self, length: int, width: int, room: int) -> int:
+        """Shares long sums among up to `room` teams each. Returns the terms of a part."""
+        grain = width * CHUNK
         if length < 16 * grain:  # a second launch would cost more than it saves
             return length
-        parts = max(min(self.resident("reduce") // blocks, length // (4 * grain)), 1)
+        parts = max(min(room, length // (4 * grain)), 1)
         share = _ceil(length, parts * grain) * grain
         self.parts = _ceil(length, share)
         return share
@@ -182,7 +182,8 @@ class _Planner:
 
     def stream(self, terms: list[Axis], outputs: list[Axis], length: int, along: bool) -> None:
         width = self.team(length, along)
-        share = self.split(length, width)
+        room = self.resident("reduce") // _ceil(self.outputs * width, THREADS)
+        share = self.split(length, width, room)
         # One warp would take too long to add up a shared sum again, so one that can cancel starts
         # with an estimate that will do.
         can_cancel = self.term not in (Term.MAGNITUDE, Term.SQUARE)
@@ -276,13 +277,12 @@ def scan(sums: Sums, processors: int) -> Plan:
         lines = _arranged(sums.outputs, _out_step)
         along = length > 2 * CHUNK and (not lines or lines[0].steps[OUT] > 1 or lines[0].size < 8)
         width = WARP if along else 1
-        share = planner.split(length, width)
-        if planner.parts > share:  # each part adds up the estimates of all before it
-            share = _ceil(math.isqrt(length), width * CHUNK) * width * CHUNK
-            planner.parts = _ceil(length, share)
+        room = planner.resident("scan") * THREADS // (planner.outputs * width)
+        # Each part adds up the estimates of all before it, which must not outweigh its own terms.
+        share = planner.split(length, width, min(room, math.isqrt(length)))
         planner.describe([sums.terms, lines, [], []], share, careful=True)
         if planner.parts > 1:
-            planner.estimate(width, along)
+            planner.estimate(planner.team(share, along), along)
         blocks = _ceil(planner.outputs * planner.parts * width, THREADS)
         planner.launch("scan", blocks, Pass.ESTIMATE, width, along)
     return planner.plan()
