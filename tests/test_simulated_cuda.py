@@ -20,9 +20,13 @@ pytestmark = pytest.mark.skipif(
 
 
 def simulate(*command):
+    return python("-m", "simulated_cuda", *command)
+
+
+def python(*arguments):
     path = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
     run = subprocess.run(
-        [sys.executable, "-m", "simulated_cuda", *command],
+        [sys.executable, *arguments],
         cwd=ROOT,
         env=os.environ | {"PYTHONPATH": path},
         capture_output=True,
@@ -51,6 +55,25 @@ def test_with_the_kernels(name):
 def test_operators_against_the_cpu():
     output = simulate("--no-kernels", "tools/conformance", "--cuda", "--samples", "2")
     assert re.search(r"float32: \d{3} ok", output)
+
+
+ON_ROCM = """
+import torch
+torch.version.hip = "7.0"
+import pytest, samebits, simulated_cuda
+simulated_cuda.install()
+x = torch.ones(2, 2, device="cuda")
+samebits.enable()
+for call in (x.exp, lambda: torch.nn.functional.linear(x, x), lambda: torch.rand(2, device="cuda")):
+    with pytest.raises(samebits.UnsupportedOpError, match="not MPS, ROCm or other devices"):
+        call()
+print("refused")
+"""
+
+
+@pytest.mark.cuda_host
+def test_rocm_is_refused():
+    assert python("-c", ON_ROCM) == "refused\n"
 
 
 @pytest.mark.cuda_host

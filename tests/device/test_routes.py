@@ -58,6 +58,7 @@ ROUTES = {
     "softmax of half": (lambda x: x.half().softmax(1, torch.float32), (40, 50)),
     "log_softmax of half": (lambda x: x.half().log_softmax(1, torch.float32), (40, 50)),
     "maximum": (lambda x: x.round().max() - 9, (9,)),
+    "renorm": (lambda x: x.renorm(2, 0, 0.5) + x.clone().renorm_(1, 1, 0.5), (5, 7)),
     "product": (lambda x: x.prod(1) + x.cumprod(0)[:, 0], (3, 9)),
 }
 

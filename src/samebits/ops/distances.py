@@ -4,6 +4,7 @@ Euclidean distances of narrow floats are first estimated from a float64 matrix p
 on its error. Only the few that this leaves undecided are computed as they are defined.
 """
 
+import contextlib
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -46,6 +47,11 @@ def _is_worth_estimating(x: Tensor, y: Tensor, p: float) -> bool:
     return p == 2 and x.dtype is not torch.float64 and x.numel() * y.shape[1] > _WORTH_ESTIMATING
 
 
+def _estimating(x: Tensor) -> contextlib.AbstractContextManager[None]:
+    """The bounds allow any IEEE float64 sums, such as the CPU's own. cuBLAS may emulate them."""
+    return bypass() if x.is_cpu else contextlib.nullcontext()
+
+
 def _differences(x: Tensor, y: Tensor, p: float) -> Tensor:
     return _subtract(x, y, dtype=torch.float64 if p == 2 else working_dtype(x.dtype))
 
@@ -71,7 +77,7 @@ def _euclidean(x: Tensor, y: Tensor, result: Tensor) -> None:
     xx, yy = (sums.dot(v, v, [2], keepdim=True, dtype=torch.float64) for v in (x, y))
     width, dtypes = x.shape[2], (x.dtype, torch.bool)
     for b, i in _blocks(x, min(y.shape[1], _BLOCK // 16)):  # a product needs some rows to be fast
-        with bypass():
+        with _estimating(x):
             xy = wide_x[b, i].bmm(wide_y[b].mT)
         block, undecided = _decide_distance(xx[b, i], yy[b].mT, xy, width + 8, dtype=dtypes)
         for n, j, k in _places(undecided, width):
@@ -156,7 +162,7 @@ def _euclidean_gradient(weights: Tensor, x: Tensor, y: Tensor, result: Tensor) -
     sizes = wide_y.abs()
     for b, i in _blocks(x, max(count, y.shape[2])):
         w = cast(weights[b, i], torch.float64)
-        with bypass():
+        with _estimating(x):
             parts = w.sum(2, True), w.abs().sum(2, True), w.bmm(wide_y[b]), w.abs().bmm(sizes[b])
         block, undecided = _decide_pull(x[b, i], *parts, count + 8, dtype=dtypes)
         for n, j, k in _places(undecided, count):
