@@ -171,6 +171,18 @@ def test_integer_ops_that_cuda_lacks(dtype):
     assert_same_on_both(program, (data(0, 4, 4) * 9).to(dtype))
 
 
+def test_integer_ops_that_only_cuda_has():
+    experts = torch.tensor([0, 3, 3, 1, 3], dtype=torch.int32)
+    assert_same_bits(experts.cuda().histc(4, 0, 3).cpu(), experts.float().histc(4, 0, 3).int())
+
+
+def test_masks_are_written_on_the_device(waits):
+    mask, order = torch.tensor([True, False, False]).cuda(), torch.tensor([2, 0, 1]).cuda()
+    with waits() as found:
+        spread = mask.scatter(0, order, mask).index_put_((order[1:2],), mask[0])
+    assert (found, spread.tolist()) == ([], [True, False, True])
+
+
 def test_vendor_kernels_are_refused_by_name():
     x = torch.ones(4, device="cuda")
     with pytest.raises(samebits.UnsupportedOpError, match=r"_fused_dropout .* float32 on cuda"):

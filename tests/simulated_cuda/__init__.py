@@ -75,7 +75,6 @@ def _provide_python_layer():
         default_generators=generators,
         current_stream=torch.accelerator.current_stream,
         set_stream=torch.accelerator.set_stream,
-        Stream=lambda device="cuda": torch.Stream(device),
     )
     torch.cuda.graphs._cuda_isCurrentStreamCapturing = lambda: False
     torch.UntypedStorage.clone = _cloned

@@ -252,7 +252,7 @@ class CudaOperator(Operator):
         if type(word) is not DeferToCpu and (
             not self.is_ours
             or (word and refusal.touches_floats(devices.tensors_in((*args, *kwargs.values()))))
-            or cuda.takes_integers(self.family, args)
+            or cuda.takes_integers(self.family, args, kwargs)
         ):
             return self.stock(*call)
         return devices.through_cpu(self.stock, call, self.written)

@@ -14,7 +14,6 @@ from samebits.ops.derivatives import is_differentiated
 from samebits.primitives.dtypes import HALVES, result_type, round_number
 
 _DIVISIONS = frozenset(("div", "floor_divide", "fmod", "remainder"))
-_ATOMIC = frozenset(("_index_put_impl", "index_add", "put", "scatter", "scatter_add"))
 _SAME_FOR_INTEGERS = frozenset(
     """abs add amax amin aminmax arange as_strided_scatter bincount ceil clamp clamp_max clamp_min
     copy cumprod cumsum fill floor gather index_copy index_fill index_select masked_fill
@@ -24,7 +23,7 @@ _SAME_FOR_INTEGERS = frozenset(
 )
 
 
-def takes_integers(family: str, args: tuple[Any, ...]) -> bool:
+def takes_integers(family: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Whether a call without floats may run in PyTorch's CUDA kernel. The others go to the CPU.
 
     CUDA has no integer products of matrices, for example, and divides by zero without a word.
@@ -34,7 +33,10 @@ def takes_integers(family: str, args: tuple[Any, ...]) -> bool:
         if isinstance(divisor, Tensor):
             return bool(divisor.to(dtype).all())
         return divisor % (1 << 8 * dtype.itemsize) != 0
-    return family in _SAME_FOR_INTEGERS or (family in _ATOMIC and args[0].dtype is not torch.bool)
+    if family in ("_index_put_impl", "put", "scatter", "scatter_add", "index_add"):
+        adds = family.endswith("add") or "reduce" in kwargs or (len(args) > 3 and args[3] is True)
+        return not (adds and args[0].dtype is torch.bool)  # its atomic sum has not always been "or"
+    return family in _SAME_FOR_INTEGERS
 
 
 _COMPARISONS = [

@@ -10,7 +10,7 @@ from torch import Tensor
 from samebits.ops.axes import along
 from samebits.ops.declare import Defer, bypass, exact, formula, require
 from samebits.primitives import sums
-from samebits.primitives.dtypes import FLOATS, round_number, working_dtype
+from samebits.primitives.dtypes import FLOATS, is_integral, round_number, working_dtype
 from samebits.primitives.elementwise import Kernel, cast
 from samebits.primitives.expression import Value, where
 
@@ -49,6 +49,8 @@ def _position(x: Value, low: Value, high: Value, bins: Value, scale: Value) -> V
 @formula("histc")
 def histc(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Any:
     """Exact counts of the bins floor((x - min) * bins / (max - min)); max is in the last."""
+    if x.is_cuda and is_integral(x.dtype):  # which PyTorch takes only there
+        return histc(x.double(), bins, low, high).to(x.dtype)
     if x.dtype not in FLOATS:
         return NotImplemented
     require(bins > 0, "bins must be > 0")
