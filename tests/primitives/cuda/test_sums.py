@@ -113,6 +113,7 @@ test_absent_keys = borrowed(products.test_absent_keys_may_hold_anything, either_
 test_out_takes_any_strides = borrowed(products.test_out_takes_any_strides)
 test_bad_products = borrowed(products.test_bad_input_raises_before_anything_is_written)
 test_exact_sums = borrowed(tiles.test_a_sum_is_called_exact_only_if_its_last_bit_fits)
+test_exact_low_words = borrowed(tiles.test_a_low_word_is_called_exact_only_if_its_last_bit_fits)
 test_float64_next_to_a_tie = borrowed(tiles.test_float64_next_to_a_tie, slow)
 test_float64_residuals = borrowed(tiles.test_float64_residuals, slow)
 test_unbounded_factors = borrowed(tiles.test_lines_with_many_factors_that_are_not_finite, slow)
@@ -252,6 +253,13 @@ def test_errors_in_tiles_that_all_point_one_way(device, dtype, processors, lengt
     a, want = bounds.steer([row] * 2, lambda x: exact_sums.sum_of_products(x, column), dtype, dtype)
     got = sums.matmul(a.repeat(9, 1), torch.tensor(column, dtype=dtype)[:, None].repeat(1, 17))
     assert_same_bits(got, want.repeat(9)[:, None].expand(18, 17))
+
+
+def test_the_worst_case_of_a_stage_in_tier_two(device):
+    """Sigma is 16. Each term goes whole into the low word, which loses almost half a unit of it."""
+    stage = [2.0**-25 * (0.875 + lost * 2.0**-53) for lost in [0] * 4 + [3] * 5 + [7] * 7]
+    first = [1.0] + [0.0] * 15
+    bounds.assert_steered_products(first + stage * 7, first + [2.0**-24] * 112, F64)
 
 
 @slow
