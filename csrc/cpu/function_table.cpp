@@ -3,10 +3,11 @@
 #include <iterator>
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 
 #include "arithmetic/functions/catalog.h"
+#include "arithmetic/twin.h"
 #include "cpu/functions.h"
-#include "cpu/twin.h"
 
 namespace samebits {
 namespace {
@@ -14,10 +15,15 @@ namespace {
 using Wide = Twin<Twin<Doubles>>;
 static_assert(kEstimateStep == Wide::size);
 
-constexpr Domain domain_of(std::string_view name) {
-  if (name == "log" || name == "log2" || name == "log10" || name == "rsqrt") return {0};
-  if (name == "asin" || name == "acos" || name == "atanh" || name == "erfinv") return {-1, 1};
-  return name == "log1p" ? Domain{-1} : name == "acosh" ? Domain{1} : Domain{};
+// Doubles, or twins of them, from as many floats.
+template <class V>
+SB_INLINE V load_widened(const float* from) {
+  if constexpr (std::is_same_v<V, Doubles>) {
+    return load_doubles(from);
+  } else {
+    using Half = decltype(V::first);
+    return {load_widened<Half>(from), load_widened<Half>(from + Half::size)};
+  }
 }
 
 #define SB_ESTIMATES(name, ...)                                                       \
@@ -33,7 +39,7 @@ constexpr Domain domain_of(std::string_view name) {
 #define SB_UNARY(name)                                                                  \
   {#name, false, SB_ESTIMATES(name, load_widened<Wide>(x + i)),                         \
    [](Doubles x, Doubles) { return enclosure::undefined(x != x, enclosure::name(x)); }, \
-   domain_of(#name)},
+   domain_of(FunctionCode::name)},
 #define SB_BINARY(name)                                                                   \
   {#name, true, SB_ESTIMATES(name, load_widened<Wide>(x + i), load_widened<Wide>(y + i)), \
    enclosure::name<Doubles>},

@@ -2,18 +2,13 @@
 #pragma once
 
 #include "arithmetic/functions/ball.h"
+#include "arithmetic/functions/names.h"
 #include "cpu/vector.h"
 
 namespace samebits {
 
 // Tier 1 takes a multiple of this many values.
 constexpr int kEstimateStep = 4 * Doubles::size;
-
-// Outside these arguments a unary function and its estimate are both NaN, so no later tier is
-// asked.
-struct Domain {
-  float lowest = -__builtin_inff(), highest = __builtin_inff();
-};
 
 // Unary functions ignore y. Both tiers are null for a function that only MPFR computes.
 struct Function {

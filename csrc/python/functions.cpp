@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "arithmetic/functions/catalog.h"
 #include "cpu/function_table.h"
 #include "python/tensor.h"
 

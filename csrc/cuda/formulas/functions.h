@@ -3,16 +3,13 @@
 
 #include "arithmetic/functions/catalog.h"
 #include "arithmetic/steps.h"
+#include "arithmetic/twin.h"
 #include "cuda/thread.h"
 
 namespace samebits {
 namespace formulas {
 
-enum class Function : int32_t {
-#define SB_ENUMERATOR(name) name,
-  SB_FUNCTIONS(SB_ENUMERATOR)
-#undef SB_ENUMERATOR
-};
+using Function = FunctionCode;
 
 // The values that only MPFR decides. A kernel writes down those that it lacks and goes on with a
 // guess; the host answers, and runs it again until it lacks none. See mailbox.py.
@@ -54,7 +51,10 @@ struct Mailbox {
 
 template <Function>
 struct Tiers {
-  SB_INLINE static Estimate<double> first(double, double) { return {not_a_number(), 0}; }
+  template <class V>
+  SB_INLINE static Estimate<V> first(V, V) {
+    return {not_a_number(), 0};
+  }
   SB_INLINE static Enclosure<double> second(double, double) { return {{{0, 0}, infinity()}}; }
 };
 
@@ -97,26 +97,74 @@ SB_OUTLINE double round_or_ask(Enclosure<double> enclosure, Function function, d
   return mailbox.ask({topic, bit_cast<int64_t>(x), bit_cast<int64_t>(y)}, result);
 }
 
+SB_INLINE bool is_outside_domain(Function function, double x) {
+  return x < domain_of(function).lowest || x > domain_of(function).highest;
+}
+
 template <Function kFunction>
 SB_OUTLINE double from_second_tier(double x, double y, Dtype dtype, Mailbox mailbox) {
+  if (is_outside_domain(kFunction, x)) return not_a_number();
   return round_or_ask(Tiers<kFunction>::second(x, y), kFunction, x, y, dtype, mailbox);
 }
 
-// The function rounded once to `dtype`. For a unary one, y is x.
-template <Function kFunction, class T>
-SB_INLINE T evaluate(T x, T y, Dtype dtype, const Mailbox& mailbox) {
-  if constexpr (sizeof(T) == 4) {
-    const Estimate<double> estimate = Tiers<kFunction>::first(double{x}, double{y});
-    if (float result; __builtin_expect(round_estimate(estimate, dtype, result), true))
-      return result;
+// One register of kCount elements as a lane type.
+template <int kCount, int kRegisters>
+SB_INLINE auto lanes_of(const float (*r)[kRegisters], int place) {
+  if constexpr (kCount == 1) {
+    return double{r[0][place]};
+  } else {
+    const auto first = lanes_of<kCount / 2>(r, place);
+    return Twin<decltype(lanes_of<kCount / 2>(r, place))>(
+        first, lanes_of<kCount / 2>(r + kCount / 2, place));
   }
-  return static_cast<T>(from_second_tier<kFunction>(x, y, dtype, mailbox));
 }
 
-// The same as a call, for kernels that would grow too long.
+// A step on the registers of kCount elements, rounded once to `dtype`. For a unary function, y is
+// x. Tier 1 takes up to four elements at once: loading a coefficient costs more than using it.
+template <Function kFunction, int kCount, class T, int kRegisters>
+SB_INLINE void evaluate(T (*r)[kRegisters], int target, int x, int y, Dtype dtype,
+                        const Mailbox& mailbox) {
+  if constexpr (kCount > 4) {
+    evaluate<kFunction, kCount / 2>(r, target, x, y, dtype, mailbox);
+    evaluate<kFunction, kCount / 2>(r + kCount / 2, target, x, y, dtype, mailbox);
+  } else if constexpr (sizeof(T) == 8) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      r[i][target] = from_second_tier<kFunction>(r[i][x], r[i][y], dtype, mailbox);
+    }
+  } else {
+    const auto estimate = Tiers<kFunction>::first(lanes_of<kCount>(r, x), lanes_of<kCount>(r, y));
+    double values[kCount];
+    if constexpr (kCount == 1) {
+      values[0] = estimate.value;
+    } else {
+      estimate.value.store(values);
+    }
+    float results[kCount];
+    bool decided[kCount], all_decided = true;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      all_decided &= decided[i] = round_estimate({values[i], estimate.error}, dtype, results[i]);
+    }
+    if (__builtin_expect(!all_decided, false)) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        if (decided[i]) continue;
+        results[i] =
+            static_cast<float>(from_second_tier<kFunction>(r[i][x], r[i][y], dtype, mailbox));
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) r[i][target] = results[i];
+  }
+}
+
+// The same for one element and as a call, for kernels that would grow too long.
 template <Function kFunction, class T>
 SB_OUTLINE T evaluate_elsewhere(T x, T y, Dtype dtype, Mailbox mailbox) {
-  return evaluate<kFunction>(x, y, dtype, mailbox);
+  T r[1][2] = {{x, y}};
+  evaluate<kFunction, 1>(r, 0, 0, 1, dtype, mailbox);
+  return r[0][0];
 }
 
 }  // namespace formulas

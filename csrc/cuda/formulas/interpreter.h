@@ -33,6 +33,7 @@ SB_INLINE Estimate<double> estimate_any(Function function, double x, double y) {
   case Function::name: enclosure = Tiers<Function::name>::second(x, y); break;
 SB_OUTLINE double from_any_second_tier(Function function, double x, double y, Dtype dtype,
                                        Mailbox mailbox) {
+  if (is_outside_domain(function, x)) return not_a_number();
   Enclosure<double> enclosure = {not_a_number()};
   switch (function) { SB_FUNCTIONS(SB_CASE) }
   return round_or_ask(enclosure, function, x, y, dtype, mailbox);
@@ -103,7 +104,10 @@ struct Interpreter {
   SB_INLINE void write(int i, int64_t offset, const T* from) const {
     store_any(p.tensors[i], offset, *from);
   }
-  SB_INLINE void run(int segment, T* r) const { interpret(p.words + segment, r, p.mailbox); }
+  template <int>
+  SB_INLINE void run(int segment, T (*r)[kRegisters]) const {
+    interpret(p.words + segment, *r, p.mailbox);
+  }
 
   template <class Walker>
   SB_INLINE void walk(Walker& walker) const {

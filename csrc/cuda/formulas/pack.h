@@ -5,11 +5,10 @@
 //   T, kWidth, kDepth       the working precision; a thread takes kDepth packs of kWidth at a time
 //   kTensors, kRegisters    upper bounds
 //   kUnrolled               for loops over the tensors: kTensors, or 1 in the interpreter
-//   p                       its Parameters
-//   outline()
+//   p, outline()            its Parameters and its Outline
 //   read<n>, write<n>       move n elements of one of its tensors
-//   run(segment, r)         runs a list of steps on the registers r, of which the first are
-//   operands walk(walker)            calls walker.run(stage) for each stage
+//   run<n>(segment, r)      runs steps on the registers r[i] of n elements; operands come first
+//   walk(walker)            calls walker.run(stage) for each stage
 #pragma once
 
 #include "cuda/formulas/elements.h"
@@ -86,52 +85,45 @@ struct Offsets {
   }
 };
 
-// Neighbouring elements of all tensors. They are all read before any is written.
-template <class Form, int kWidth = Form::kWidth>
-struct Pack {
+// The elements that a thread takes at once: kDepth packs of kWidth neighbours. They are all read
+// before any is written.
+template <class Form, int kWidth = Form::kWidth, int kDepth = Form::kDepth>
+struct Batch {
   using T = typename Form::T;
 
-  Offsets<Form> offsets;
-  T values[Form::kTensors][kWidth];
+  Offsets<Form> offsets[kDepth];
+  T r[kDepth * kWidth][Form::kRegisters];
 
-  SB_INLINE void read(const Form& form, Stage stage) {
+  SB_INLINE void run(const Form& form, Stage stage) {
 #pragma unroll Form::kUnrolled
     for (int i = 0; i < form.outline().operand_count; ++i) {
-      if (stage.operands >> i & 1) {
-        form.template read<kWidth>(i, offsets.of[i], values[i]);
-      }
-    }
-  }
-
-  SB_INLINE void run(const Form& form, Stage stage, int element, T* r) const {
-#pragma unroll Form::kUnrolled
-    for (int i = 0; i < form.outline().operand_count; ++i) {
-      if (stage.operands >> i & 1) r[i] = values[i][element];
-    }
-    form.run(stage.segment, r);
-  }
-
-  SB_INLINE void write(const Form& form, Stage stage, T* r) {
-    const int first = form.outline().operand_count, count = form.outline().result_count;
+      if (!(stage.operands >> i & 1)) continue;
 #pragma unroll
-    for (int element = 0; element < kWidth; ++element) {
-      run(form, stage, element, r);
-#pragma unroll Form::kUnrolled
-      for (int i = 0; i < count; ++i) {
-        if (form.outline().is_per_row(i)) continue;
-        values[first + i][element] = r[form.outline().register_of(i)];
+      for (int k = 0; k < kDepth; ++k) {
+        T values[kWidth];
+        form.template read<kWidth>(i, offsets[k].of[i], values);
+#pragma unroll
+        for (int j = 0; j < kWidth; ++j) r[k * kWidth + j][i] = values[j];
       }
     }
+    form.template run<kDepth * kWidth>(stage.segment, r);
+  }
+
+  SB_INLINE void write(const Form& form, int pack) const {
+    const Outline outline = form.outline();
 #pragma unroll Form::kUnrolled
-    for (int i = first; i < first + count; ++i) {
-      if (form.outline().is_per_row(i - first)) continue;
-      form.template write<kWidth>(i, offsets.of[i], values[i]);
+    for (int i = 0; i < outline.result_count; ++i) {
+      if (outline.is_per_row(i)) continue;
+      T values[kWidth];
+#pragma unroll
+      for (int j = 0; j < kWidth; ++j) values[j] = r[pack * kWidth + j][outline.register_of(i)];
+      const int place = outline.operand_count + i;
+      form.template write<kWidth>(place, offsets[pack].of[place], values);
     }
   }
 };
 
-// A thread's loads are all under way before it computes. For a pack beyond the end, it reads its
-// own first one again.
+// In place of a pack beyond the end, a thread computes its own first one again.
 template <class Form>
 struct ElementWalker {
   const Form form;
@@ -140,17 +132,15 @@ struct ElementWalker {
     const int64_t count = form.p.grid.count, gap = kBlockThreads * Form::kWidth;
     const int64_t first = block_index() * Form::kDepth * gap + thread_index() * Form::kWidth;
     if (first >= count) return;
-    Pack<Form> packs[Form::kDepth];
+    Batch<Form> batch;
 #pragma unroll
     for (int k = 0; k < Form::kDepth; ++k) {
-      packs[k].offsets.locate(form, 0, first + k * gap < count ? first + k * gap : first);
+      batch.offsets[k].locate(form, 0, first + k * gap < count ? first + k * gap : first);
     }
-#pragma unroll
-    for (int k = 0; k < Form::kDepth; ++k) packs[k].read(form, stage);
-    typename Form::T r[Form::kRegisters];
+    batch.run(form, stage);
 #pragma unroll
     for (int k = 0; k < Form::kDepth; ++k) {
-      if (first + k * gap < count) packs[k].write(form, stage, r);
+      if (first + k * gap < count) batch.write(form, k);
     }
   }
 };

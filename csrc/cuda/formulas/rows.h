@@ -135,32 +135,36 @@ struct RowWalker {
   Offsets<Form> start;
   uint32_t length;  // zero in the groups beyond the last row, which only keep their warp company
   int group, member;
-  T r[Form::kRegisters];
+  T r[Form::kRegisters];  // where the values per row are kept
 
   // Runs the stage on this thread's share of the row, and writes it or adds it to `part`.
   template <int kWidth, int kDepth, bool kWrites, class Part>
   SB_INLINE void sweep(Stage stage, Part& part) {
     const uint32_t gap = group * kWidth;
+    const bool is_product = stage.b != kNoRegister;
+    Batch<Form, kWidth, kDepth> batch;
+#pragma unroll
+    for (int j = 0; j < kDepth * kWidth; ++j) {
+#pragma unroll(Form::kUnrolled == 1 ? 4 : Form::kRegisters)
+      for (int i = 0; i < Form::kRegisters; ++i) batch.r[j][i] = r[i];
+    }
 #pragma unroll 1
     for (uint32_t first = member * kWidth; first < length; first += kDepth * gap) {
-      Pack<Form, kWidth> packs[kDepth];
 #pragma unroll
       for (int k = 0; k < kDepth; ++k) {
-        packs[k].offsets.advance(form, start, 0,
+        batch.offsets[k].advance(form, start, 0,
                                  first + k * gap < length ? first + k * gap : first);
-        packs[k].read(form, stage);
       }
+      batch.run(form, stage);
 #pragma unroll
       for (int k = 0; k < kDepth; ++k) {
         if (first + k * gap >= length) continue;
         if constexpr (kWrites) {
-          packs[k].write(form, stage, r);
+          batch.write(form, k);
         } else {
 #pragma unroll
-          for (int element = 0; element < kWidth; ++element) {
-            packs[k].run(form, stage, element, r);
-            part.add(r[stage.a], r[stage.b == kNoRegister ? stage.a : stage.b],
-                     stage.b != kNoRegister);
+          for (int j = k * kWidth; j < (k + 1) * kWidth; ++j) {
+            part.add(batch.r[j][stage.a], batch.r[j][is_product ? stage.b : stage.a], is_product);
           }
         }
       }
@@ -219,7 +223,7 @@ struct RowWalker {
   SB_INLINE void run(Stage stage) {
     const auto action = static_cast<Opcode>(stage.action);
     if (action == Opcode::constant) {
-      form.run(stage.segment, r);
+      form.template run<1>(stage.segment, &r);
     } else if (action == Opcode::copy) {
       sweep<Form::kWidth, Form::kDepth, true>(stage, *this);
     } else if (action == Opcode::row_max) {

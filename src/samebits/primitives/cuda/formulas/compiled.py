@@ -11,6 +11,7 @@ from samebits.primitives.cuda.runtime import Module
 _SOURCE = """#include "cuda/formulas/{header}.h"
 namespace samebits {{
 namespace formulas {{
+#define EACH _Pragma("unroll") for (int i = 0; i < kCount; ++i)
 using Arguments = Parameters<{words}, {tensors}>;
 struct Formula {{
   using T = {working};
@@ -29,7 +30,8 @@ struct Formula {{
   SB_INLINE void write(int i, int64_t offset, const T* from) const {{
     store<kCount>(p.tensors[i], kind(i), offset, from);
   }}
-  SB_INLINE void run(int segment, T* r) const {{
+  template <int kCount>
+  SB_INLINE void run(int segment, T (*r)[kRegisters]) const {{
 {segments}
   }}
   template <class Walker>
@@ -50,14 +52,13 @@ _SHORT = 160
 _module = functools.cache(Module)
 
 
-def _expression(step: Step, constants: Iterator[int], is_short: bool) -> str:
-    sources, dtype = ", ".join(f"r[{x}]" for x in step.sources), f"Dtype({step.dtype})"
+def _expression(step: Step, constants: Iterator[int]) -> str:
+    sources, dtype = ", ".join(f"r[i][{x}]" for x in step.sources), f"Dtype({step.dtype})"
     match step.opcode:
         case "constant":
             return f"number_in<T>(p.words[{next(constants)}])"
         case "function":
-            call = "evaluate" if is_short else "evaluate_elsewhere"
-            return f"{call}<Function::{step.function}>({sources}, {dtype}, p.mailbox)"
+            return f"evaluate_elsewhere<Function::{step.function}>({sources}, {dtype}, p.mailbox)"
         case "fma":
             return f"fused({sources}, {dtype})"
         case "narrow":
@@ -72,7 +73,12 @@ def _segments(stages: list[Stage], is_short: bool) -> Iterator[str]:
     for i, stage in enumerate(stages):
         yield f"    if (segment == {i}) {{"
         for step in stage.steps:
-            yield f"      r[{step.target}] = {_expression(step, constants, is_short)};"
+            if step.function and is_short:
+                x, y = step.sources
+                arguments = f"r, {step.target}, {x}, {y}, Dtype({step.dtype}), p.mailbox"
+                yield f"      evaluate<Function::{step.function}, kCount>({arguments});"
+            else:
+                yield f"      EACH r[i][{step.target}] = {_expression(step, constants)};"
         yield "    }"
 
 

@@ -79,7 +79,8 @@ def trials() -> Iterator[Trial]:
             yield _call(formula, x[:, None], x, dtype=dtype)
         for first in range(0, names.index("cbrt"), 4):
             yield _call(_functions(names[first : first + 4]), x, x.roll(5), dtype=dtype)
-        yield _call(lambda x: (x, x, x, x), x, dtype=FLOATS)
+        for dtypes in (FLOATS, (F64, F32, BF16, F16)):
+            yield _call(lambda x: (x, x, x, x), x, dtype=dtypes)
     for dtype, other in itertools.product((F32, F64), _INTEGERS):
         yield _call(lambda x: x, _values(dtype), dtype=other)
         yield _call(lambda x, y: x * y, (_waves(64, F64) ** 33).long().to(other), 0.1, dtype=dtype)

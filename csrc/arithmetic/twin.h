@@ -1,17 +1,28 @@
-// Two vectors that act as one lane type. Their operations alternate in the instruction stream, so
-// a long chain of dependent steps, such as Horner's rule, no longer waits for each result.
+// Two vectors or numbers that act as one lane type. Their operations alternate in the instruction
+// stream, so a long chain of dependent steps, such as Horner's rule, no longer waits for each
+// result.
 #pragma once
 
-#include <type_traits>
-
-#include "cpu/vector.h"
+#include "arithmetic/lanes.h"
 
 namespace samebits {
 
+template <class V, class = void>
+struct LanesOf {
+  using Lane = V;
+  static constexpr int size = 1;
+};
+
+template <class V>
+struct LanesOf<V, decltype(void(V::size))> {
+  using Lane = typename V::Lane;
+  static constexpr int size = V::size;
+};
+
 template <class V>
 struct Twin {
-  using Lane = typename V::Lane;
-  static constexpr int size = 2 * V::size;
+  using Lane = typename LanesOf<V>::Lane;
+  static constexpr int size = 2 * LanesOf<V>::size;
 
   V first, second;
 
@@ -19,14 +30,20 @@ struct Twin {
   SB_INLINE Twin(Lane value) : first(value), second(value) {}
   SB_INLINE Twin(V first, V second) : first(first), second(second) {}
   SB_INLINE void store(Lane* to) const {
-    first.store(to);
-    second.store(to + V::size);
+    if constexpr (sizeof(V) == sizeof(Lane)) {
+      to[0] = first, to[1] = second;
+    } else {
+      first.store(to);
+      second.store(to + size / 2);
+    }
   }
 
   template <class Other>
   SB_INLINE static Twin<Other> of(Other first, Other second) {
     return {first, second};
   }
+  // C++ joins two truth values into an int.
+  SB_INLINE static Twin<bool> of(int first, int second);
 
   SB_INLINE friend Twin operator-(Twin a) { return {-a.first, -a.second}; }
   SB_INLINE friend Twin operator<<(Twin a, int count) {
@@ -46,6 +63,11 @@ struct Twin {
 #undef SB_OPERATOR
   // clang-format on
 };
+
+template <class V>
+SB_INLINE Twin<bool> Twin<V>::of(int first, int second) {
+  return {first != 0, second != 0};
+}
 
 #define SB_FUNCTION_OF_TWINS(name)                                             \
   template <class V, class... Rest>                                            \
@@ -71,17 +93,6 @@ SB_INLINE bool any(Twin<V> mask) {
 template <class V>
 SB_INLINE bool all(Twin<V> mask) {
   return all(mask.first & mask.second);
-}
-
-// Doubles, or twins of them, from as many floats.
-template <class V>
-SB_INLINE V load_widened(const float* from) {
-  if constexpr (std::is_same_v<V, Doubles>) {
-    return load_doubles(from);
-  } else {
-    using Half = decltype(V::first);
-    return {load_widened<Half>(from), load_widened<Half>(from + Half::size)};
-  }
 }
 
 }  // namespace samebits
