@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "arithmetic/error_free.h"
+#include "arithmetic/absorb.h"
 #include "cpu/elements.h"
 #include "cpu/parallel.h"
 #include "cpu/vector.h"
@@ -12,18 +12,6 @@ namespace samebits {
 namespace {
 
 constexpr int64_t kBlock = 512, kGrain = 1 << 14;
-
-// Adds a term to a sum, and returns the rest, which is finite.
-SB_INLINE double absorb(double& sum, double term) {
-  const auto [hi, lo] = two_sum(sum, term);
-  if (abs(lo) < infinity()) {
-    sum = hi;
-    return lo;
-  }
-  if (abs(sum) < infinity() && abs(term) < infinity()) return term;  // it would overflow here
-  sum = hi;
-  return 0;
-}
 
 // Replaces each term by its rest, and tells whether any of those is not zero.
 bool absorb_all(double* sums, double* terms, int64_t count) {

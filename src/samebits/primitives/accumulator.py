@@ -56,10 +56,10 @@ class Accumulator:
 def column_totals(rows: Tensor, divisor: int = 1, dtype: torch.dtype | None = None) -> Tensor:
     """`sums.total` down the columns, sooner where a double holds the sum of their few terms."""
     dtype = dtype or rows.dtype
-    if dtype is torch.float64 or divisor >= 1 << 28:
+    # On CUDA, the host would have to wait for the undecided columns.
+    if dtype is torch.float64 or divisor >= 1 << 28 or rows.is_cuda:
         return sums.total(rows, (0,), dtype=dtype, divisor=divisor)
-    kernels = cuda if rows.is_cuda else cpu.native
-    result, undecided = kernels.round_columns(rows, divisor, dtype)
+    result, undecided = cpu.native.round_columns(rows, divisor, dtype)
     if undecided is not None:
         result[undecided] = sums.total(rows[:, undecided], (0,), dtype=dtype, divisor=divisor)
     return result

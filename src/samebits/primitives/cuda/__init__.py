@@ -14,7 +14,6 @@ draw = Primitive("random", "draw", writes=0)
 draw_integers = Primitive("random", "draw_integers", writes=0)
 draw_permutation = Primitive("random", "draw_permutation", writes=0)
 accumulate = Primitive("accumulator", "accumulate", writes=0)
-round_columns = Primitive("accumulator", "round_columns")
 
 PRIMITIVES = [x for x in globals().values() if isinstance(x, Primitive)]
 
