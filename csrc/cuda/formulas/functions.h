@@ -2,6 +2,7 @@
 #pragma once
 
 #include "arithmetic/functions/catalog.h"
+#include "arithmetic/long_accumulator.h"
 #include "arithmetic/steps.h"
 #include "arithmetic/twin.h"
 #include "cuda/thread.h"
@@ -49,6 +50,35 @@ struct Mailbox {
   }
 };
 
+// Makes an enclosure of rsqrt(x) decide every dtype, so that no kernel has to wait for MPFR.
+//
+// It encloses v = 1 / sqrt(s), for the significand s of x, to 2^-95. So a rounding boundary can be
+// inside only if that is within 2^-90 of a double or of the midpoint of two. For such a point m,
+// the exact sign of 1 - m^2 s is that of v - m. It is not zero, since s = 1 has no radius. No other
+// boundary is within 2^-55 of m, so v rounds as a point 2^-80 from m on its side does.
+SB_OUTLINE Enclosure<double> settled_rsqrt(double x, Enclosure<double> root) {
+  const double hi = root.ball.hi, lo = root.ball.lo;
+  const double neighbour = from_bits(lo > 0 ? to_bits(hi) + 1 : to_bits(hi) - 1);
+  const double offset = abs(lo) < 0x1p-60 ? 0 : 0.5 * (neighbour - hi);
+  if (root.ball.radius == 0 || !(abs(lo - offset) < 0x1p-90)) return root;
+  const double s = enclosure::split_even(x).significand;
+  const DoubleDouble<double> square = two_product(hi, hi);
+  const double parts[] = {square.hi, square.lo, 2 * hi * offset, offset * offset};
+  FixedPoint<kFloatPlaces> excess;  // no term has a place below 2^-220
+  excess.add(1);
+#pragma unroll 1
+  for (const double part : parts) excess.add_product(-part, s);
+  const double side = excess.take_quotient(1, Dtype::float64);
+  return {{{hi, offset + copysign(0x1p-80, side)}, 0.0}, root.exponent};
+}
+
+template <Function kFunction>
+SB_INLINE Enclosure<double> unary_enclosure(double x, Enclosure<double> of_number) {
+  const Enclosure<double> result = enclosure::undefined(x != x, of_number);
+  if constexpr (kFunction == Function::rsqrt) return settled_rsqrt(x, result);
+  return result;
+}
+
 template <Function>
 struct Tiers {
   template <class V>
@@ -70,7 +100,7 @@ struct Tiers {
       return enclosed;                                                \
     }                                                                 \
   };
-#define SB_UNARY(name) SB_TIERS(name, enclosure::undefined(x != x, enclosure::name(x)), x)
+#define SB_UNARY(name) SB_TIERS(name, unary_enclosure<Function::name>(x, enclosure::name(x)), x)
 #define SB_BINARY(name) SB_TIERS(name, enclosure::name(x, y), x, y)
 SB_UNARY_FUNCTIONS(SB_UNARY)
 SB_BINARY_FUNCTIONS(SB_BINARY)

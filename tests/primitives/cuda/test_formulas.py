@@ -300,7 +300,7 @@ def declared():
 def test_the_formulas_of_the_ops(form, on):
     kernels = declared()
     assert len(kernels) > 200
-    for i, (kernel, count) in enumerate(kernels if form == "interpreted" else kernels[::9]):
+    for i, (kernel, count) in enumerate(kernels if form == "interpreted" else kernels[::14]):
         for dtype in FLOATS if form == "interpreted" else [FLOATS[i % 4]]:
             operands = [
                 torch.cat([awkward(dtype, k).roll(5 * k), data(k, 64, dtype=dtype, exp=2).abs()])

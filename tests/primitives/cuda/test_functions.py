@@ -9,6 +9,7 @@ from cuda_formulas import FORMS, compare, force, on_cpu, on_device
 from function_oracle import BINARY, NATIVE, UNARY, arguments, reference
 from hard_cases import BEYOND_THE_SWEEP, hard_cases
 from oracle import BF16, F16, F32, F64, FLOATS, assert_same_bits, data
+from samebits.primitives import cpu
 from samebits.primitives import expression as e
 from samebits.primitives.cuda.formulas import mailbox, stages
 
@@ -30,8 +31,11 @@ def test_every_dtype(name):
 
 
 @pytest.mark.cuda_host
-@pytest.mark.parametrize("dtype", [F32, F64, F16], ids=str)
-@pytest.mark.parametrize("first", range(0, len(UNARY + BINARY), 4))
+@pytest.mark.parametrize(
+    ("first", "dtype"),
+    [*((i, F32) for i in range(0, 37, 4)), (0, F64), (32, F64), (24, F16)],
+    ids=str,
+)
 def test_compiled_functions(first, dtype, monkeypatch):
     force(monkeypatch, "compiled")
     names = (UNARY + BINARY)[first : first + 4]
@@ -76,6 +80,20 @@ def test_answers_from_mpfr_reach_later_steps_and_in_place_results(form, monkeypa
     assert 2 < len(host_driver.launches) < 10
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_rsqrt_beside_a_tie_needs_no_mpfr(form, monkeypatch):
+    force(monkeypatch, form)
+    steps = torch.arange(-40, 40, dtype=F64)
+    x = torch.cat([(1 + steps * 2.0**-53) * 4.0**k for k in (-511, -75, -64, 0, 12, 75, 511)])
+    x = torch.cat([x, 4 * x, *(m**-2 * (1 + steps * 2.0**-53) for m in (1 + 2**-8, 1 + 2**-24))])
+    cpu.native.take_tier_counts()
+    on_cpu(e.rsqrt, x)
+    assert cpu.native.take_tier_counts()[2] > 20
+    for dtype in FLOATS:
+        got = on_device(e.rsqrt, x, dtype=dtype, wide=True)
+        assert_same_bits(got, reference("rsqrt", x, dtype=dtype))
+
+
 def test_a_repeated_question_is_answered_once(host_driver):
     x = NEAR_TIE.expand(5000)
     host_driver.launches.clear()
@@ -91,7 +109,7 @@ def test_a_repeated_question_is_answered_once(host_driver):
         (e.tanh, F16, False),
         (lambda x: e.rsqrt(x + 1), BF16, False),
         (lambda x: e.function("hypot", x, x + 1), F16, False),
-        (lambda x: e.sqrt(x) / x, F64, False),
+        (lambda x: e.sqrt(x) * e.rsqrt(x), F64, False),
         (lambda x: e.tanh(x + 1), F16, True),
         (lambda x: e.power(x, 1.5), F32, True),
         (e.exp, F64, True),

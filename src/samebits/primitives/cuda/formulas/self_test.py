@@ -81,6 +81,8 @@ def trials() -> Iterator[Trial]:
             yield _call(_functions(names[first : first + 4]), x, x.roll(5), dtype=dtype)
         for dtypes in (FLOATS, (F64, F32, BF16, F16)):
             yield _call(lambda x: (x, x, x, x), x, dtype=dtypes)
+    beside_one = 1 + torch.arange(-8, 8, dtype=F64, device="cpu") * 2**-52  # near ties of rsqrt
+    yield _call(e.rsqrt, beside_one, dtype=F64)
     for dtype, other in itertools.product((F32, F64), _INTEGERS):
         yield _call(lambda x: x, _values(dtype), dtype=other)
         yield _call(lambda x, y: x * y, (_waves(64, F64) ** 33).long().to(other), 0.1, dtype=dtype)

@@ -130,18 +130,18 @@ class Staged:
     def _may_need_mpfr(self, step: Step) -> bool:
         """Whether tier 2 is not known to decide this step for every argument.
 
-        Its radius for `rsqrt` and `hypot` is below 2^-95, and it recognises their exact ties. A tie
-        m has at most 25 bits, so for a float x, m^2 x is 1 or at least 2^-74 away. For legs b <= a,
-        with a scaled to [0.7, 1.5), tier 2 needs no radius if b < 2^-29. Else a^2 + b^2 - m^2 is at
-        least 2^-58 if a >= m; and if a < m and it is small, then b > 2^-13, and it is a multiple of
-        2^-74. The other unary functions have been tried on every float32, and on every 16-bit value
-        for a result of its own dtype.
+        `rsqrt` has an exact test on the device. The radius of `hypot` is below 2^-95, and exact
+        ties m, which have at most 25 bits, are recognised. For float legs b <= a, with a scaled to
+        [0.7, 1.5), it needs no radius if b < 2^-29. Else a^2 + b^2 - m^2 is at least 2^-58 if
+        a >= m; and if a < m and it is small, then b > 2^-13, and it is a multiple of 2^-74.
+        The other unary functions have been tried on every float32, and on every 16-bit value, for
+        a result of the same dtype.
         """
-        if not step.function:
+        if step.function in ("", "rsqrt"):
             return False
         if self.wide or step.function in ("pow", "atan2", *_MPFR_ONLY):
             return True
-        if step.dtype == FLOAT32 or step.function in ("rsqrt", "hypot"):
+        if step.dtype == FLOAT32 or step.function == "hypot":
             return False
         argument = step.sources[0]
         return argument >= self.operand_count or self._dtypes[argument] != step.dtype
