@@ -178,8 +178,8 @@ def test_layouts_without_a_kernel_write_nothing():
 def test_a_program_too_long_for_the_interpreter_is_compiled(host_driver):
     def horner(x):
         total = x
-        for k in range(120):
-            total = total * x + 1 / (k + 1)
+        for _ in range(150):
+            total = total * x + 0.3
         return total
 
     compare(horner, data(0, 20))
