@@ -287,12 +287,15 @@ def declared():
     """Each kernel of the ops that can be traced without options, and its number of operands."""
     found = {}
     for kernel in [x for x in gc.get_objects() if type(x) is Kernel]:
+        if not getattr(kernel.formula, "__module__", "").startswith("samebits"):
+            continue
         for count in range(1, 17):
             try:
-                found[compile_formula(kernel.formula, count), kernel.wide] = kernel, count
-                break
-            except (TypeError, ValueError, IndexError, KeyError, AttributeError):
+                on_cpu(kernel.formula, *[torch.empty(0)] * count)
+            except (TypeError, ValueError, LookupError, AttributeError, RuntimeError):
                 continue
+            found[compile_formula(kernel.formula, count), kernel.wide] = kernel, count
+            break
     return [found[key] for key in sorted(found)]
 
 
