@@ -60,8 +60,9 @@ def starve():
     }
     wide, zeros = m.flatten().as_strided((1 << 15, 128), (1, 1)), index.new_zeros(len(undecided))
     unequal = undecided.view(5, -1)
-    calls["attention"]()  # its first call imports modules
     for name, call in calls.items():
+        if name == "attention":
+            call()  # it imports modules; any earlier, it would leave the tiles their workspace
         errors, room = [], 1 << 16
         while isinstance(result := limited(call, room), type) and room < 1 << 30:
             errors.append(result.__name__)

@@ -31,12 +31,12 @@ def _libraries() -> Iterator[ctypes.CDLL]:
 
 
 def addresses(library: ctypes.CDLL, names: tuple[str, ...]) -> list[int | None]:
-    return [ctypes.cast(getattr(library, name, None), ctypes.c_void_p).value for name in names]
+    return [ctypes.cast(getattr(library, name, 0), ctypes.c_void_p).value for name in names]
 
 
 def connect(module: Any) -> bool:
     """Whether a runtime was found. Without one, the module gives the same bits on one thread."""
-    interfaces = [(LLVM_CALLS, module.use_llvm_openmp)]
+    interfaces: list[tuple[tuple[str, ...], Any]] = [(LLVM_CALLS, module.use_llvm_openmp)]
     if sys.platform == "linux":  # where GCC builds PyTorch
         interfaces.insert(0, (GNU_CALLS, module.use_gnu_openmp))
     for names, use in interfaces:
