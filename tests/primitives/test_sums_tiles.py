@@ -93,7 +93,7 @@ def test_a_sum_is_called_exact_only_if_its_last_bit_fits(kernels, bit):
     assert (sums.matmul(row.expand(24, 3).clone(), column.repeat(24, 1).T) == 1 + 2.0**-23).all()
 
 
-@pytest.mark.parametrize("bit", range(92, 100))
+@pytest.mark.parametrize("bit", range(92, 104))
 def test_a_low_word_is_called_exact_only_if_its_last_bit_fits(kernels, bit):
     """The low word gathers 184 terms of 2^-50, beside which the one that breaks a tie is lost."""
     start = [1.0] + [2.0**-25] * 184

@@ -240,4 +240,55 @@ FUNCTIONS = [
     ),
 ]
 
-MUTANTS = SUMS + FUNCTIONS
+
+def device_sums(*names):
+    return tests("primitives/cuda/test_sums", *names)
+
+
+def device_formulas(*names):
+    return tests("primitives/cuda/test_formula_bounds", *names)
+
+
+STEERED_PRODUCTS = device_sums("steered_products[tiles-tier1")
+STEERED_SUMS, STEERED_ROWS = device_sums("steered_reductions[tier1"), device_formulas("steered")
+
+# The tests compile these kernels for the host.
+CUDA = [
+    *in_file("csrc/cuda/sums/estimate.h", ("sum.slack += «width»;", STEERED_SUMS)),
+    *in_file("csrc/cuda/sums/reduce.h", ("!«round_roughly(…result)»)", STEERED_SUMS, "true")),
+    *in_file("csrc/cuda/sums/settle.h", ("!«round_carefully(…result)»)", STEERED_SUMS, "true")),
+    *in_file(
+        "csrc/cuda/sums/scan.h",
+        ("!«round_carefully(…result)»)", device_sums("steered_scans_and_scatters[tier1"), "true"),
+    ),
+    *in_file(
+        "csrc/cuda/sums/panels.h",
+        ("+ 1) * «kUnitRoundoff»;", device_sums("the_worst_case_of_tier_one[tiles")),
+        ("{«kSquaresFloor»,", device_sums("underflow[tiles-tier1"), ZERO),
+        ("return «4 * from_bits(…infinity()))»;", STEERED_PRODUCTS),
+        ("«168 * kUnitRoundoff * kUnitRoundoff»", STEERED_PRODUCTS, VERY_GENEROUS),
+    ),
+    *in_file(
+        "csrc/cuda/sums/matmul.h",
+        ("alike = «rounds_alike(…results[i])»;", STEERED_PRODUCTS, "true"),
+        ("«size * kUnitRoundoff» <", device_sums("exact_sums[tiles")),
+        ("«slack * kSlackMargin» <", device_sums("exact_low_words[tiles"), VERY_GENEROUS),
+    ),
+    *in_file(
+        "csrc/cuda/formulas/rows.h",
+        ("«depth * kUnitRoundoff * size»", device_formulas("the_worst_case")),
+        ("return «round_roughly(…result)»;", STEERED_ROWS, "true"),
+        ("return «round_carefully(…result)»;", STEERED_ROWS, "true"),
+    ),
+    *in_file(
+        "csrc/cuda/formulas/functions.h",
+        ("return «result == static_cast<float>(…error))»;", device_formulas("float32"), ACCEPT),
+        (
+            "if («rounds_alike(enclosure, dtype, result)»)",
+            tests("primitives/cuda/test_functions", "hard_cases[exp-"),
+            "true",
+        ),
+    ),
+]
+
+MUTANTS = SUMS + FUNCTIONS + CUDA
