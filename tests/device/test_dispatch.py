@@ -10,7 +10,7 @@ import oracle
 import samebits
 from on_both import assert_same_on_both
 from oracle import BF16, F16, F32, F64, assert_same_bits, data
-from samebits.dispatch import devices
+from samebits.dispatch import devices, early_draws
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("on")]
 
@@ -187,6 +187,15 @@ def test_vendor_kernels_are_refused_by_name():
     x = torch.ones(4, device="cuda")
     with pytest.raises(samebits.UnsupportedOpError, match=r"_fused_dropout .* float32 on cuda"):
         torch._fused_dropout(x, 0.5)
+
+
+def test_earlier_draws_on_the_gpu_are_noticed(monkeypatch):
+    torch.cuda.init()
+    torch.manual_seed(0)
+    torch.cuda.default_generators[0].set_offset(4)
+    monkeypatch.setattr(early_draws, "_has_checked", False)
+    with pytest.warns(UserWarning, match="drawn before"):
+        early_draws.warn_once(1)
 
 
 def test_graphs_are_refused():

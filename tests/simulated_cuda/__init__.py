@@ -1,4 +1,4 @@
-"""CUDA devices for a PyTorch that was built without CUDA, so that the code above the kernels runs.
+"""CUDA devices for a PyTorch that has none, so that the code above the kernels runs.
 
 Tensors, dispatch keys, autograd's device threads, autocast and generators are PyTorch's own. Memory
 is the host's, samebits' kernels run there through `cuda_host`, and each of PyTorch's CUDA kernels
@@ -58,6 +58,7 @@ def _provide_python_layer():
     properties = types.SimpleNamespace(
         name="simulated GPU", major=9, minor=0, multi_processor_count=2, total_memory=2**34
     )
+    vars(properties).update(memory_clock_rate=2619000, memory_bus_width=5120)  # an H100's
     vars(torch._C).update(
         _cuda_getDeviceCount=lambda: DEVICES,
         _cuda_getDevice=torch.accelerator.current_device_index,
@@ -78,6 +79,7 @@ def _provide_python_layer():
     )
     torch.cuda.graphs._cuda_isCurrentStreamCapturing = lambda: False
     torch.UntypedStorage.clone = _cloned
+    torch._cudnn_rnn_flatten_weight = lambda *args: None  # only moves weights, and has no CPU twin
 
 
 def _cloned(storage):
@@ -92,8 +94,6 @@ def _no_driver():
 
 def install(with_kernels=True):
     global is_installed, has_kernels
-    if torch.backends.cuda.is_built():
-        raise RuntimeError("the simulated device needs a PyTorch that was built without CUDA")
     library = _library()
     library.install_device(kernels.judge)
     for op, key in kernels.registrations():

@@ -19,7 +19,8 @@ def warn_once(stacklevel: int) -> None:
     fresh = torch.Generator().manual_seed(generator.initial_seed())
     with bypass():
         has_drawn = not torch.equal(generator.get_state(), fresh.get_state())
-    if has_drawn:
+    gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+    if has_drawn or any(gpu.get_offset() for gpu in gpus):
         warnings.warn(
             "Random numbers were drawn before samebits.enable(), for example to initialise a "
             "model. Those came from PyTorch's own samplers, and may differ on another machine. "

@@ -82,7 +82,10 @@ for _name in ("_softmax", "_log_softmax"):
 @untouched("renorm", on="cuda graph")
 def renorm(x: Tensor, *options: Any) -> Any:
     """PyTorch's derivatives work in float64 on the CPU, and in float32 on CUDA."""
-    return x.cpu().renorm(*options).to(x.device) if is_differentiated(x) else NotImplemented
+    if not is_differentiated(x):
+        return NotImplemented
+    # `to` would name the dtype, and so round a tangent that PyTorch leaves wider than its primal.
+    return torch.ops.aten._to_copy.default(x.cpu().renorm(*options), device=x.device)
 
 
 @untouched("renorm_", on="cuda graph")
