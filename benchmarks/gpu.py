@@ -96,6 +96,7 @@ def main():
         parser.exit(1, "PyTorch finds no CUDA device.\n")
     warnings.filterwarnings("ignore", "Random numbers were drawn")
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.enabled = torch.backends.cudnn.is_available()
     say, seconds = Console(width=130, highlight=False).print, 0 if options.toy else SECONDS_A_TURN
 
     say(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from typer.testing import CliRunner
 
 import samebits
@@ -18,7 +19,7 @@ def test_demo_shows_five_cases_right_and_one_fingerprint():
     assert run.returncode == 0, run.stdout + run.stderr
     assert "Warning" not in run.stderr
     ours = [line.split("│")[-2].strip() for line in run.stdout.splitlines() if "│" in line]
-    assert sum(cell.startswith("right") for cell in ours) == 5
+    assert sum("right: " in cell for cell in ours) == 5 * (1 + torch.cuda.is_available())
     assert ours[-3] == ours[-2] and ours[-1] == "agree"
 
 
