@@ -19,7 +19,8 @@ NEAR_TIE = torch.tensor([2.0**-53], dtype=F64)
 
 
 def named(name):
-    return lambda *values: e.function(name, *values)
+    steps = {"sqrt": e.sqrt, "reciprocal": lambda x: 1 / x}
+    return steps.get(name, lambda *values: e.function(name, *values))
 
 
 @pytest.mark.parametrize("name", UNARY + BINARY)
