@@ -251,6 +251,7 @@ def device_formulas(*names):
 
 STEERED_PRODUCTS = device_sums("steered_products[tiles-tier1")
 STEERED_SUMS, STEERED_ROWS = device_sums("steered_reductions[tier1"), device_formulas("steered")
+RSQRT = tests("primitives/cuda/test_functions", "rsqrt_beside_a_tie_needs_no_mpfr[interpreted")
 
 # The tests compile these kernels for the host.
 CUDA = [
@@ -282,6 +283,8 @@ CUDA = [
     ),
     *in_file(
         "csrc/cuda/formulas/functions.h",
+        ("offset) < «0x1p-90»", RSQRT, ZERO),
+        ("copysign(0x1p-80, «side»)", RSQRT, "1.0"),
         ("return «result == static_cast<float>(…error))»;", device_formulas("float32"), ACCEPT),
         (
             "if («rounds_alike(enclosure, dtype, result)»)",

@@ -87,6 +87,7 @@ def test_rsqrt_beside_a_tie_needs_no_mpfr(form, monkeypatch):
     steps = torch.arange(-40, 40, dtype=F64)
     x = torch.cat([(1 + steps * 2.0**-53) * 4.0**k for k in (-511, -75, -64, 0, 12, 75, 511)])
     x = torch.cat([x, 4 * x, *(m**-2 * (1 + steps * 2.0**-53) for m in (1 + 2**-8, 1 + 2**-24))])
+    x[0] = float.fromhex("0x1.a6a9cc15abccep+0")  # 2^-58 ulp below a tie; the others are above
     cpu.native.take_tier_counts()
     on_cpu(e.rsqrt, x)
     assert cpu.native.take_tier_counts()[2] > 20
