@@ -59,7 +59,7 @@ double read_number(nb::handle object, bool as_float32) {
   const auto rounded = [&](auto value) {
     return as_float32 ? static_cast<float>(value) : static_cast<double>(value);
   };
-  int64_t value;
+  int64_t value = 0;
   if (PyBool_Check(object.ptr())) return object.is(Py_True);
   return nb::try_cast(object, value) ? rounded(value) : rounded(nb::cast<uint64_t>(object));
 }
