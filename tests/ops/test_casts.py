@@ -113,3 +113,19 @@ def test_complex_casts_round_each_part():
     ]
     assert z.to(F16).item() == 1 + 2**-10
     assert z.conj().imag.float().item() == -tensor([1 / 3], F32).item()
+
+
+def test_a_fill_with_the_float_of_the_largest_integer_saturates():
+    largest = torch.iinfo(torch.int64).max
+    number, zero = float(largest), torch.zeros(1, dtype=torch.int64)
+    assigned = zero.clone()
+    assigned[0] = number
+    for got in (
+        torch.full((1,), number, dtype=torch.int64),
+        torch.scalar_tensor(number, dtype=torch.int64),
+        zero.masked_fill(zero == 0, number),
+        zero.index_fill(0, zero, number),
+        zero.scatter(0, zero, number),
+        assigned,
+    ):
+        assert got.item() == largest

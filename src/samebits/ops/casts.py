@@ -10,6 +10,9 @@ from samebits.ops.declare import Defer, between_devices, exact, require
 from samebits.primitives.dtypes import FLOATS, HALVES, is_integral, round_number
 from samebits.primitives.elementwise import cast, identity
 
+# PyTorch's range check lets these floats pass, and each processor then converts them its own way.
+_JUST_TOO_LARGE = {torch.int64: 2.0**63, torch.uint64: 2.0**64}
+
 exact.composed("_to_copy copy", "A cast, as by `copy_`.")
 between_devices("_to_copy copy fill masked_fill")
 
@@ -72,6 +75,8 @@ def fill_value(value: Any, dtype: torch.dtype) -> Any:
             return _like(value, rounded, dtype)
         if math.isfinite(rounded) and not isinstance(value, Tensor):
             return math.nextafter(rounded, number)  # still out of range, where PyTorch may raise
+    if isinstance(value, float) and value == _JUST_TOO_LARGE.get(dtype):
+        return torch.iinfo(dtype).max
     return value
 
 
