@@ -11,6 +11,7 @@ import samebits
 from on_both import assert_same_on_both
 from oracle import BF16, F16, F32, F64, assert_same_bits, data
 from samebits.dispatch import devices, early_draws
+from samebits.ops.spatial.caching import keep_small
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("on")]
 
@@ -196,6 +197,21 @@ def test_earlier_draws_on_the_gpu_are_noticed(monkeypatch):
     monkeypatch.setattr(early_draws, "_has_checked", False)
     with pytest.warns(UserWarning, match="drawn before"):
         early_draws.warn_once(1)
+
+
+def test_another_stream_builds_its_own_tables():
+    builds = []
+
+    @keep_small
+    def table(device):
+        builds.append(device)
+        return torch.ones(1, device=device)
+
+    before, other = torch.accelerator.current_stream(), torch.Stream("cuda")
+    for stream in (other, other, before, before):
+        torch.accelerator.set_stream(stream)
+        table(torch.device("cuda", 0))
+    assert len(builds) == 2
 
 
 def test_graphs_are_refused():

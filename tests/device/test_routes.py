@@ -97,6 +97,30 @@ def test_gradients_add_in_the_cpus_order():
     assert_same_on_both(program, variable(9, 9), variable(9, 9, seed=1))
 
 
+def test_a_graph_may_span_both_devices():
+    def gradient(device):
+        x = variable(50)
+        y = x.to(device, copy=True)  # a node of the graph on either device
+        back = [z.to("cpu", copy=True) for z in (y.sin(), y, y.exp())]
+        return torch.autograd.grad((x.cos() * back[0] + x * back[1] + back[2]).sum(), x)[0]
+
+    assert_same_bits(gradient("cuda"), gradient("cpu"))
+
+
+def test_transforms_and_modes():
+    def f(x):
+        y = F.scaled_dot_product_attention(x[None], x[None], x[None])[0].half()
+        return F.linear(F.rms_norm(y.softmax(-1, torch.float32), (4,)), x, x[:, 0]).sum(0)
+
+    def program(x):
+        with torch.inference_mode():
+            plain = f(x)
+        batched = torch.func.vmap(torch.func.grad(lambda y: f(y).sum()))(torch.stack([x, -x]))
+        return plain, batched, torch.func.jacfwd(f)(x), torch.func.jacrev(f)(x)
+
+    assert_same_on_both(program, data(0, 3, 4))
+
+
 @pytest.mark.parametrize("dtype", [BF16, F16])
 def test_autocast_has_one_table(dtype):
     def program(x):

@@ -112,7 +112,8 @@ def _keys_of(entry):
 def registrations():
     entries = _entries().items()
     found = [(op, key) for op, entry in entries for key in _KEYS if key in _keys_of(entry)]
-    return [*found, ("copy_", "CUDA")]  # whose one kernel picks the device's loop by itself
+    # These have one kernel, which picks the device's loop by itself.
+    return [*found, ("copy_", "CUDA"), ("conj_physical_", "CUDA")]
 
 
 def _converts(call):

@@ -1,7 +1,6 @@
 """Where PyTorch's CUDA kernels give what its CPU kernels give, and what is done where they do not.
 
-The ops that are left alone or deferred to have been compared by reading both kernels. The list of
-those, with the reasons, is in tests/simulated_cuda/reviewed.py.
+tests/simulated_cuda/reviewed.py lists the CUDA kernels that may see floats, each with its reason.
 """
 
 from typing import Any
