@@ -22,7 +22,8 @@ import samebits
 from samebits.primitives import cpu
 
 IS_LINUX = platform.system() == "Linux"
-ROUNDS = 3
+ROUNDS = 3  # at least
+SECONDS_A_CASE = 6
 SECONDS_A_TURN = 0.25
 TIME_COLUMNS = "Work", "Stock, ms", "samebits, ms", "Times stock", "Target", "Left tier 1"
 MEMORY_COLUMNS = "Peak memory of the process", "Stock, MB", "samebits, MB", "Times stock"
@@ -61,8 +62,8 @@ def measure(case):
     torch.manual_seed(0)
     work = case.prepare()
     reference = case.reference() if case.reference else work
-    stock, ours = [], []
-    for _ in range(ROUNDS):
+    stock, ours, deadline = [], [], time.perf_counter() + SECONDS_A_CASE
+    while len(ours) < ROUNDS or (case.target and time.perf_counter() < deadline):
         with samebits.enabled() if case.reference else contextlib.nullcontext():
             stock.append(best_time(reference))
         with samebits.enabled():

@@ -34,6 +34,12 @@ def attention(q, k, v):
     return F.scaled_dot_product_attention(q, k, v, is_causal=True)
 
 
+def padded_with_nan():
+    q, k, v = randn(3, 1, 12, 1024, 64)
+    k[:, :, 800:] = v[:, :, 800:] = math.nan
+    return q, k, v, torch.arange(1024)[None] < 800
+
+
 def layer_norm(x, weight, bias):
     return F.layer_norm(x, weight.shape, weight, bias)
 
@@ -88,6 +94,11 @@ CASES = [
     Case("float64 matmul 768^3", 15, product(lambda: squares(768, torch.float64))),
     Case("Q.T @ Q, 768x768", 40, product(orthogonal)),
     *(Case(f"matmul 1024^3, {name}", None, product(make)) for name, make in HARD_PRODUCTS.items()),
+    Case(
+        "attention, 12x1024x64, NaN in masked keys",
+        None,
+        call(F.scaled_dot_product_attention, padded_with_nan),
+    ),
     Case("1M sums of 4 values", None, call(torch.sum, lambda: [randn(1 << 20, 4), 1])),
     Case(
         "sum of 16M values with NaN",
