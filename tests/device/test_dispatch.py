@@ -12,6 +12,7 @@ from on_both import assert_same_on_both
 from oracle import BF16, F16, F32, F64, assert_same_bits, data
 from samebits.dispatch import devices, early_draws
 from samebits.ops.spatial.caching import keep_small
+from samebits.primitives.bypass import bypass
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("on")]
 
@@ -240,5 +241,5 @@ def test_stock_and_disable_reach_pytorchs_kernels(simulation):
 def test_the_simulation_rejects_an_unreviewed_kernel(simulation):
     x = torch.ones(2, device="cuda")
     for call in (x.exp, x.half, lambda: x.new_ones(2, dtype=F16) == x[0]):
-        with samebits.ops.declare.bypass(), pytest.raises(RuntimeError, match="not known to be"):
+        with bypass(), pytest.raises(RuntimeError, match="not known to be"):
             call()

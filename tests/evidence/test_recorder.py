@@ -22,7 +22,7 @@ from samebits.evidence.causes import judge
 from samebits.evidence.journal import Journal
 from samebits.evidence.receipt import Receipt, header_line, seal
 from samebits.evidence.recorder import Recorder
-from samebits.ops.declare import bypass
+from samebits.primitives.bypass import bypass
 
 FACTS = {key: value for key, value in HEADER.items() if key not in ("format", "version", "state")}
 

@@ -13,8 +13,9 @@ from torch import Tensor
 from samebits.dispatch import background, devices, refusal, schemas, stock
 from samebits.dispatch.kernels import Kernel
 from samebits.dispatch.patching import Patch, is_active, wrapped
-from samebits.ops.declare import bypass, require
+from samebits.ops.declare import require
 from samebits.ops.sparse.structure import coalesce
+from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS
 from samebits.primitives.exchange import COMBINATIONS, Combine, Exchange
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from samebits.dispatch.stock import BELOW, Call, StockKernel
-from samebits.ops.declare import bypass
+from samebits.primitives.bypass import bypass
 
 Place = int | str  # of a positional argument, or of a keyword
 

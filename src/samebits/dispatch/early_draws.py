@@ -4,7 +4,7 @@ import warnings
 
 import torch
 
-from samebits.ops.declare import bypass
+from samebits.primitives.bypass import bypass
 
 _has_checked = False
 

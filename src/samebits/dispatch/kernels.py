@@ -18,15 +18,8 @@ from samebits.dispatch.spellings import Doubtful, spell
 from samebits.dispatch.stock import Call
 from samebits.errors import UnsupportedOpError
 from samebits.ops import cuda
-from samebits.ops.declare import (
-    BETWEEN_DEVICES,
-    Defer,
-    DeferToCpu,
-    Inputs,
-    bypass,
-    is_unchecked,
-    thread,
-)
+from samebits.ops.declare import BETWEEN_DEVICES, Defer, DeferToCpu, Inputs, is_unchecked
+from samebits.primitives.bypass import bypass, thread
 from samebits.primitives.cpu.modes import is_default as _has_default_mode
 
 Kernel = Callable[..., Any]

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from samebits.dispatch import stock
-from samebits.ops.declare import thread
+from samebits.primitives.bypass import thread
 
 Patch = contextlib.AbstractContextManager[Any]
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from samebits.dispatch.devices import SUPPORTED
 from samebits.dispatch.stock import Call, StockKernel
 from samebits.errors import UnsupportedOpError
-from samebits.ops.declare import bypass
+from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import is_integral
 
 warn_only = False

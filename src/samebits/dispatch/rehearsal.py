@@ -10,7 +10,8 @@ from torch import Tensor
 from samebits.dispatch import schemas
 from samebits.dispatch.devices import Place
 from samebits.dispatch.stock import Call, StockKernel
-from samebits.ops.declare import bypass, unchecked
+from samebits.ops.declare import unchecked
+from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS, working_dtype
 
 _is_alias_of = torch._C._is_alias_of  # type: ignore[attr-defined]

@@ -12,7 +12,7 @@ from torch import Tensor
 from samebits.dispatch import strange_modes
 from samebits.dispatch.patching import Patch, is_active, once_imported, replaced, wrapped
 from samebits.ops.casts import fill_value
-from samebits.ops.declare import bypass
+from samebits.primitives.bypass import bypass
 from samebits.primitives.cpu import modes, workers
 
 

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from samebits.dispatch import kernels, schemas, stock
 from samebits.dispatch.patching import replaced, wrapped
-from samebits.ops.declare import thread
+from samebits.primitives.bypass import thread
 
 _KEY = torch._C._dispatch_key_parse("Fake")
 _KEYS = torch._C.DispatchKeySet(_KEY)

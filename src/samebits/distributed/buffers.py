@@ -16,7 +16,7 @@ from samebits.distributed.ranks import Ranks
 from samebits.distributed.totals import Totals
 from samebits.errors import UnsupportedOpError
 from samebits.evidence.fingerprint import fingerprint
-from samebits.ops.declare import bypass
+from samebits.primitives.bypass import bypass
 
 Slots = dict[str, tuple[nn.Module, str, Tensor]]
 

@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 from samebits.dispatch.collectives import carried_by, require_one_contract
 from samebits.errors import UnsupportedOpError
-from samebits.ops.declare import bypass
+from samebits.primitives.bypass import bypass
 from samebits.primitives.exchange import Exchange
 
 _MOST_NAMED = 8

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import bypass
 from samebits.primitives.accumulator import Accumulator
+from samebits.primitives.bypass import bypass
 from samebits.primitives.exchange import Exchange
 
 Run = tuple[int, int, int]  # an accumulator's number, a place in it, and a length

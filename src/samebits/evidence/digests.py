@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import bypass
+from samebits.primitives.bypass import bypass
 
 LEAF = 1 << 17  # elements hashed in one piece: they stay in the cache between the two passes
 _WORDS: dict[int, Any] = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}

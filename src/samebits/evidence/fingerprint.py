@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import bypass
+from samebits.primitives.bypass import bypass
 
 _CHUNK = 1 << 18  # elements read at a time, so that memory does not grow with the tensor
 _WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}

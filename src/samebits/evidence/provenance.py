@@ -12,7 +12,7 @@ from torch import Tensor
 from samebits.dispatch.places import entry_line
 from samebits.dispatch.watching import dense_parts, is_plain
 from samebits.evidence.digests import LEAF, digest
-from samebits.ops.declare import bypass
+from samebits.primitives.bypass import bypass
 
 
 @dataclasses.dataclass(slots=True)

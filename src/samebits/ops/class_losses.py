@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import bypass, formula, require
+from samebits.ops.declare import formula, require
 from samebits.ops.derivatives import is_autocast
 from samebits.ops.losses import MEAN, NONE, reduce_values, reduced
 from samebits.primitives import sums
+from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS, HALVES, working_dtype
 from samebits.primitives.elementwise import Kernel, Operand
 from samebits.primitives.expression import Real, Value, maximum, row_mean, row_sum, where

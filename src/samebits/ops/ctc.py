@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import between_devices, bypass, formula, insist, require, untouched
+from samebits.ops.declare import between_devices, formula, insist, require, untouched
 from samebits.primitives import sums
+from samebits.primitives.bypass import bypass
 from samebits.primitives.elementwise import Kernel
 from samebits.primitives.expression import Real, Value, exp, log1p, maximum, minimum, where
 

@@ -7,9 +7,6 @@ from typing import Any, Literal, TypeVar
 
 import torch
 
-from samebits.primitives.bypass import bypass as bypass
-from samebits.primitives.bypass import thread as thread
-
 F = TypeVar("F", bound=Callable[..., Any])
 
 Inputs = Literal["dense", "complex", "sparse", "graph", "cuda", "cuda graph"]

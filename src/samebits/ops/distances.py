@@ -12,9 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import bypass, formula, require
+from samebits.ops.declare import formula, require
 from samebits.ops.norms import p_norm
 from samebits.primitives import sums
+from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS, scalar, working_dtype
 from samebits.primitives.elementwise import Kernel, cast, wide_kernel
 from samebits.primitives.expression import Value, copysign, maximum, narrow, power, sqrt, where

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from samebits.ops.axes import wrap_dim
-from samebits.ops.declare import Defer, bypass, untouched
+from samebits.ops.declare import Defer, untouched
 from samebits.ops.order import sort_keys, stable_sort
+from samebits.primitives.bypass import bypass
 
 Groups = tuple[Tensor, Tensor, Tensor]
 

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from samebits.ops.axes import Dims, as_rows, from_rows, reduced_dims
-from samebits.ops.declare import Defer, bypass, formula, leave_alone, untouched
+from samebits.ops.declare import Defer, formula, leave_alone, untouched
+from samebits.primitives.bypass import bypass
 
 _WORDS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 _FEW = 4096  # so many elements are searched one by one sooner than a result is checked

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from samebits.ops.axes import along
-from samebits.ops.declare import Defer, bypass, exact, formula, require
+from samebits.ops.declare import Defer, exact, formula, require
 from samebits.primitives import sums
+from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS, is_integral, round_number, working_dtype
 from samebits.primitives.elementwise import Kernel, cast
 from samebits.primitives.expression import Value, where

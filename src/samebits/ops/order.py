@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from samebits.ops.axes import positions, wrap_dim
-from samebits.ops.declare import Defer, bypass, leave_alone, require, untouched
+from samebits.ops.declare import Defer, leave_alone, require, untouched
 from samebits.ops.extrema import as_words
 from samebits.ops.scatter.places import require_writable
+from samebits.primitives.bypass import bypass
 
 Selection = tuple[Tensor, Tensor]
 

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import bypass, exact, formula
+from samebits.ops.declare import exact, formula
 from samebits.ops.pointwise import pointwise
+from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import is_integral, result_type, scalar
 from samebits.primitives.elementwise import Kernel, Operand, promoted, wide_kernel
 from samebits.primitives.expression import Value, clamp, exp2, power, rsqrt, sqrt, where

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import Defer, between_devices, bypass, exact, formula, require
+from samebits.ops.declare import Defer, between_devices, exact, formula, require
 from samebits.primitives import sums
+from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS, is_integral, round_number
 from samebits.primitives.elementwise import cast, wide_kernel
 from samebits.primitives.expression import copysign, power, where

@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from samebits.ops.axes import as_rows, from_rows, is_integer_work, read_as, reduced_dims, scan
-from samebits.ops.declare import Defer, bypass, formula
+from samebits.ops.declare import Defer, formula
+from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import is_integral
 
 Dtype = torch.dtype | None

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import bypass
+from samebits.primitives.bypass import bypass
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

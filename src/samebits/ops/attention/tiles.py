@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import bypass
 from samebits.primitives import random, sums
+from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import working_dtype
 from samebits.primitives.elementwise import Kernel
 from samebits.primitives.expression import Value, exp, log, maximum, row_max, row_sum, where

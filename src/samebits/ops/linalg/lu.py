@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import bypass, formula, require, untouched
+from samebits.ops.declare import formula, require, untouched
 from samebits.ops.linalg import field
 from samebits.ops.linalg.arguments import (
     is_vector,
@@ -15,6 +15,7 @@ from samebits.ops.linalg.arguments import (
 )
 from samebits.ops.linalg.field import by_columns, by_rows, diagonal, residual
 from samebits.ops.linalg.triangular import substitute
+from samebits.primitives.bypass import bypass
 from samebits.primitives.elementwise import Kernel
 from samebits.primitives.expression import Value, fma, where
 

@@ -5,7 +5,8 @@ import threading
 import torch
 from torch import Generator, Tensor
 
-from samebits.ops.declare import bypass, require
+from samebits.ops.declare import require
+from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS
 
 _BLOCK = 1 << 12  # keys

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from samebits.ops.axes import by_parts, wrap_dim
-from samebits.ops.declare import Defer, between_devices, bypass, exact, require
+from samebits.ops.declare import Defer, between_devices, exact, require
 from samebits.ops.scatter.overwrite import agreeing_source, last_writers
 from samebits.ops.scatter.places import (
     MASK_DTYPES,
@@ -23,6 +23,7 @@ from samebits.ops.scatter.places import (
     require_writable,
 )
 from samebits.primitives import sums
+from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import is_integral, scalar
 
 aten = torch.ops.aten

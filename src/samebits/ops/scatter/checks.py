@@ -2,8 +2,9 @@
 
 from torch import Tensor
 
-from samebits.ops.declare import Defer, bypass, require, untouched
+from samebits.ops.declare import Defer, require, untouched
 from samebits.ops.scatter.places import in_range
+from samebits.primitives.bypass import bypass
 
 
 @untouched("index_select.out", "gather.out")

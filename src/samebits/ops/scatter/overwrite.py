@@ -8,8 +8,9 @@ from torch import Tensor
 
 from samebits.ops.axes import positions
 from samebits.ops.casts import fill_value
-from samebits.ops.declare import Defer, between_devices, bypass, exact, untouched
+from samebits.ops.declare import Defer, between_devices, exact, untouched
 from samebits.ops.scatter.places import FEW, Writes, by_slices, in_range
+from samebits.primitives.bypass import bypass
 
 between_devices("index_fill")
 

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from samebits.ops.axes import positions, wrap_dim
-from samebits.ops.declare import bypass, require, require_all
+from samebits.ops.declare import require, require_all
+from samebits.primitives.bypass import bypass
 
 Indices = Sequence[Tensor | None]
 

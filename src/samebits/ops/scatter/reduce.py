@@ -9,11 +9,12 @@ from torch import Tensor
 
 from samebits.ops.axes import along, positions, wrap_dim
 from samebits.ops.casts import fill_value
-from samebits.ops.declare import Defer, bypass, formula, insist, require
+from samebits.ops.declare import Defer, formula, insist, require
 from samebits.ops.extrema import has_negative_zero
 from samebits.ops.running_products import widened
 from samebits.ops.scatter.accumulate import add_slices, combined
 from samebits.ops.scatter.places import Writes, by_elements, by_slices, require_writable
+from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import is_integral
 
 _IDENTITIES = {"sum": 0.0, "mean": 0.0, "prod": 1.0, "amax": -math.inf, "amin": math.inf}

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from samebits.ops.axes import along, positions
-from samebits.ops.declare import bypass, exact, formula, require
+from samebits.ops.declare import exact, formula, require
 from samebits.ops.scatter.accumulate import add_slices
 from samebits.ops.scatter.reduce import reduce_slices
 from samebits.ops.sparse.entries import Entries, entries_of, in_layout_of, is_sparse, with_values
 from samebits.primitives import sums
+from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS, is_integral, scalar
 from samebits.primitives.elementwise import Kernel
 from samebits.primitives.expression import Value, fma, where

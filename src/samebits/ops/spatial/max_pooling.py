@@ -13,11 +13,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import DeferToCpu, bypass, exact, formula, require, require_all, untouched
+from samebits.ops.declare import DeferToCpu, exact, formula, require, require_all, untouched
 from samebits.ops.quotients import zeros_along
 from samebits.ops.spatial.layout import format_of, in_format
 from samebits.ops.spatial.links import counting
 from samebits.primitives import sums
+from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS, working_dtype
 from samebits.primitives.elementwise import Kernel
 from samebits.primitives.expression import Value, trunc, where
