@@ -9,7 +9,9 @@ import textwrap
 
 import pytest
 
+from samebits.cli.script import environment
 from samebits.evidence.receipt import Receipt
+from samebits.evidence.session import Session
 
 COMMAND = [sys.executable, "-m", "samebits"]
 
@@ -31,8 +33,8 @@ def script(folder):
 
 
 def samebits(*words, **variables):
-    environment = os.environ | variables
-    return subprocess.run([*COMMAND, *words], env=environment, capture_output=True, text=True)
+    variables = os.environ | variables
+    return subprocess.run([*COMMAND, *words], env=variables, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize("options", [[], ["--record", "r"]])
@@ -146,3 +148,14 @@ def test_check_tells_which_runs_differ(script):
     assert run.returncode == 1 and len(rows) >= 5
     assert rows.pop("baseline instruction set")["difference"]["at"] == f"{name}:3"
     assert all(row["agree"] for row in rows.values()) and sys.executable in rows
+
+
+def test_a_python_without_samebits_stops_when_it_imports_torch(script):
+    script("", "torch.py")
+    variables = environment(Session("samebits"))
+    variables["PYTHONPATH"] = variables["PYTHONPATH"].split(os.pathsep)[0]
+    code = "import sitecustomize; print('before'); import torch; print('after')"
+    command = [sys.executable, "-S", "-c", code]
+    run = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert (run.returncode, run.stdout) == (1, "before\n")
+    assert "No module named 'samebits'" in run.stderr

@@ -2,15 +2,13 @@
 
 import contextlib
 import functools
-import importlib.abc
-import importlib.util
 import sys
 from collections.abc import Callable, Iterator
-from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 from samebits.dispatch import stock
+from samebits.dispatch.imports import ImportWatcher
 from samebits.primitives.bypass import thread
 
 Patch = contextlib.AbstractContextManager[Any]
@@ -53,29 +51,6 @@ def wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None
         is_installed = False
 
 
-class _ImportWatcher(importlib.abc.MetaPathFinder):
-    def __init__(self, name: str, callback: Callable[[ModuleType], Any]) -> None:
-        self._name, self._callback, self._searching = name, callback, False
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name != self._name or self._searching:
-            return None
-        self._searching = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._searching = False
-        if spec is not None and spec.loader is not None:
-            execute = spec.loader.exec_module
-
-            def execute_and_report(module: ModuleType) -> None:
-                execute(module)
-                self._callback(module)
-
-            spec.loader.exec_module = execute_and_report  # type: ignore[method-assign]
-        return spec
-
-
 @contextlib.contextmanager
 def once_imported(name: str, patch: Callable[[ModuleType], Patch]) -> Iterator[None]:
     """Applies a patch to a module that is too slow to import for its sake."""
@@ -83,7 +58,7 @@ def once_imported(name: str, patch: Callable[[ModuleType], Patch]) -> Iterator[N
         if name in sys.modules:
             stack.enter_context(patch(sys.modules[name]))
         else:
-            watcher = _ImportWatcher(name, lambda module: stack.enter_context(patch(module)))
+            watcher = ImportWatcher(name, lambda module: stack.enter_context(patch(module)))
             sys.meta_path.insert(0, watcher)
             stack.callback(sys.meta_path.remove, watcher)
         yield

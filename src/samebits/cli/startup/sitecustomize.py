@@ -9,9 +9,8 @@ import importlib.util
 import os
 import sys
 import threading
-from importlib.machinery import ModuleSpec
+from importlib.machinery import SourceFileLoader
 from types import ModuleType
-from typing import Any
 
 _REQUEST = os.environ.get("SAMEBITS_RUN", "")
 
@@ -22,28 +21,17 @@ def _start() -> None:
     start(_REQUEST)
 
 
-class _TorchWatcher:
-    def __init__(self) -> None:
-        self._is_searching = False
+def _start_with_torch() -> None:
+    def start(_: ModuleType) -> None:
+        sys.meta_path.remove(watcher)
+        _start()
 
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name != "torch" or self._is_searching:
-            return None
-        self._is_searching = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._is_searching = False
-        if spec is not None and spec.loader is not None:
-            execute = spec.loader.exec_module
-
-            def execute_and_start(module: ModuleType) -> None:
-                execute(module)
-                sys.meta_path.remove(self)
-                _start()
-
-            spec.loader.exec_module = execute_and_start  # type: ignore[method-assign]
-        return spec
+    # By its path: by its name it would bring PyTorch, and this Python may not have samebits.
+    package = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+    loader = SourceFileLoader("imports", os.path.join(package, "dispatch", "imports.py"))
+    loader.exec_module(imports := ModuleType(loader.name))
+    watcher = imports.ImportWatcher("torch", start)
+    sys.meta_path.insert(0, watcher)
 
 
 def _import_torch_before_threads() -> None:
@@ -73,7 +61,7 @@ if _REQUEST:
     if "torch" in sys.modules:
         _start()
     else:
-        sys.meta_path.insert(0, _TorchWatcher())
+        _start_with_torch()
         if '"journal"' in _REQUEST:
             _import_torch_before_threads()
 _hand_over()
