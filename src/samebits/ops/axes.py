@@ -32,6 +32,17 @@ def reduced_shape(x: Tensor, dims: Sequence[int], keepdim: bool) -> list[int]:
     return [1 if d in dims else n for d, n in enumerate(x.shape) if keepdim or d not in dims]
 
 
+def broadcast_shape(*shapes: Sequence[int]) -> tuple[int, ...]:
+    """`torch.broadcast_shapes` would import sympy, which takes up to a second."""
+    joint = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for d, size in enumerate(shape, len(joint) - len(shape)):
+            if size != 1:
+                require(joint[d] == 1 or joint[d] == size, "the shapes cannot be broadcast")
+                joint[d] = size
+    return tuple(joint)
+
+
 def count(x: Tensor, dims: Sequence[int]) -> int:
     """How many elements each result of a reduction reads."""
     shape, terms = x.shape, 1

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from samebits.ops.axes import broadcast_shape
 from samebits.ops.declare import formula, insist, require
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, HALVES, result_type, working_dtype
@@ -62,7 +63,7 @@ def _gradient(slope: Callable[..., Value], *, wide: bool = False) -> Callable[..
         insist(x.is_floating_point(), "a loss needs floating-point inputs")
         count = x.numel() if reduction == MEAN else 1
         if reduction == MEAN and x.shape != target.shape:
-            count = math.prod(torch.broadcast_shapes(x.shape, target.shape))
+            count = math.prod(broadcast_shape(x.shape, target.shape))
         dtype = result_type((x, target))
         if count <= 2**24:
             return kernel(grad, count, x, target, *rest, dtype=dtype)

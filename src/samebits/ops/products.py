@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from samebits.ops.axes import broadcast_shape
 from samebits.ops.declare import Defer, exact, formula, require
 from samebits.primitives import sums
 from samebits.primitives.dtypes import is_integral, result_type, scalar
@@ -136,9 +137,9 @@ def matmul(a: Tensor, b: Tensor) -> Any:
     if a.ndim <= 2:
         transposed = matmul(b.mT, a.t())
         return transposed.mT.contiguous() if a.ndim == 2 else transposed
-    batch = a.shape[:-2]
+    batch: tuple[int, ...] = a.shape[:-2]
     if batch != b.shape[:-2]:
-        batch = torch.broadcast_shapes(batch, b.shape[:-2])
+        batch = broadcast_shape(batch, b.shape[:-2])
         a, b = a.expand(*batch, -1, -1), b.expand(*batch, -1, -1)
     product = torch.bmm(a.flatten(0, -3), b.flatten(0, -3))
     return _reshaped(product, batch + product.shape[1:])
