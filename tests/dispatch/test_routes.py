@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
@@ -97,3 +98,13 @@ def test_linear_cross_entropy_ignores_its_chunks(reduction):
         return fingerprint([loss, torch.autograd.grad(loss.sum(), weight)])
 
     assert bits_with(nn.LinearCrossEntropyOptions(batch_chunk_size=2)) == bits_with(None)
+
+
+def test_attention_with_dropout_runs_on_fake_tensors_and_draws_nothing():
+    before = torch.get_rng_state()
+    with FakeTensorMode():
+        x = torch.empty(1, 2, 4, 8, requires_grad=True)
+        y = nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=0.5)
+        (slope,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+        assert torch.autograd.grad(slope.sum(), x)[0].shape == y.shape == x.shape
+    assert torch.get_rng_state().equal(before)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from samebits.ops.attention.tiles import Attention, kept_gain
+from samebits.ops.axes import broadcast_shape
 from samebits.ops.declare import above_transforms, formula, insist, leave_alone, require
 from samebits.ops.derivatives import Rule, Tensors, autocast_lower, without_autocast
 from samebits.ops.random.keys import next_key
@@ -56,8 +57,10 @@ _library.impl("attention_backward", _backward, "CompositeExplicitAutograd")
 _library.impl("attention_backward", _empty_gradients, "Meta")
 
 
-def _next_seed() -> Tensor:
+def _next_seed(device: torch.device | None = None) -> Tensor:
     """The key that `dropout` would take, so the mask is that of dropout on the weights."""
+    if device and device.type == "meta":  # FakeTensorMode asks this of any op without tensors
+        return torch.empty((), dtype=torch.int64, device=device)
     key = next_key()
     return torch.tensor(key - (key >> 63 << 64), device="cpu")
 
@@ -66,12 +69,13 @@ def _kept(seed: Tensor, p: float, shape: Sequence[int], device: torch.device) ->
     return random.keep_mask(int(seed) % 2**64, p, shape, (), device)
 
 
-_library.define("seed() -> Tensor", tags=(torch.Tag.nondeterministic_seeded,))
+_library.define("seed(*, Device? device=None) -> Tensor", tags=(torch.Tag.nondeterministic_seeded,))
 _library.impl("seed", _next_seed, "CompositeExplicitAutograd")
 # vmap decides for an ordinary sampler whether its samples share a draw.
 _library.impl("seed", lambda: torch.randint(2**63 - 1, (), device="cpu"), "FuncTorchVmapMode")
 _library.define("kept(Tensor seed, float p, int[] shape, Device device) -> Tensor")
 _library.impl("kept", _kept, "CompositeExplicitAutograd")
+_library.impl("kept", lambda seed, p, shape, _: seed.new_empty(shape, dtype=torch.bool), "Meta")
 
 
 def _seed(dropout: float) -> Tensor | None:
@@ -183,7 +187,7 @@ def _regular(
         key_heads = math.lcm(*counts)
         k, v = (_for_each_query_head(x, key_heads) for x in (k, v))
         leads = [(*lead[:-1], heads) for lead in leads]
-    lead = torch.broadcast_shapes(*leads)
+    lead = broadcast_shape(*leads)
     *batch, heads = lead or (1,)
 
     def folded(x: Tensor, *shape: int) -> Tensor:
