@@ -1,11 +1,14 @@
 """What was recorded on CPUs, and what people have complained about, on the device."""
 
+import json
+
 import pytest
 import torch
+from typer.testing import CliRunner
 
 import samebits
 import simulated_cuda
-from samebits.cli import complaints, demo, demo_training
+from samebits.cli import app, complaints, demo, demo_training
 from samebits.evidence.golden.check import check, select
 from samebits.primitives import cuda
 
@@ -48,6 +51,19 @@ def test_golden_fingerprints(shard):
     assert not report.failures, "\n".join(map(str, report.failures))
     assert report.matches > 100
     assert not [skip for skip in report.skips if "UnsupportedOpError" in skip.detail]
+
+
+def test_verify_says_what_went_through_the_cpu(monkeypatch):
+    monkeypatch.setattr("samebits.evidence.golden.check.select", lambda: ["mm"])
+    monkeypatch.setattr(cuda.matmul, "obstacles", {})
+    monkeypatch.setattr(cuda.matmul, "_kernels", {})
+    monkeypatch.setattr(cuda.matmul, "_self_test", lambda device: "it failed")
+    verify = ["verify", "--device", "cuda"]
+    report = json.loads(CliRunner().invoke(app, [*verify, "--json"]).stdout)
+    assert report["machine"]["cuda"]["cuda:0"]["matmul"] == "through the CPU: it failed"
+    result = CliRunner().invoke(app, verify)
+    assert result.exit_code == 0
+    assert "cuda:0: matmul went through the CPU: it failed" in result.output
 
 
 def test_every_primitive_passes_its_self_test():

@@ -15,15 +15,25 @@ if TYPE_CHECKING:
 _MOST_SHOWN = 20
 
 
-def _has_cuda_extra() -> bool:
-    return bool(importlib.util.find_spec("cuda") and importlib.util.find_spec("cuda.bindings"))
+def _gpu_obstacle() -> str | None:
+    import torch
+
+    if torch.version.hip:
+        return "samebits does not compute on ROCm"
+    if not (importlib.util.find_spec("cuda") and importlib.util.find_spec("cuda.bindings")):
+        return 'checking a GPU needs the extra: pip install "samebits[cuda]"'
+    return None
 
 
 def _devices(asked: str | None) -> list[str]:
     import torch
 
     if asked is None:
-        return ["cpu", "cuda"] if torch.cuda.is_available() and _has_cuda_extra() else ["cpu"]
+        if not torch.cuda.is_available():
+            return ["cpu"]
+        if obstacle := _gpu_obstacle():
+            typer.echo(f"samebits: the GPU is left out: {obstacle}", err=True)
+        return ["cpu"] if obstacle else ["cpu", "cuda"]
     try:
         device = torch.device(asked)
     except RuntimeError:
@@ -32,8 +42,8 @@ def _devices(asked: str | None) -> list[str]:
         fail(f"samebits does not compute on {device.type}: name cpu or cuda")
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         fail(f"PyTorch finds no device {device}")
-    if device.type == "cuda" and not _has_cuda_extra():
-        fail('checking a GPU needs the extra: pip install "samebits[cuda]"')
+    if device.type == "cuda" and (obstacle := _gpu_obstacle()):
+        fail(obstacle)
     return [asked]
 
 
@@ -42,7 +52,10 @@ def _check(device: str) -> "Report":
 
     with progress(f"Checking {device}") as show:
         count = itertools.count()
-        return check(device=device, progress=lambda _: show(next(count)))
+        try:
+            return check(device=device, progress=lambda _: show(next(count)))
+        except (OSError, RuntimeError, ValueError) as error:  # a case's own are findings
+            fail(f"nothing is verified: {error}")
 
 
 def _list(findings: "list[Finding]", heading: str, style: str) -> None:
@@ -54,9 +67,19 @@ def _list(findings: "list[Finding]", heading: str, style: str) -> None:
         say(f"  and {len(findings) - _MOST_SHOWN:,} more, which --json lists")
 
 
+def _list_detours(gpus: dict[str, dict[str, str]]) -> None:
+    """A match says nothing about a kernel that did not run."""
+    for gpu, places in gpus.items():
+        for place in dict.fromkeys(places.values()):
+            if place.startswith("through the CPU"):
+                names = ", ".join(name for name in places if places[name] == place)
+                say(f"{gpu}: {names} went {place}", "yellow")
+
+
 def verify_machine(device: str | None, as_json: bool) -> NoReturn:
-    facts = facts_or_fail()
+    facts_or_fail()
     reports = {name: _check(name) for name in _devices(device)}
+    facts = facts_or_fail()  # which now tell what ran on a GPU
     agree = not any(report.failures for report in reports.values())
     if as_json:
         devices = {
@@ -75,4 +98,5 @@ def verify_machine(device: str | None, as_json: bool) -> NoReturn:
             say(matches, None if report.failures else "green")
             _list(report.skips, "skipped", "yellow")
             _list(report.failures, "failed", "red")
+        _list_detours(facts["cuda"])
     raise typer.Exit(0 if agree else 1)

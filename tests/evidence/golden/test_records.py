@@ -85,3 +85,23 @@ def test_verify_names_what_differs(recorded, monkeypatch):
 def test_verify_rejects_what_it_cannot_check(arguments):
     result = CliRunner().invoke(app, ["verify", *arguments.split()])
     assert result.exit_code == 2 and result.output.count("\n") == 1
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, Path.touch, lambda path: path.write_text("x")])
+def test_verify_without_its_records_is_no_mismatch(recorded, damage):
+    records.PATH.write_text("")
+    damage(records.PATH)
+    result = CliRunner().invoke(app, ["verify", "--device", "cpu"])
+    assert result.exit_code == 2 and result.output.count("\n") == 1
+    assert "nothing is verified" in result.output and "fingerprints.txt" in result.output
+
+
+def test_verify_says_that_it_leaves_a_gpu_out(recorded, monkeypatch):
+    monkeypatch.setattr(check, "select", lambda: ["abs"])
+    monkeypatch.setattr("torch.version.hip", "7.0")
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    result = CliRunner().invoke(app, ["verify", "--json"])
+    assert (result.exit_code, list(json.loads(result.stdout)["devices"])) == (0, ["cpu"])
+    assert "the GPU is left out: samebits does not compute on ROCm" in result.stderr
+    assert CliRunner().invoke(app, ["verify", "--device", "cuda"]).exit_code == 2

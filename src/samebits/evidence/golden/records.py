@@ -24,7 +24,7 @@ Records = dict[str, Prints]
 
 
 def read() -> Records:
-    title, *lines = PATH.read_text("ascii").splitlines()
+    title, *lines = PATH.read_text("ascii").splitlines() or [""]
     if title != _HEADER.partition("\n")[0]:
         raise ValueError(f"{PATH} is not a file of format 1 for contract {CONTRACT_VERSION}")
     rows = (line.split() for line in lines if not line.startswith("#"))
