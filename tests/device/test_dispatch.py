@@ -36,6 +36,26 @@ def test_a_copy_that_converts_rounds_once(ends, non_blocking):
     assert whole.tolist() == [[1, 1, 127, -128, 0, 0, 0]] * 2
 
 
+@pytest.mark.parametrize("non_blocking", [False, True])
+@pytest.mark.parametrize("ends", ["cpu cuda", "cuda cpu"])
+def test_conjugate_and_negative_views_cross_with_their_signs(ends, non_blocking):
+    start, end = ends.split()
+    z = torch.tensor([1 + 2j, 0, 3 - 4j], device=start).conj()
+    target = torch.empty(3, dtype=z.dtype, device=end, pin_memory=end == "cpu").conj()
+    copies = [x.to(end, non_blocking=non_blocking) for x in (z, z[::2], z.imag[::2])]
+    copies.append(target.copy_(z, non_blocking))
+    torch.cuda.synchronize()
+    whole = [1 - 2j, 0, 3 + 4j]
+    assert [x.tolist() for x in copies] == [whole, whole[::2], [-2, 4], whole]
+    assert samebits.fingerprint(z.imag[::2]) == samebits.fingerprint(torch.tensor([-2.0, 4.0]))
+
+
+@pytest.mark.parametrize("dtype", [F32, F16, torch.complex64])
+def test_a_nan_is_unequal_to_itself(dtype):
+    x = torch.tensor([1, math.nan], dtype=dtype, device="cuda")
+    assert (x.equal(x), x.equal(x.detach()), x[:1].equal(x[:1])) == (False, False, True)
+
+
 def test_a_copy_that_does_not_block_does_not_wait(waits):
     x = data(0, 5, dtype=F64).pin_memory()
     x.to("cuda", BF16, non_blocking=True).to("cpu", F32, non_blocking=True)
@@ -189,6 +209,14 @@ def test_vendor_kernels_are_refused_by_name():
     x = torch.ones(4, device="cuda")
     with pytest.raises(samebits.UnsupportedOpError, match=r"_fused_dropout .* float32 on cuda"):
         torch._fused_dropout(x, 0.5)
+
+
+@pytest.mark.parametrize("name", ["all_reduce", "reduce", "reduce_scatter"])
+def test_sums_by_nccl_are_refused(name):
+    tensors = [torch.ones(2, device="cuda")]
+    with pytest.raises(samebits.UnsupportedOpError, match=rf"nccl\.{name} .* cuda") as caught:
+        getattr(torch.cuda.nccl, name)(tensors, tensors)
+    assert "allow" not in str(caught.value)  # which takes only ops
 
 
 def test_earlier_draws_on_the_gpu_are_noticed(monkeypatch):

@@ -156,6 +156,38 @@ def test_optimisers_with_loss_scaling(name, options):
     assert_same_on_both(program, variable(3, 4), variable(5))
 
 
+def test_weights_are_averaged_by_the_cpus_formula():
+    def program(steps):
+        model = nn.Linear(50, 1, bias=False)
+        averaged = torch.optim.swa_utils.AveragedModel(model)
+        for weight in steps:
+            model.weight.data = weight
+            averaged.update_parameters(model)
+        return averaged.module.weight
+
+    assert_same_on_both(program, data(0, 7, 1, 50))
+
+
+@pytest.mark.parametrize("home", [0, 1])
+def test_data_parallel_gives_the_whole_batchs_bits(home):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two devices")
+
+    def step(model, x):
+        torch.manual_seed(0)
+        y = model(x)
+        return y, *torch.autograd.grad(y.square().sum(), list(model.parameters()))
+
+    model, x = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout()), data(0, 10, 4)
+    parallel = nn.DataParallel(copy.deepcopy(model).cuda(), [0, 1], home)
+    with pytest.warns(UserWarning, match="whole batch on its first GPU"):
+        got = step(parallel, x.cuda())
+    assert (got[0].device.index, parallel.device_ids) == (home, [0, 1])
+    assert samebits.fingerprint([got, parallel.module]) == samebits.fingerprint(
+        [step(model, x), model]
+    )
+
+
 def test_equal_seeds_give_one_stream():
     def draws(generator, device):
         options = {"generator": generator, "device": device}

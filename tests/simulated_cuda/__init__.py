@@ -67,6 +67,7 @@ def _provide_python_layer():
         _cuda_synchronize=lambda: kernels.note_wait("synchronize"),
         _cuda_emptyCache=lambda: None,
         _cuda_getCurrentRawStream=lambda index: 0,
+        _scatter=_scattered,
     )
     vars(torch.cuda).update(
         _cached_device_count=DEVICES,
@@ -80,6 +81,10 @@ def _provide_python_layer():
     torch.cuda.graphs._cuda_isCurrentStreamCapturing = lambda: False
     torch.UntypedStorage.clone = _cloned
     torch._cudnn_rnn_flatten_weight = lambda *args: None  # only moves weights, and has no CPU twin
+
+
+def _scattered(x, devices, sizes, dim, streams):
+    return [part.cuda(i) for part, i in zip(x.chunk(len(devices), dim), devices, strict=False)]
 
 
 def _cloned(storage):

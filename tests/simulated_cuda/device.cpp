@@ -244,6 +244,11 @@ struct Visitors {
 using Judge = int (*)(const char* op, const char* arguments, char* error, size_t capacity);
 Judge judge = nullptr;
 
+bool starts_with(const c10::IValue& first, const at::Tensor& x) {
+  return first.isTensor() && first.toTensor().has_storage() && x.has_storage() &&
+         x.is_alias_of(first.toTensor()) && x.storage_offset() == first.toTensor().storage_offset();
+}
+
 std::string describe(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments) {
   std::ostringstream words;
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -253,6 +258,8 @@ std::string describe(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValu
       words << name << ',' << x.scalar_type() << ',' << (is_number ? "number" : x.device().str())
             << ',' << x.dim() << ',' << x.numel() << ' ';
       if (x.layout() != c10::kStrided) words << "sparse ";
+      if (x.is_conj() || x.is_neg()) words << "lazy_" << name << ' ';
+      if (i > 0 && starts_with(arguments[0], x)) words << "alias ";
     });
     if (arguments[i].isBool() ? arguments[i].toBool() : arguments[i].isInt()) words << name << ' ';
   }

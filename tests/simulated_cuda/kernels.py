@@ -36,7 +36,9 @@ class Operand(NamedTuple):
 class Call(NamedTuple):
     op: str
     operands: list[Operand]
-    flags: set[str]  # the bool arguments that are true, the integers that were given, and "sparse"
+    flags: set[str]
+    """The bool arguments that are true and the integers that were given; "sparse"; "alias" if a
+    tensor starts where the first does; and "lazy_src" if `src` is a conjugate or negative view."""
 
     @property
     def family(self):
@@ -128,11 +130,18 @@ def _converts(call):
     return len(operands) > 1 and is_narrow and not (is_wide or is_exempt)
 
 
+def _departs(call):
+    """The cases in which a reviewed kernel is not the CPU's."""
+    if call.family == "copy" and len({x.device for x in call.operands}) > 1:
+        return "lazy_src" in call.flags or {"lazy_self", "non_blocking"} <= call.flags
+    return call.family == "equal" and "alias" in call.flags
+
+
 def _breaks_contract(call):
     if not (call.float_dtypes and switch.mode()) or stock.is_chosen() or refusal.warn_only:
         return False
     is_on_values = "sparse" in call.flags and call.family in ON_SPARSE_VALUES
-    if (call.family in REVIEWED or is_on_values) and not _converts(call):
+    if (call.family in REVIEWED or is_on_values) and not (_converts(call) or _departs(call)):
         return False
     return not any(code.co_name == "_str_intern" for code in _callers())  # printing
 

@@ -14,12 +14,12 @@ _REASONS = {
         split_with_sizes_copy flip roll tril triu im2col channel_shuffle complex reflection_pad1d
         reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d
         index index_select gather take masked_select masked_scatter where _local_scalar_dense
-        narrow_copy select_copy _cudnn_rnn_flatten_weight""",
+        narrow_copy select_copy _cudnn_rnn_flatten_weight _sparse_sum_backward""",
     "The host converts the scalar, with the CPU kernel's code.": """zero eye fill masked_fill
         index_fill""",
     "Writes that meet in a place have been made equal, or they are integers.": """scatter
         index_copy _index_put_impl put""",
-    "IEEE comparisons, after 16-bit operands have been rounded in ops/cuda.py.": """eq ne lt le gt
+    "IEEE comparisons, of operands that ops/cuda.py has rounded and set apart.": """eq ne lt le gt
         ge equal isnan isinf isposinf isneginf isin any all count_nonzero nonzero nonzero_static
         logical_and logical_or logical_xor logical_not _assert_async nextafter""",
     "A sign bit flips.": "neg conj_physical _conj_physical",
@@ -36,7 +36,7 @@ _REASONS = {
     "Shares its code with the CPU, and moves values or calls dense ops.": """_to_sparse
         _to_sparse_bsc _to_sparse_bsr _to_sparse_csc _to_sparse_csr _to_dense _sparse_broadcast_to
         _sparse_coo_tensor_with_dims _sparse_coo_tensor_with_dims_and_tensors
-        copy_sparse_to_sparse _sparse_sum_backward""",
+        copy_sparse_to_sparse""",
     "Takes only integers, and guards shifts beyond the width as the CPU does.": """bitwise_and
         bitwise_or bitwise_xor bitwise_not bitwise_left_shift bitwise_right_shift __lshift__
         __rshift__ __ilshift__ __irshift__ gcd lcm repeat_interleave tril_indices triu_indices

@@ -1,13 +1,18 @@
 """Closes the routes that PyTorch's Python layer and autograd take only for CUDA tensors."""
 
 import contextlib
+import copy
 import functools
+import warnings
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
 import torch
+import torch.cuda.nccl
 from torch import Tensor
+from torch.optim import swa_utils
+from torch.utils._pytree import tree_map_only
 
 from samebits.dispatch import refusal
 from samebits.dispatch.patching import Patch, is_active, once_imported, wrapped
@@ -30,6 +35,38 @@ def _refused_graph(method: Any, *args: Any, **kwargs: Any) -> Any:
         reason = "a replay would repeat the captured random keys, or run PyTorch's own kernels"
         refusal.refuse("torch.cuda.CUDAGraph", (), reason)
     return method(*args, **kwargs)
+
+
+def _refused_reduction(name: str, reduce: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    if is_active() and refusal.touches_floats((inputs,)):
+        reason = "NCCL adds in its own order, while the reductions of torch.distributed are exact"
+        refusal.refuse(f"torch.cuda.nccl.{name}", (inputs,), reason)
+    return reduce(inputs, *args, **kwargs)
+
+
+def _on_one_gpu(forward: Any, parallel: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Without a GPU, DataParallel just calls its module. With several it would round a gradient
+    for each part of the batch, and its threads would race for random keys.
+    """
+    if len(parallel.device_ids) < 2 or not is_active():
+        return forward(parallel, *args, **kwargs)
+    warnings.warn(
+        "With samebits on, nn.DataParallel computes the whole batch on its first GPU, since "
+        "splitting it would change the bits. To use several GPUs, see samebits.distributed.",
+        stacklevel=1,
+    )
+    single = copy.copy(parallel)
+    single.device_ids = parallel.device_ids[:1]
+    result = forward(single, *args, **kwargs)
+    if parallel.output_device == single.device_ids[0]:
+        return result
+    home = "cpu" if parallel.output_device < 0 else parallel.output_device
+    return tree_map_only(Tensor, lambda x: x.to(home), result)
+
+
+def _averaged_as_on_cpu(devices_that_lerp: Any) -> list[str]:
+    """On those devices, AveragedModel calls `lerp` in place of its difference and division."""
+    return [] if is_active() else devices_that_lerp()
 
 
 def _upsample_linear(x: Tensor, *options: Any) -> Tensor:
@@ -77,6 +114,12 @@ def patches() -> list[Patch]:
     graphs += [torch.accelerator.Graph] if hasattr(torch.accelerator, "Graph") else []  # type: ignore[list-item]
     return [
         wrapped(torch.autograd, "_engine_run_backward", _on_this_thread),
+        wrapped(torch.nn.DataParallel, "forward", _on_one_gpu),
+        wrapped(swa_utils, "_get_foreach_kernels_supported_devices", _averaged_as_on_cpu),
+        *(
+            wrapped(torch.cuda.nccl, name, functools.partial(_refused_reduction, name))
+            for name in ("all_reduce", "reduce", "reduce_scatter")
+        ),
         once_imported("torch._decomp.decompositions", _undecomposed),
         once_imported("torch.nn.attention.bias", _unfused),
         *(wrapped(g, name, _refused_graph) for g in graphs for name in ("capture_begin", "replay")),

@@ -66,7 +66,7 @@ def refuse(name: str, values: Iterable[Any], reason: str = "") -> None:
     problem = f"{name} has no reproducible kernel{_describe(values)}{detail}."
     if not warn_only:
         way_out = 'Run it inside samebits.stock(), or pass on_unsupported="warn".'
-        if not name.startswith("aten::"):
+        if "::" in name and not name.startswith("aten::"):
             way_out += f' If it is reproducible, say so with samebits.allow("{name}").'
         raise UnsupportedOpError(f"{problem} {way_out}")
     for observer in observers:

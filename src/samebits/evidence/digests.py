@@ -88,7 +88,7 @@ def _leaf(words: Any, dtype: torch.dtype) -> bytes:
 
 def _as_numpy_reads_it(x: Tensor) -> Tensor:
     with bypass():
-        x = x.detach().cpu().resolve_conj().resolve_neg()
+        x = x.detach().resolve_conj().resolve_neg().cpu()
         if x.is_complex():
             return torch.view_as_real(x)
         if str(x.dtype).startswith("torch.float8"):

@@ -127,7 +127,7 @@ def _chunks(x: Tensor) -> Iterator[Tensor]:
 
 def _canonical_bytes(x: Tensor) -> Any:
     x = torch.zeros_like(x) if x._is_zerotensor() else x  # such a gradient has no memory
-    x = x.cpu().resolve_conj().resolve_neg()
+    x = x.resolve_conj().resolve_neg().cpu()
     x = (torch.view_as_real(x) if x.is_complex() else x).contiguous().view(-1)
     if x.dtype is torch.bool:
         x = x.view(torch.uint8) != 0

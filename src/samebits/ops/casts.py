@@ -22,6 +22,10 @@ def copy_(x: Tensor, source: Tensor | float, non_blocking: bool = False) -> Any:
     """Rounded once, to nearest even. Float to integer truncates and saturates, and NaN gives 0."""
     if not isinstance(source, Tensor):
         return _copy_number(x, source)
+    if (_is_lazy(source) or (non_blocking and _is_lazy(x))) and x.device != source.device:
+        # Between devices, PyTorch flips the signs of a strided source twice, and those of a copy
+        # that does not block before it has arrived.
+        return x.copy_(source.resolve_conj().resolve_neg(), non_blocking and not _is_lazy(x))
     to, given = x.dtype, source.dtype
     if to is given or to is torch.bool or given is torch.bool:
         return Defer()
@@ -40,6 +44,10 @@ def copy_(x: Tensor, source: Tensor | float, non_blocking: bool = False) -> Any:
         return Defer()
     require(cast(source.expand(x.shape), to, out=x) is x, "the source does not fit")
     return x
+
+
+def _is_lazy(x: Tensor) -> bool:
+    return x.is_conj() or x.is_neg()
 
 
 def _copy_number(x: Tensor, number: complex) -> Any:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from samebits.ops.declare import Defer, DeferToCpu, leave_alone, untouched
 from samebits.ops.derivatives import is_differentiated
-from samebits.primitives.dtypes import HALVES, result_type, round_number
+from samebits.primitives.dtypes import HALVES, is_integral, result_type, round_number
 
 _DIVISIONS = frozenset(("div", "floor_divide", "fmod", "remainder"))
 _SAME_FOR_INTEGERS = frozenset(
@@ -43,7 +43,7 @@ _COMPARISONS = [
 ]
 
 
-@untouched(*_COMPARISONS, "equal", "nextafter", on="cuda")
+@untouched(*_COMPARISONS, "nextafter", on="cuda")
 @untouched("logical_and", "logical_or", "logical_xor", on="cuda")
 def of_rounded_operands(x: Any, y: Any, *, out: Tensor | None = None) -> Defer:
     """A CUDA kernel converts its operands by itself, and reaches 16 bits through float32."""
@@ -58,6 +58,14 @@ def of_rounded_operands(x: Any, y: Any, *, out: Tensor | None = None) -> Defer:
     return Defer(
         *(v.to(dtype) if isinstance(v, Tensor) else round_number(v, dtype) for v in (x, y))
     )
+
+
+@untouched("equal", on="cuda")
+def equal(x: Tensor, y: Tensor) -> Defer:
+    """The CUDA kernel takes a tensor to equal itself, without looking for a NaN."""
+    if x.dtype is y.dtype and x.data_ptr() == y.data_ptr() and not is_integral(x.dtype):
+        return Defer(x, y.clone())
+    return of_rounded_operands(x, y)
 
 
 @untouched("isin.Tensor_Tensor", "isin.Scalar_Tensor", on="cuda")
