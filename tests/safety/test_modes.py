@@ -10,11 +10,13 @@ import warnings
 
 import pytest
 import torch
+from typer.testing import CliRunner
 
 import samebits
 from layouts import Source, assert_same_results
 from op_cases import CASES
 from oracle import data
+from samebits.cli import app
 
 pytestmark = [
     pytest.mark.skipif(sys.platform == "win32", reason="sets the mode through POSIX's libm"),
@@ -133,3 +135,11 @@ def test_a_mode_from_before_the_import_and_one_in_the_workers_alone(on):
     run = subprocess.run([sys.executable, "-c", FROM_THE_START], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     assert run.stdout.strip() == eval(WITH_CONSTANTS)
+
+
+@pytest.mark.parametrize("name", [*DIRECTIONS, "flushing"])
+def test_verify_makes_its_inputs_in_the_default_mode(on, monkeypatch, name):
+    monkeypatch.setattr("samebits.evidence.golden.check.select", lambda: ["amax/special", "asin"])
+    with mode(name):
+        result = CliRunner().invoke(app, ["verify", "--device", "cpu"])
+    assert result.exit_code == 0, result.output

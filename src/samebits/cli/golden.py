@@ -78,7 +78,10 @@ def _list_detours(gpus: dict[str, dict[str, str]]) -> None:
 
 def verify_machine(device: str | None, as_json: bool) -> NoReturn:
     facts_or_fail()
-    reports = {name: _check(name) for name in _devices(device)}
+    from samebits.primitives.cpu import modes
+
+    # The cases' inputs come from Python's arithmetic, which follows a mode that a library has set.
+    reports = modes.call_in_default(lambda: {name: _check(name) for name in _devices(device)})
     facts = facts_or_fail()  # which now tell what ran on a GPU
     agree = not any(report.failures for report in reports.values())
     if as_json:
