@@ -1,8 +1,10 @@
 """Running out of memory and Ctrl-C raise, and leave samebits usable."""
 
+import _thread
 import json
 import os
 import platform
+import signal
 import subprocess
 import sys
 
@@ -11,6 +13,7 @@ import torch
 import torch.nn.functional as F
 
 import mishaps
+from samebits.primitives.bypass import bypass
 
 
 def happenings(kind, **environment):
@@ -31,6 +34,25 @@ def test_each_kernel_raises_when_its_memory_is_denied():
 @pytest.mark.skipif(sys.platform == "win32", reason="needs an interval timer")
 def test_ctrl_c_interrupts_each_long_computation():
     assert [name for name, went_well in happenings("interrupt").items() if not went_well] == []
+
+
+def test_ctrl_c_at_the_end_of_a_bypass_leaves_samebits_on(on):
+    """Python looks for no signal after an operator, such as `==`, but at the next call."""
+
+    class Interrupted:
+        __neg__ = staticmethod(_thread.interrupt_main)
+
+    def last_step(x):
+        with bypass():
+            return -x
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            last_step(Interrupted())
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert torch.tensor([2.0**100, 1.0, -(2.0**100)]).cumsum(0)[-1] == 1
 
 
 def huge(*shape, dtype=torch.float32):

@@ -109,7 +109,7 @@ class Operator:
         return min((place for place, _ in self.scalars if isinstance(place, int)), default=math.inf)
 
     def kernel(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if thread.bypass or (stock.open_blocks and stock.is_chosen()):
+        if thread.is_bypassed() or (stock.open_blocks and stock.is_chosen()):
             return self.stock(keys, args, kwargs)
         if not _has_default_mode():
             return strange_modes.call_in_default(self.kernel, keys, *args, **kwargs)
@@ -279,7 +279,7 @@ def graph_kernel(name: str, entry: Entry, displaced: stock.StockKernel, on: Inpu
     shortcut = dense.implementation if dense and "dense" not in entry.origins else None
 
     def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if thread.bypass or (stock.open_blocks and stock.is_chosen()):
+        if thread.is_bypassed() or (stock.open_blocks and stock.is_chosen()):
             return displaced(keys, args, kwargs)
         if not _has_default_mode():
             return strange_modes.call_in_default(kernel, keys, *args, **kwargs)

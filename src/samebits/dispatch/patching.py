@@ -16,7 +16,7 @@ Patch = contextlib.AbstractContextManager[Any]
 
 def is_active() -> bool:
     """Whether this thread's ops are ours: a patch holds for the process, but `stock()` does not."""
-    return not (thread.bypass or (stock.open_blocks and stock.is_chosen()))
+    return not (thread.is_bypassed() or (stock.open_blocks and stock.is_chosen()))
 
 
 @contextlib.contextmanager

@@ -173,7 +173,9 @@ def is_watched() -> bool:
 
 def _is_the_programs() -> bool:
     # PyTorch's own threads inherit the key: autograd's work for the program, gloo's do not.
-    return not thread.bypass and (_thread.is_pythons or torch._C._current_graph_task_id() != -1)
+    return not thread.is_bypassed() and (
+        _thread.is_pythons or torch._C._current_graph_task_id() != -1
+    )
 
 
 def _watch_this_thread(on: bool = True) -> None:

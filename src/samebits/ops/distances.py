@@ -48,7 +48,7 @@ def _is_worth_estimating(x: Tensor, y: Tensor, p: float) -> bool:
     return p == 2 and x.dtype is not torch.float64 and x.numel() * y.shape[1] > _WORTH_ESTIMATING
 
 
-def _estimating(x: Tensor) -> contextlib.AbstractContextManager[None]:
+def _estimating(x: Tensor) -> contextlib.AbstractContextManager[object]:
     """The bounds allow any IEEE float64 sums, such as the CPU's own. cuBLAS may emulate them."""
     return bypass() if x.is_cpu else contextlib.nullcontext()
 

@@ -1,22 +1,23 @@
 """The way to PyTorch's own kernels from inside ours."""
 
 import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 
 class _Thread(threading.local):
-    bypass = False
+    """The flag is a lock of the thread's own, because a lock's `__exit__` is native. Ctrl-C can
+    strike before the first line of one in Python, and would leave the thread on PyTorch's kernels.
+    """
+
+    def __init__(self) -> None:
+        self.flag = threading.RLock()
+        self.is_bypassed: Callable[[], bool] = self.flag._is_owned  # type: ignore[attr-defined]
 
 
 thread = _Thread()
 
 
-class bypass:
+def bypass() -> AbstractContextManager[object]:
     """Inside it, this thread's ops go straight to PyTorch's kernels."""
-
-    __slots__ = ("_before",)
-
-    def __enter__(self) -> None:
-        self._before, thread.bypass = thread.bypass, True
-
-    def __exit__(self, *exception: object) -> None:
-        thread.bypass = self._before
+    return thread.flag
