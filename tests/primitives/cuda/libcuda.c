@@ -23,7 +23,8 @@ static int get_function(intptr_t* function, intptr_t module, const char* name) {
 static int launch(intptr_t function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
                   unsigned by, unsigned bz, unsigned shared, intptr_t stream, int64_t** parameters,
                   void** extra) {
-  if (gx == 1) return 2;  // out of memory
+  static int tries;
+  if (gx == 1 || (gx == 6 && !tries++)) return 2;  // out of memory: for good, or once
   printf("launch %ld in %ld on %ld: %u %u %u, %u %u %u, %u, %ld %ld, %d\n", function, context,
          stream, gx, gy, gz, bx, by, bz, shared, parameters[0][0], parameters[0][1], !!extra);
   return 0;

@@ -16,10 +16,11 @@ from samebits.primitives.cuda import runtime
 
 torch.cuda.get_device_properties = lambda i: Facts(multi_processor_count=132, major=9, minor=0)
 torch.cuda.current_stream = lambda i: Facts(cuda_stream=2**40 * i)
+torch.cuda.empty_cache = lambda: print("empty_cache", flush=True)
 module = runtime.Module('''#include "cuda/thread.h"
 struct Job { int64_t a, b; };
 SB_KERNEL(one, Job, job) {}''')
-launches = ("one", 0, 3), ("one", 1, 4), ("one", 0, 1), ("two", 0, 2), ("one", 0, 5)
+launches = ("one", 0, 3), ("one", 1, 4), ("one", 0, 1), ("two", 0, 2), ("one", 0, 5), ("one", 0, 6)
 for name, index, blocks in launches:
     try:
         module.launch(name, torch.device("cuda", index), blocks, 64, struct.pack("qq", 0, -9))
@@ -40,7 +41,10 @@ def test_kernels_start_in_the_device_s_context_on_the_current_stream(tmp_path):
         "launch 8 in 100 on 0: 3 1 1, 64 1 1, 0, 0 -9, 0",
         "load ELF in 101",
         f"launch 8 in 101 on {2**40}: 4 1 1, 64 1 1, 0, 0 -9, 0",
+        "empty_cache",
         "OutOfMemoryError",
         "Unavailable",
         "launch 8 in 100 on 0: 5 1 1, 64 1 1, 0, 0 -9, 0",
+        "empty_cache",
+        "launch 8 in 100 on 0: 6 1 1, 64 1 1, 0, 0 -9, 0",
     ]

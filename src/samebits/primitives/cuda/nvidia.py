@@ -1,9 +1,8 @@
 """Loads and launches kernels with NVIDIA's driver, in PyTorch's context and on its streams."""
 
-import contextlib
 import ctypes
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,8 +15,7 @@ from samebits.primitives.cuda.runtime import Launcher, Properties, Unavailable
 def _checked(status: Any, value: Any = None) -> Any:
     if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise torch.OutOfMemoryError(
-            "CUDA out of memory, for the code or the stacks of a samebits kernel. "
-            "torch.cuda.empty_cache() gives back the memory that PyTorch holds in reserve."
+            "CUDA out of memory, for the code or the stacks of a samebits kernel."
         )
     if status != cu.CUresult.CUDA_SUCCESS:
         raise RuntimeError(f"CUDA error: {status.name}")
@@ -31,13 +29,22 @@ def _context(index: int) -> Any:
     return _checked(*cu.cuDevicePrimaryCtxRetain(_checked(*cu.cuDeviceGet(index))))
 
 
-@contextlib.contextmanager
-def _current(context: Any) -> Iterator[None]:
+def _in_context(context: Any, function: Callable[..., Any], *args: Any) -> Any:
+    """This thread's current context may be another device's, or none."""
     _checked(*cu.cuCtxPushCurrent(context))
     try:
-        yield
+        return function(*args)
     finally:
         cu.cuCtxPopCurrent()
+
+
+def _call(context: Any, function: Callable[..., Any], *args: Any) -> Any:
+    """Code and stacks are not in PyTorch's pool, which may have grown to fill the device."""
+    answer = _in_context(context, function, *args)
+    if answer[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        torch.cuda.empty_cache()
+        answer = _in_context(context, function, *args)
+    return _checked(*answer)
 
 
 @functools.cache
@@ -49,8 +56,7 @@ def _properties(index: int) -> Properties:
 @functools.cache
 def _module(source: str, index: int) -> Any:
     image = compiler.image(source, _properties(index).capability)
-    with _current(_context(index)):
-        return _checked(*cu.cuModuleLoadData(image))
+    return _call(_context(index), cu.cuModuleLoadData, image)
 
 
 class Nvidia:
@@ -61,8 +67,7 @@ class Nvidia:
         index = device.index
         try:
             context, module = _context(index), _module(source, index)
-            with _current(context):
-                function = _checked(*cu.cuModuleGetFunction(module, name.encode()))
+            function = _call(context, cu.cuModuleGetFunction, module, name.encode())
         except (torch.OutOfMemoryError, Unavailable):
             raise
         except RuntimeError as error:
@@ -74,14 +79,7 @@ class Nvidia:
         def launch(blocks: int, threads: int, parameters: bytes) -> None:
             arguments = ctypes.c_char_p(parameters)  # an array of one pointer
             stream = torch.cuda.current_stream(index).cuda_stream
-            # This thread's current context may be another device's, or none.
-            _checked(*cu.cuCtxPushCurrent(context))
-            try:
-                (status,) = cu.cuLaunchKernel(
-                    function, blocks, 1, 1, threads, 1, 1, 0, stream, ctypes.addressof(arguments), 0
-                )
-            finally:
-                cu.cuCtxPopCurrent()
-            _checked(status)
+            shape, address = (blocks, 1, 1, threads, 1, 1), ctypes.addressof(arguments)
+            _call(context, cu.cuLaunchKernel, function, *shape, 0, stream, address, 0)
 
         return launch
