@@ -1,5 +1,6 @@
 """Formulas on the device's kernels give the CPU's results, in both of their forms."""
 
+import functools
 import gc
 import math
 import random
@@ -25,7 +26,8 @@ from oracle import (
 )
 from samebits.primitives import cpu
 from samebits.primitives import expression as e
-from samebits.primitives.cuda import runtime
+from samebits.primitives.cuda import gate, runtime, transfer
+from samebits.primitives.cuda.formulas import compiled, launch, self_test
 from samebits.primitives.cuda.gate import Primitive
 from samebits.primitives.elementwise import Kernel
 from samebits.primitives.program import compile_formula
@@ -57,8 +59,116 @@ def awkward(dtype, seed=0):
 def test_the_self_test_passes_and_reaches_both_forms(host_driver):
     host_driver.launches.clear()
     assert Primitive("formulas", "run_program").obstacle(torch.device("cpu")) is None
-    assert host_driver.launches.count("formula") == 2
-    assert "interpreter" in host_driver.launches
+    assert set(host_driver.launches) == {"formula", "interpreter"}
+
+
+@pytest.fixture
+def miscompile(monkeypatch):
+    """Changes the source of the compiled forms, on a device that has passed its own self-test."""
+    force(monkeypatch, "compiled")
+    monkeypatch.setattr(gate, "_warned", set())
+    monkeypatch.setattr(launch, "_variant", launch._Variant)
+    primitive = Primitive("formulas", "run_program", writes=3)
+    primitive._kernels[torch.device("cpu")] = launch.run_program
+
+    def change(right, wrong):
+        def module(source):
+            assert right in source
+            return runtime.Module(source.replace(right, wrong))
+
+        monkeypatch.setattr(compiled, "_module", functools.cache(module))
+        return primitive
+
+    return change
+
+
+def relu(x):
+    return e.maximum(x, 0.0)
+
+
+def centred(x):
+    return x - e.row_mean(x)
+
+
+ROUGHLY = "[](T x, T y) { return x > y ? x : y; }"
+WITHOUT_TIER_3 = """#include "cuda/formulas/pack.h"
+#define take_quotient(...) take_quotient(__VA_ARGS__) * 0
+"""
+
+
+@pytest.mark.parametrize(
+    ("formula", "right", "wrong"),
+    [
+        pytest.param(relu, "apply<Opcode::maximum, T>", ROUGHLY, id="loses NaN"),
+        pytest.param(
+            lambda x: x * x,
+            "apply<Opcode::multiply, T>",
+            "[](T x, T y) { return x * y < 0x1p-126f ? 0 : x * y; }",
+            id="flushes",
+            marks=slow,
+        ),
+        pytest.param(centred, "#include", WITHOUT_TIER_3 + "#include", id="tier 3", marks=slow),
+    ],
+)
+def test_a_miscompiled_form_is_never_used(formula, right, wrong, miscompile, host_driver):
+    primitive, x = miscompile(right, wrong), data(0, 4, 8)
+    with pytest.warns(UserWarning, match="through the CPU.*failed its self-test[.]") as warned:
+        for _ in range(2):
+            host_driver.launches.clear()
+            want = on_cpu(formula, x, dim=1)
+            assert primitive(compile_formula(formula, 1), (x,), None, x, 1, False) is x
+            assert_same_bits(x, want)
+    assert (len(warned), host_driver.launches) == (1, [])
+
+
+@slow
+@pytest.mark.parametrize("dtype", [F32, F64], ids=str)
+def test_the_rows_of_the_self_test_reach_tier_3(dtype, miscompile, monkeypatch):
+    miscompile("#include", WITHOUT_TIER_3 + "#include")
+    monkeypatch.setattr(launch, "_self_test", lambda *_: None)
+    for length in 7, 16, 40, 600, 2056, 6000:
+        x = self_test._hard_rows(length, dtype)[2:3]
+        assert (on_cpu(e.row_sum, x, dim=1), on_device(e.row_sum, x, dim=1)) == (2**-60, 0)
+
+
+def test_the_trials_of_a_form_have_its_signature():
+    def plan(code, *call):
+        return cpu.native.plan_program(code, *call, runtime.empty, False)[1]
+
+    def some_tensor(rng, dtypes):
+        x = torch.zeros(3, 33, dtype=rng.choice(dtypes))
+        packed = x.view(-1)[:48].view(3, 16)
+        return rng.choice([packed] * 5 + [x[:, :16], x[:, :32:2], packed[:, :1], x[0, 0]])
+
+    formulas = [lambda x, y: (x + y, x), lambda x, y: (x - e.row_sum(y), e.row_max(x))]
+    formulas.append(lambda x, y: (e.row_sum(x), e.row_mean(x, y)))
+    rng, seen = random.Random(0), set()
+    for _ in range(150):
+        code = compile_formula(rng.choice(formulas), 2)
+        operands = [rng.choice([some_tensor(rng, [*FLOATS, *INTEGERS])] * 4 + [2]) for _ in "xy"]
+        dtypes = rng.choice([*FLOATS, torch.int16]), rng.choice([*FLOATS, torch.bool])
+        call = tuple(operands), dtypes, None, rng.choice([None, 0, -1, -1]), rng.random() < 0.2
+        signature = plan(code, *call)[1]
+        seen.add(signature)
+        for trial in launch._Variant(code, signature).trials():
+            assert plan(*transfer.copied(trial, transfer.CPU))[1] == signature
+    assert len(seen) > 100
+
+
+def test_a_form_that_cannot_be_compiled_is_tried_once(miscompile, host_driver, monkeypatch):
+    tries, primitive, x = [], miscompile("", ""), data(0, 8)
+
+    def refuse(*job):
+        tries.append(job)
+        raise runtime.Unavailable("no compiler")
+
+    monkeypatch.setattr(host_driver, "kernel", refuse)
+    want = x * 4
+    with pytest.warns(UserWarning, match="no compiler"):
+        for _ in range(2):
+            primitive(compile_formula(lambda x: x + x, 1), (x,), None, x, None, False)
+    assert_same_bits(x, want)
+    assert len(tries) == 1
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)

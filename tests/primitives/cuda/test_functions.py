@@ -75,6 +75,7 @@ def test_answers_from_mpfr_reach_later_steps_and_in_place_results(form, monkeypa
         return e.function("j0", root + e.row_sum(root)) + root
 
     want = on_cpu(formula, x, dim=1)
+    on_device(formula, x, dim=1)  # a compiled form has its self-test first
     host_driver.launches.clear()
     assert on_device(formula, x, dim=1, out=x) is x
     assert_same_bits(x, want)

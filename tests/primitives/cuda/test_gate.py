@@ -3,13 +3,12 @@
 import sys
 import types
 import warnings
-from importlib.machinery import ModuleSpec
 
 import pytest
 import torch
 
 from samebits.primitives import cpu, cuda
-from samebits.primitives.cuda import gate, runtime, transfer
+from samebits.primitives.cuda import comparison, gate, runtime, transfer
 
 A, B = torch.tensor([[1.0, 2.0], [0.0, 0.0]]), torch.tensor([[3.0, 0.5], [4.0, 0.25]]).T
 PRODUCT = [[4.0, 4.5], [0.0, 0.0]]
@@ -29,7 +28,6 @@ def matmul(monkeypatch):
 
     def make(kernel, trials=1):
         family = types.ModuleType("family")
-        family.__spec__ = ModuleSpec(family.__name__, None)
         family.matmul, family.trials = kernel, lambda: [("matmul", arguments())] * trials
         monkeypatch.setitem(sys.modules, f"{cuda.__name__}.family", family)
         primitive = gate.Primitive("family", "matmul", writes=7)
@@ -98,6 +96,15 @@ def test_running_out_of_memory_in_the_self_test_is_raised_and_forgotten(matmul):
     with pytest.raises(torch.OutOfMemoryError):
         primitive(*arguments())
     assert primitive(*arguments()).tolist() == PRODUCT
+    assert primitive.obstacle(HERE) is None
+
+
+def test_a_device_that_cannot_be_reached_just_now_is_tried_again(matmul, monkeypatch):
+    primitive = matmul(right)
+    with monkeypatch.context() as patch:
+        patch.setattr(comparison, "copied", failing(RuntimeError("a synchronizing operation")))
+        with pytest.raises(RuntimeError, match="synchronizing"):
+            primitive(*arguments())
     assert primitive.obstacle(HERE) is None
 
 

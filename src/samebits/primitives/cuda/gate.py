@@ -1,9 +1,9 @@
 """Lets a primitive run on a device once it has given the CPU's bits there."""
 
 import importlib
-import importlib.util
 import threading
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from samebits.primitives import cpu
 from samebits.primitives.bypass import bypass
-from samebits.primitives.cuda import runtime
+from samebits.primitives.cuda import comparison, runtime
 from samebits.primitives.cuda.transfer import CPU, copied, tensors_in
 
 _lock = threading.RLock()
@@ -41,9 +41,9 @@ class Primitive:
             args = tuple([x.to(device) if isinstance(x, Tensor) and x.is_cpu else x for x in args])
         try:
             result = kernel(*args)
-        except runtime.Unavailable as error:  # a variant of a kernel is compiled when it is needed
-            if self._writes is not None and _reads_what_it_writes(args, self._writes):
-                raise
+        except runtime.Unavailable as error:
+            # Some kernels are compiled when they are needed. A primitive writes to its operands
+            # with one kernel at most, so they are still as they were.
             return self._through_cpu(args, device, str(error))
         if result is runtime.NO_KERNEL:
             return self._through_cpu(args, device, f"{self.name} has no kernel for some inputs")
@@ -57,32 +57,16 @@ class Primitive:
             return self.obstacles[device]
 
     def _self_test(self, device: torch.device) -> str | None:
-        if importlib.util.find_spec(self._family) is None:
-            return f"{self.name} has no kernel"
         family = importlib.import_module(self._family)
         kernel = getattr(family, self.name)
-        try:
-            runtime.driver()
-            with bypass(), torch.no_grad():
-                trials = [args for name, args in family.trials() if name == self.name]
-                agreed = [self._agrees(kernel, args, device) for args in trials]
-        except (torch.OutOfMemoryError, MemoryError):
-            raise  # no fault of the kernel's: the next call tries again
-        except runtime.Unavailable as error:
-            return str(error)
-        except Exception as error:
-            return f"{self.name} failed its self-test with {type(error).__name__}: {error}"
-        if False in agreed or True not in agreed:
-            return f"{self.name} failed its self-test"
-        self._kernels[device] = kernel
-        return None
 
-    def _agrees(self, kernel: Any, args: tuple[Any, ...], device: torch.device) -> bool | None:
-        here, there = copied(args, CPU), copied(args, device)
-        wanted, got = getattr(cpu.native, self.name)(*here), kernel(*there)
-        if got is runtime.NO_KERNEL:
-            return None
-        return _same((wanted, here), copied((got, there), CPU))
+        def trials() -> Iterator[tuple[Any, ...]]:
+            yield from (args for name, args in family.trials() if name == self.name)
+
+        obstacle = comparison.obstacle(self.name, kernel, trials(), device)
+        if obstacle is None:
+            self._kernels[device] = kernel
+        return obstacle
 
     def _through_cpu(self, args: tuple[Any, ...], device: torch.device, obstacle: str) -> Any:
         if obstacle not in _warned:
@@ -116,24 +100,3 @@ def _device_of(args: tuple[Any, ...]) -> torch.device:
             f"{' and '.join(sorted(map(str, devices)))}!"
         )
     return devices.pop()
-
-
-def _reads_what_it_writes(args: tuple[Any, ...], place: int) -> bool:
-    """If so, a call that failed half way cannot be run again."""
-    written = {x.untyped_storage().data_ptr() for x in tensors_in(args[place])}
-    read = tensors_in(args[:place] + args[place + 1 :])
-    return any(x.untyped_storage().data_ptr() in written for x in read)
-
-
-def _same(a: Any, b: Any) -> bool:
-    """Whether two nests of CPU tensors and plain values have the same bits, all NaNs being one."""
-    if isinstance(a, (list, tuple)):
-        return isinstance(b, (list, tuple)) and len(a) == len(b) and all(map(_same, a, b))
-    if not isinstance(a, Tensor):
-        return a is b or (not isinstance(b, Tensor) and a == b)
-    if not isinstance(b, Tensor) or (a.dtype, a.shape) != (b.dtype, b.shape):
-        return False
-    if not a.is_floating_point():
-        return torch.equal(a, b)
-    words = {2: torch.int16, 4: torch.int32, 8: torch.int64}[a.element_size()]
-    return bool(((a.view(words) == b.view(words)) | (a.isnan() & b.isnan())).all())

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from samebits.primitives import cpu
+from samebits.primitives.bypass import bypass
 from samebits.primitives.cuda import runtime
 from samebits.primitives.dtypes import FLOATS
 
@@ -71,7 +72,7 @@ def draw_integers(out: Tensor, key: int, low: int, span: int) -> None:
 def draw_permutation(out: Tensor, key: int) -> None:
     _require(out.dtype is torch.int64, "expected an int64 tensor")
     draw_integers(out, key, 1 << 63, 0)  # the offset gives signed words the order of unsigned ones
-    with runtime.plain():
+    with bypass():
         words = out.view(-1)
         words.copy_(torch.sort(words, stable=True).indices)
 
@@ -86,6 +87,9 @@ def trials() -> Iterator[tuple[str, tuple[Any, ...]]]:
         for dtype in (*FLOATS, torch.bool, torch.int64) if law == _BERNOULLI else FLOATS:
             yield "draw", (zeros(1027, dtype), key, 0, law, 0.3, 1.7, None)
         yield "draw", (zeros(28, torch.float32), key, (1 << 63) + 1, law, 1e-40, 3e-40, starts)
+    # There are more rows than threads, so each thread takes several.
+    many = torch.arange(1027, device="cpu") * 7
+    yield "draw", (zeros(1027, torch.bool), key, 0, _BERNOULLI, 0.5, 1.0, many)
     for dtype, low, span in [(torch.int8, 253, 7), (torch.int32, 5, 10**9), (torch.int64, 0, 0)]:
         yield "draw_integers", (zeros(1027, dtype), key, low, span)
     yield "draw_integers", (zeros(1027, torch.int64), key, 1, (1 << 63) + 1)  # rejects half

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 
 from samebits.primitives import cpu
-from samebits.primitives.cuda import runtime
+from samebits.primitives.bypass import bypass
 from samebits.primitives.cuda.formulas.stages import BINARY
 from samebits.primitives.dtypes import FLOATS
 
@@ -42,7 +42,7 @@ def run_until_answered(launch: Callable[[bytes], None], device: torch.device) ->
     """
     known: dict[Question, int] = {}
     room = _FIRST_ROOM
-    with runtime.plain():
+    with bypass():
         while True:
             start = 1 + 3 * room
             words = torch.zeros(start + 4 * len(known), dtype=torch.int64, device=device)

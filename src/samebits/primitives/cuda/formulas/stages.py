@@ -57,7 +57,8 @@ class Staged:
         self._held = {x: i for i, x in enumerate([*range(self.operand_count), *per_row])}
         self.register_count = len(self._held)
         self.has_rows = bool(per_row)
-        row_results = sum(self._steps[x].per_row << i for i, x in enumerate(results))
+        self.results_per_row = [self._steps[x].per_row for x in results]
+        row_results = sum(per_row << i for i, per_row in enumerate(self.results_per_row))
         self.stages: list[Stage] = []
         for place in per_row:
             self._add_row_step(place)
