@@ -38,6 +38,8 @@ SB_INLINE T shuffle_from(T x, int lane) {
 // One bit for each lane, all of which must take part.
 SB_INLINE uint32_t vote(bool yes) { return __ballot_sync(~0u, yes); }
 
+SB_INLINE void multiply_by_shuffles(double (&c)[4], double a0, double a1, double b);
+
 // The warp adds the product of a 16 x 4 and a 4 x 8 matrix to c, each step as an fma does. Lane
 // 4g + t holds a[g][t], a[g + 8][t] and b[t][g], and the columns 2t and 2t + 1 of c[g] and c[g +
 // 8].
@@ -56,13 +58,7 @@ SB_INLINE void multiply_fragments(double (&c)[4], double a0, double a1, double b
                  : "d"(i ? a1 : a0), "d"(b));
   }
 #else
-  const int lane = thread_index() % 32, t = lane % 4;
-#pragma unroll
-  for (int i = 0; i < 16; ++i) {
-    const int k = i / 4, place = i % 4;
-    c[place] = fma(shuffle_from(place < 2 ? a0 : a1, lane - t + k),
-                   shuffle_from(b, 4 * (2 * t + place % 2) + k), c[place]);
-  }
+  multiply_by_shuffles(c, a0, a1, b);
 #endif
 }
 
@@ -100,3 +96,20 @@ SB_INLINE void trap() { __trap(); }
 #endif
 
 #define SB_KERNEL(name, Parameters, p) SB_KERNEL_OF(256, 1, name, Parameters, p)
+
+namespace samebits {
+
+// multiply_fragments without tensor cores. Unrolled in a whole stage of a tile, its thousands of
+// shuffles would take the assembler minutes.
+SB_INLINE void multiply_by_shuffles(double (&c)[4], double a0, double a1, double b) {
+  const int lane = thread_index() % 32, t = lane % 4;
+#pragma unroll 1
+  for (int k = 0; k < 4; ++k) {
+    const double x0 = shuffle_from(a0, lane - t + k), x1 = shuffle_from(a1, lane - t + k);
+    const double y0 = shuffle_from(b, 8 * t + k), y1 = shuffle_from(b, 8 * t + 4 + k);
+    c[0] = fma(x0, y0, c[0]), c[1] = fma(x0, y1, c[1]);
+    c[2] = fma(x1, y0, c[2]), c[3] = fma(x1, y1, c[3]);
+  }
+}
+
+}  // namespace samebits

@@ -2,6 +2,7 @@
 
 import math
 import random
+import struct
 import types
 
 import pytest
@@ -343,3 +344,41 @@ def test_more_axes_than_a_kernel_takes(device):
     x = torch.ones(2 * plan.MOST_AXES + 2).as_strided([2] * 21, [1] * 21)
     assert device_sums.total(x, [0], False, None, 1) is runtime.NO_KERNEL
     assert device_sums.running_total(x, 0, None) is runtime.NO_KERNEL
+
+
+FRAGMENTS = runtime.Module("""
+#include "cuda/thread.h"
+using namespace samebits;
+struct Matrices { const double (*a)[4], (*b)[8]; double (*c)[8]; };
+
+SB_KERNEL(multiply, Matrices, p) {
+  const int g = thread_index() / 4, t = thread_index() % 4;
+  double c[4];
+  for (int i = 0; i < 4; ++i) c[i] = p.c[g + i / 2 * 8][2 * t + i % 2];
+  multiply_by_shuffles(c, p.a[g][t], p.a[g + 8][t], p.b[t][g]);
+  for (int i = 0; i < 4; ++i) p.c[g + i / 2 * 8][2 * t + i % 2] = c[i];
+}
+""")
+
+
+def test_fragments_without_tensor_cores(host_driver):
+    numbers = torch.Generator().manual_seed(0)
+    a, b, c = (torch.randint(999, x, generator=numbers) for x in [(16, 4), (4, 8), (16, 8)])
+    doubles = a.double(), b.double(), c.double()
+    FRAGMENTS.launch(
+        "multiply", a.device, 1, 32, struct.pack("3P", *(x.data_ptr() for x in doubles))
+    )
+    assert doubles[2].tolist() == (a @ b + c).tolist()
+
+
+@slow
+def test_the_product_without_tensor_cores_stays_small():
+    """With 4096 shuffles in its inner loop, the assembler takes minutes."""
+    pytest.importorskip("cuda.bindings", reason="the extra samebits[cuda] is not installed")
+    from cuda_host import ptx
+    from samebits.primitives.cuda import compiler
+
+    text = compiler.compile_for(plan.MODULES["matmul"].source, "compute_75").decode()
+    assert ptx.faults(text) == set()
+    assert "mma.sync" not in text
+    assert text.count("shfl.sync") < 1000
