@@ -25,6 +25,10 @@ MOST_BLOCKS = 1 << 30
 FEWEST_IN_TILE = 256
 """With fewer outputs in a tile, the general kernel is faster."""
 
+UNSHARED_TERMS = 320
+"""A tile's terms are shared among blocks only if it has more. Sharing so few gains less than its
+launch costs, and the self-test needs a tile with over 256 terms on a device of any size."""
+
 
 class Term(enum.IntEnum):
     VALUE, MAGNITUDE, SQUARE, PRODUCT, VARIANCE = range(5)
@@ -198,6 +202,8 @@ class _Planner:
         memory: at most two tiles' worth for each block that the device holds.
         """
         stages = _ceil(length, STAGE)
+        if length <= UNSHARED_TERMS:
+            return stages * STAGE
 
         def cycles(parts: int) -> float:
             """Of an H100, from its peak rates. Two blocks on a processor overlap their waits."""
