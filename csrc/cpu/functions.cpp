@@ -8,7 +8,6 @@
 #include "arithmetic/steps.h"
 #include "cpu/function_table.h"
 #include "cpu/parallel.h"
-#include "cpu/tiers.h"
 
 namespace samebits {
 namespace {
@@ -150,11 +149,10 @@ void third_tier(const Function& function, T* out, Dtype dtype, const Undecided& 
 }  // namespace
 
 template <class T>
-void evaluate(int code, const T* x, const T* y, T* out, int64_t count, Dtype dtype) {
+void evaluate(int code, const T* x, const T* y, T* out, int64_t count, Dtype dtype, Tally& tally) {
   const Function& function = function_numbered(code);
   if (!function.binary) y = x;
   const int first = function.enclose ? tiers.first.load(std::memory_order_relaxed) : 3;
-  int64_t to_second = 0, to_third = 0;
   for (int64_t start = 0; start < count; start += kBlock) {
     const int size = static_cast<int>(std::min<int64_t>(kBlock, count - start));
     Undecided undecided;
@@ -163,17 +161,15 @@ void evaluate(int code, const T* x, const T* y, T* out, int64_t count, Dtype dty
     } else if constexpr (std::is_same_v<T, float>) {
       first_tier(function, x + start, y + start, out + start, size, dtype, undecided);
     }
-    to_second += undecided.count;
+    tally.to_second += undecided.count;
     if (undecided.count > 0 && first <= 2) second_tier(function, out + start, dtype, undecided);
-    to_third += undecided.count;
+    tally.to_third += undecided.count;
     third_tier(function, out + start, dtype, undecided);
   }
-  tiers.outputs += count;
-  if (to_second > 0) tiers.to_second += to_second;
-  if (to_third > 0) tiers.to_third += to_third;
+  tally.outputs += count;
 }
 
-template void evaluate(int, const float*, const float*, float*, int64_t, Dtype);
-template void evaluate(int, const double*, const double*, double*, int64_t, Dtype);
+template void evaluate(int, const float*, const float*, float*, int64_t, Dtype, Tally&);
+template void evaluate(int, const double*, const double*, double*, int64_t, Dtype, Tally&);
 
 }  // namespace samebits

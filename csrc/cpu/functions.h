@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "arithmetic/rounding.h"
+#include "cpu/tiers.h"
 
 namespace samebits {
 
@@ -16,7 +17,8 @@ bool is_binary(int function);
 // out[i] = f(x[i], y[i]) rounded once to `dtype`, which is no wider than T. y is null for a unary
 // function. The arrays need no padding or alignment, and out may be x or y.
 template <class T>
-void evaluate(int function, const T* x, const T* y, T* out, int64_t count, Dtype dtype);
+void evaluate(int function, const T* x, const T* y, T* out, int64_t count, Dtype dtype,
+              Tally& tally);
 
 // The last tier, which the border with Python supplies. Any thread may call it.
 double last_resort(const char* name, double x, double y, Dtype dtype);

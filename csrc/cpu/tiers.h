@@ -41,4 +41,15 @@ struct Tiers {
 
 inline Tiers tiers;
 
+// Adds to the counters once, at the end of a task: an atomic addition waits for all earlier stores.
+struct Tally {
+  int64_t outputs = 0, to_second = 0, to_third = 0;
+
+  ~Tally() {
+    if (outputs != 0) tiers.outputs += outputs;
+    if (to_second != 0) tiers.to_second += to_second;
+    if (to_third != 0) tiers.to_third += to_third;
+  }
+};
+
 }  // namespace samebits

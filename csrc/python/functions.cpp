@@ -27,7 +27,8 @@ void evaluate_in_parallel(int function, const View& x, const View& y, const View
     const auto at = [&](const View& view) {
       return view.data ? reinterpret_cast<T*>(view.data) + begin : nullptr;
     };
-    evaluate<T>(function, at(x), at(y), at(out), end - begin, dtype);
+    Tally tally;
+    evaluate<T>(function, at(x), at(y), at(out), end - begin, dtype, tally);
   });
 }
 

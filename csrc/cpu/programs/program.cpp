@@ -184,7 +184,7 @@ class Interpreter {
       }
       if (prefetches_) prefetch(rows * length_, i);
       run_step<T>(step, source(0), source(1), source(2), in_place ? in_place : buffer(step.target),
-                  rows, length_, rounding_of(step));
+                  rows, length_, rounding_of(step), tally_);
     }
     return in_place;
   }
@@ -224,6 +224,7 @@ class Interpreter {
   Cursor operands_[kMaxOperands], results_[kMaxResults];
   int varying_[kMaxOperands], varying_count_ = 0;
   bool prefetches_ = false;
+  Tally tally_;
 };
 
 template <class T>

@@ -6,7 +6,6 @@
 #include "arithmetic/steps.h"
 #include "cpu/functions.h"
 #include "cpu/row_sums.h"
-#include "cpu/tiers.h"
 #include "cpu/vector.h"
 
 namespace samebits {
@@ -127,7 +126,7 @@ void add_rows(const T* a, const T* b, int64_t rows, int64_t length, int64_t divi
 
 template <class T>
 void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, int64_t rows,
-              int64_t length, Dtype dtype) {
+              int64_t length, Dtype dtype, Tally& tally) {
   const int64_t n = step.per_row ? rows : rows * length;
   switch (step.opcode) {
 #define SB_CASE(name, sources) \
@@ -148,7 +147,7 @@ void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, int6
     case Opcode::fmod:  // the remainder is representable, so every C library gives the same
       for (int64_t i = 0; i < n; ++i) out[i] = std::fmod(a[i], b[i]);
       return;
-    case Opcode::function: return evaluate(step.function, a, b, out, n, dtype);
+    case Opcode::function: return evaluate(step.function, a, b, out, n, dtype, tally);
     case Opcode::row_sum: return add_rows(a, b, rows, length, 1, out);
     case Opcode::row_mean: return add_rows(a, b, rows, length, length, out);
     case Opcode::row_max:
@@ -163,8 +162,8 @@ void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, int6
 }
 
 template void run_step(const Step&, const float*, const float*, const float*, float*, int64_t,
-                       int64_t, Dtype);
+                       int64_t, Dtype, Tally&);
 template void run_step(const Step&, const double*, const double*, const double*, double*, int64_t,
-                       int64_t, Dtype);
+                       int64_t, Dtype, Tally&);
 
 }  // namespace samebits

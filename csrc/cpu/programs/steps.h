@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/programs/program.h"
+#include "cpu/tiers.h"
 
 namespace samebits {
 
@@ -10,6 +11,6 @@ namespace samebits {
 // expansion.
 template <class T>
 void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, int64_t rows,
-              int64_t length, Dtype dtype);
+              int64_t length, Dtype dtype, Tally& tally);
 
 }  // namespace samebits

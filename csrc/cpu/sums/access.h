@@ -126,11 +126,14 @@ SB_INLINE void store_doubles(Float16* to, Doubles x) {
 #endif
 }
 
-// Asks for data[at], which need not lie inside the tensor.
-template <class S>
+// Asks for kCount elements from data[at] on, which need not lie inside the tensor.
+template <int kCount = 1, class S>
 SB_INLINE void prefetch(const S* data, int64_t at) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(data) + at * sizeof(S);
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+#pragma GCC unroll 4
+  for (size_t byte = 0; byte < kCount * sizeof(S); byte += 64) {
+    __builtin_prefetch(reinterpret_cast<const void*>(address + byte), 0, 2);
+  }
 }
 
 SB_INLINE Doubles lane_numbers() {

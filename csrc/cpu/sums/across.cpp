@@ -73,7 +73,7 @@ SB_INLINE void add_block(const T& terms, const Blocks& blocks, int length, const
   }
   const auto add_terms = [&](int y_stride) SB_LAMBDA {
     for (int k = 0; k < length; ++k) {
-      if (kWidth > 1) terms.prefetch(x_at[0] + x[k] + ahead);
+      if (kWidth > 1) terms.template prefetch<kWidth>(x_at[0] + x[k] + ahead);
 #pragma GCC unroll 4
       for (int j = 0; j < kWidth; ++j) {
         T::add(terms.read(x_at[j] + x[k], y_at[j * y_stride] + y[k]), sum[j], size[j]);

@@ -53,7 +53,8 @@ struct Along {
         const int64_t x = first[terms.x_role] + cursor.at()[terms.x_role];
         const int64_t y = first[terms.y_role] + cursor.at()[terms.y_role];
         for (uint64_t i = 0; i + kLanes <= static_cast<uint64_t>(count); i += kLanes) {
-          terms.prefetch(x + i + (kLanes + i / kLanes % kLanes) * x_lane);  // for the next slot
+          // For the next slot.
+          terms.template prefetch<kLanes>(x + i + (kLanes + i / kLanes % kLanes) * x_lane);
 #pragma GCC unroll 8
           for (int j = 0; j < kLanes; ++j) {
             T::add(read(x + j * x_lane, y + j * y_lane, i), sum[j], size[j]);
@@ -95,7 +96,7 @@ struct Along {
         const int64_t y = first[terms.y_role] + cursor.at()[terms.y_role];
         int64_t i = 0;
         for (; i + kChains * kLanes <= count; i += kChains * kLanes, ++steps) {
-          terms.prefetch(x + i + kPrefetchDistance);
+          terms.template prefetch<kChains>(x + i + kPrefetchDistance);
 #pragma GCC unroll 4
           for (int j = 0; j < kChains; ++j) T::add(read(x, y, i + j * kLanes), sum[j], size[j]);
         }

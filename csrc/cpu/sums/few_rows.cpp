@@ -98,7 +98,7 @@ SB_INLINE void add_streams(const Part<S>& part, int64_t vector, int64_t begin, i
   for (int r = 0; r <= kRows; ++r) std::fill_n(sums[r], kWidth, Doubles(0.0));
   for (int64_t k = begin; k < end; ++k) {
     const S* b = part.b + k * part.step + vector * kLanes;
-    if (kWidth > 1) __builtin_prefetch(b + ahead);
+    if (kWidth > 1) prefetch<kWidth * kLanes>(b, ahead);
 #pragma GCC unroll 4
     for (int j = 0; j < kWidth; ++j) {
       const Doubles y = load(b + j * kLanes);

@@ -158,12 +158,6 @@ int64_t undecided_in(const Slot* slots, int count) {
 
 }  // namespace
 
-Tally::~Tally() {
-  if (outputs != 0) tiers.outputs += outputs;
-  if (to_second != 0) tiers.to_second += to_second;
-  if (to_third != 0) tiers.to_third += to_third;
-}
-
 void decide(const Sums& sums, Slot& slot, const Estimate& estimate) {
   decide_one<2>(sums, slot, estimate);
 }

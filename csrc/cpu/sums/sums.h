@@ -4,6 +4,7 @@
 #include "arithmetic/finish.h"
 #include "cpu/sums/access.h"
 #include "cpu/sums/axes.h"
+#include "cpu/tiers.h"
 
 namespace samebits {
 
@@ -99,12 +100,6 @@ SB_INLINE unsigned round_estimate(const Sums& sums, const Estimate& estimate, Do
   result = select(unbounded, plain, result);
   return decided | lanes_of(unbounded);
 }
-
-// Adds to the counters in cpu/tiers.h once, at the end of a task.
-struct Tally {
-  int64_t outputs = 0, to_second = 0, to_third = 0;
-  ~Tally();
-};
 
 // Estimate, in tier 1 or 2, the sum of the terms [begin, end) for at least the undecided lanes.
 void estimate_along(const Sums& sums, const Slot* slots, int count, int tier, int64_t begin,

@@ -64,8 +64,9 @@ struct Terms {
     return {first, first};
   }
 
+  template <int kVectors>
   SB_INLINE void prefetch([[maybe_unused]] int64_t x_at) const {
-    if constexpr (kStepsByOne<X>) samebits::prefetch(x.data, x_at);
+    if constexpr (kStepsByOne<X>) samebits::prefetch<kVectors * kLanes>(x.data, x_at);
   }
 
   // Tier 1. Pass both results to `total`.
