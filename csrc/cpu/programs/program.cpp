@@ -110,7 +110,7 @@ class Interpreter {
 
   void run(int64_t row, int64_t end) {
     start(row);
-    prefetches_ = program_.step_count > 1 && (end - row) * length_ >= 1 << 15 && length_ <= 4096;
+    prefetches_ = (end - row) * length_ >= 1 << 15 && length_ <= 4096;
     for (int64_t rows, unchecked = 0; row < end; row += rows) {
       rows = next_block(end - row);
       if ((unchecked += capacity_) > kElementsBetweenInterrupts) check_interrupt(), unchecked = 0;
