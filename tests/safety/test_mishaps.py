@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 
 import mishaps
+from samebits.dispatch import rehearsal
 from samebits.primitives.bypass import bypass
 
 
@@ -57,6 +58,17 @@ def test_ctrl_c_at_the_end_of_a_bypass_leaves_samebits_on(on):
 
 def huge(*shape, dtype=torch.float32):
     return torch.zeros(1, dtype=dtype).expand(shape)
+
+
+def test_pytorchs_kernel_is_not_tried_once_memory_has_run_out(on, monkeypatch):
+    rehearsed = []
+    monkeypatch.setattr(rehearsal, "rehearse", lambda *args: rehearsed.append(args))
+    with pytest.raises(RuntimeError, match="memory"):
+        huge(2**47).exp()
+    assert not rehearsed
+    with pytest.raises(RuntimeError):
+        huge(2, 3).mm(huge(2, 3))
+    assert rehearsed
 
 
 ABSURD = {

@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -43,10 +44,14 @@ _PLAIN = functools.reduce(
 _COEFFICIENTS = ("alpha", "beta", "value")
 _routes = devices.routes
 _BAD_INPUT = (RuntimeError, LookupError, ValueError, TypeError, ArithmeticError, AttributeError)
+# On the CPU, PyTorch reports exhausted memory as a plain RuntimeError.
+_NO_MEMORY = re.compile("DefaultCPUAllocator|bad_alloc|bad allocation")
 
 
 def _may_be_bad_input(error: Exception) -> bool:
+    """If not, PyTorch's kernel must not be tried: some crash where they get no memory."""
     is_failure = isinstance(error, (torch.OutOfMemoryError, torch.AcceleratorError))
+    is_failure = is_failure or bool(_NO_MEMORY.search(str(error)))
     return isinstance(error, _BAD_INPUT) and not (is_failure or is_unchecked(error))
 
 
