@@ -145,6 +145,14 @@ def test_ldexp_rounds_once(dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("scale", [torch.ldexp, lambda x, n: x.clone().ldexp_(n)])
+def test_the_gradient_of_ldexp_is_the_power_of_two(dtype, scale):
+    x = torch.ones(4, dtype=dtype, requires_grad=True)
+    scale(x, torch.tensor([-20, -1, 0, 9])).sum().backward()
+    assert_same_bits(x.grad, tensor([2**-20, 0.5, 1, 512], dtype))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
 def test_frexp(dtype):
     x = sample(dtype)
     mantissas, exponents = zip(*map(math.frexp, x.tolist()), strict=True)

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import exact, formula
+from samebits.ops.declare import exact, formula, require
 from samebits.ops.pointwise import pointwise
 from samebits.primitives.bypass import bypass
-from samebits.primitives.dtypes import is_integral, result_type, scalar
+from samebits.primitives.dtypes import is_integral, result_type, scalar, working_dtype
 from samebits.primitives.elementwise import Kernel, Operand, promoted, wide_kernel
-from samebits.primitives.expression import Value, clamp, exp2, power, rsqrt, sqrt, where
+from samebits.primitives.expression import Value, power, rsqrt, sqrt, where
 from samebits.primitives.multiprecision import integer_power
 
 
@@ -91,28 +91,40 @@ def _pow_integers(x: Operand, n: Tensor, dtype: torch.dtype, out: Tensor | None)
     return integer_power(x if isinstance(x, Tensor) else scalar(x, dtype), n, dtype)
 
 
-@wide_kernel
-def _scale(x: Value, n: Value) -> Value:
-    # The factor farthest from 1 comes last, so that only that product can be subnormal.
-    last = clamp(n, -1022, 1023)
-    middle = clamp(n - last, -1022, 1023)
-    return x * exp2(clamp(n - last - middle, -1022, 1023)) * exp2(middle) * exp2(last)
-
-
-# Beyond 2^400 either way, every float32 but zero leaves the range.
-_scale_narrow = wide_kernel(lambda x, n: x * exp2(clamp(n, -400, 400)))
-
-
 @formula("ldexp.Tensor")
-def ldexp(x: Tensor, n: Tensor, *, out: Tensor | None = None) -> Any:
-    """x * exp2(n) in float64, the factor split so as not to overflow: exact for a whole n."""
-    if x.is_complex() or n.is_complex():
-        return NotImplemented
+def ldexp(x: Tensor, n: Tensor) -> Any:
+    """x * exp2(n) in float64, a real factor split so as not to overflow: exact for a whole n."""
     dtype = result_type((x, n))
     if is_integral(dtype):
         dtype = torch.get_default_dtype()
-    kernel = _scale if dtype is torch.float64 else _scale_narrow
-    return kernel(*promoted((x,), dtype), n, dtype=dtype, out=out)
+    if dtype.is_complex:
+        return (x.cdouble() * n.cdouble().exp2()).to(dtype)
+    if x.ndim == 0 or is_integral(x.dtype):
+        x = x.to(working_dtype(dtype) if x.ndim == 0 else dtype)
+    x, n = x.double(), n.double()
+    if dtype is not torch.float64:  # beyond 2^400 either way, every float32 but 0 leaves the range
+        return (x * n.clamp(-400, 400).exp2()).to(dtype)
+    # The factor farthest from 1 comes last, so that only that product can be subnormal.
+    last = n.clamp(-1022, 1023)
+    middle = (n - last).clamp(-1022, 1023)
+    return x * (n - last - middle).clamp(-1022, 1023).exp2() * middle.exp2() * last.exp2()
+
+
+@formula("ldexp.Tensor", on="graph")
+def differentiable_ldexp(x: Tensor, n: Tensor) -> Any:
+    """The same steps, differentiated. PyTorch's derivative takes 2^-1 as 0 for an integer n."""
+    return ldexp(x, n) if x.layout == n.layout == torch.strided else NotImplemented
+
+
+@formula("ldexp_", on="graph")
+def differentiable_ldexp_(x: Tensor, n: Tensor) -> Any:
+    """The value and the gradient of the op that is not in place."""
+    result = differentiable_ldexp(x.clone(), n)
+    if result is NotImplemented:
+        return result
+    require(result.shape == x.shape, "the exponent must broadcast to the tensor's shape")
+    require(torch.can_cast(result.dtype, x.dtype), "the result cannot be cast to that dtype")
+    return x.copy_(result)
 
 
 @exact("frexp.Tensor")

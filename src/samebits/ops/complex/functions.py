@@ -313,10 +313,3 @@ def pow_(z: Any, w: Any) -> Tensor:
         if abs(w) == 0.5 and z.is_complex():
             return torch.sqrt(z) if w.real > 0 else torch.rsqrt(z)
     return _power_op(z, w)
-
-
-@formula("ldexp.Tensor", on="complex")
-@complex_pointwise
-def ldexp(z: Complex, w: Complex) -> Complex:
-    """z * exp2(w), in float64."""
-    return z * exp2(w)
