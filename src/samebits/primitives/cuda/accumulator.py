@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from samebits.primitives import cpu
+from samebits.primitives.bypass import bypass
 from samebits.primitives.cuda import runtime
 from samebits.primitives.dtypes import FLOATS
 
@@ -42,7 +43,7 @@ def _check(planes: list[Tensor], length: int, terms: Tensor, where: int | Tensor
 def accumulate(
     planes: list[Tensor], length: int, terms: Tensor, where: int | Tensor
 ) -> tuple[Tensor, Tensor] | None:
-    with runtime.plain():
+    with bypass():
         _check(planes, length, terms, where)
         count, first, places = len(terms), 0, None
         if isinstance(where, int):

@@ -7,12 +7,8 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from samebits.primitives.bypass import bypass
-
 NO_KERNEL = object()
 """A primitive returns this, before it writes anything, to send a call through the CPU."""
-
-plain = bypass
 
 
 class Unavailable(RuntimeError):

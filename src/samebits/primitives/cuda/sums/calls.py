@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from samebits.primitives.bypass import bypass
 from samebits.primitives.cuda import runtime
 from samebits.primitives.cuda.sums import plan, shapes
 from samebits.primitives.cuda.sums.plan import MODULES, THREADS, Plan, Term
@@ -269,7 +270,7 @@ def scatter_total(
         return runtime.NO_KERNEL
     if not chosen.launches and not len(index):
         return _run(chosen, tensors, device)
-    with runtime.plain():
+    with bypass():
         ordered, entries = torch.sort(index.contiguous())
     (destinations, source_rows), count = chosen.extents, len(index)
     starts = runtime.empty((destinations + 1,), torch.int64, device)
