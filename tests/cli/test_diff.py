@@ -1,3 +1,4 @@
+import itertools
 import json
 import subprocess
 import sys
@@ -50,6 +51,51 @@ def test_other_software_is_blamed_for_an_op_but_not_for_data(diff, second, cause
     a, b = op(0, data={"load.py:3": "0"}), op(1, data={"load.py:3": "1"})
     found = difference(diff([a], [b], "--json", second=second))
     assert (found["cause"], found["at"]) == ("data", "load.py:3")
+
+
+ARM = {"platform": "Linux aarch64"}
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations([1, 1, 2, 3]))[1::3])
+@pytest.mark.parametrize("build", [ARM, {"torch": "2.9.1"}])
+def test_another_build_may_reorder_the_ops_of_one_line(diff, order, build):
+    a, b = ([op(n) for n in (0, *ns, 4, *ns)] for ns in ((1, 1, 2, 3), order))
+    assert diff(a, b, second=build).exit_code == 0
+    assert diff(a, b).exit_code == (a != b)
+    assert difference(diff([*a, op(5)], [*b, op(6)], "--json", second=build))["index"] == len(a)
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        ([op(0), op(1, at="train.py:8")], [op(1), op(0)]),
+        ([op(0), op(1)], [op(1), op(0, module="Net")]),
+        ([op(0), op(0), op(1)], [op(1), op(1), op(0)]),
+        ([op(0), op(1)], [op(1), op(0), op(0)]),
+        ([op(0), op(1)], [op(1)]),
+        ([op(0)], []),
+        ([op(n) for n in range(1025)], [op(n) for n in (*range(1, 1025), 0)]),
+    ],
+)
+def test_but_no_op_may_be_lost_or_move_further(diff, a, b):
+    assert difference(diff(a, b, "--json", second=ARM))["cause"] != "incomplete"
+    assert difference(diff(b, a, "--json", second=ARM))["cause"] != "incomplete"
+
+
+def test_a_difference_among_reordered_ops_is_blamed_on_its_own_op(diff):
+    a = [op(0, "aten::neg"), op(1, "aten::div"), op(2, "aten::exp")]
+    b = [op(8, "aten::exp"), op(9, "aten::div"), op(0, "aten::neg")]
+    found = difference(diff(a, b, "--json", second=ARM))
+    assert (found["cause"], found["index"]) == ("op", 1)
+
+
+def test_a_run_may_stop_among_reordered_ops(diff):
+    stopped = ARM | {"status": None}
+    a = [op(0), op(1), op(2)]
+    assert difference(diff(a, [op(2)], "--json", second=stopped))["cause"] == "incomplete"
+    assert difference(diff(a, [op(2), op(9)], "--json", second=stopped))["cause"] == "op"
+    a = [op(0, "aten::neg"), op(1)]
+    assert difference(diff(a, [op(9)], "--json", second=stopped))["cause"] == "op"
 
 
 def test_ranks_may_interleave_but_not_swap(diff):

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import torch
 
 import samebits
+from samebits.dispatch.ordering import first_number
 from samebits.dispatch.patching import wrapped
 
 _NODES_KEPT = 1 << 17  # in a longer graph, the oldest nodes get the line that calls backward()
@@ -110,7 +111,7 @@ def _users_line(frame: FrameType | None) -> str:
 
 def _forward_place(node: Any) -> Place | None:
     nodes = _thread.nodes if _thread.nodes.places else _main_nodes
-    age = nodes.end - node._sequence_nr()
+    age = nodes.end - first_number(node)
     return nodes.places[-age] if 0 < age <= len(nodes.places) else None
 
 

@@ -22,6 +22,7 @@ from samebits.dispatch import (
     composites,
     idle,
     kernels,
+    ordering,
     schemas,
     stock,
     strange_modes,
@@ -57,7 +58,7 @@ def _aten_registrations() -> list[Registration]:
     for name, entry in catalogue.aten().items():
         if "graph" in entry.declarations:
             for key, stock_key in _graph_keys(name).items():
-                displaced = stock.displaced(name, stock_key)
+                displaced = ordering.fixed(name, stock.displaced(name, stock_key))
                 found.append((name, key, kernels.graph_kernel(name, entry, displaced, "graph")))
         if "cuda" in entry.declarations and schemas.has_kernel(name, "CUDA"):
             found.append((name, "CUDA", kernels.cuda_kernel(name, entry)))
@@ -69,7 +70,16 @@ def _aten_registrations() -> list[Registration]:
             found.append((name, "BackendSelect", kernels.Operator(name, entry).kernel))
         elif not schemas.is_composite(name) and _may_read_what_it_wrote(name, entry):
             found.append((name, "BackendSelect", kernels.Operator(name, entry).untouched_kernel))
+    for name in sorted(ordering.COMPOSITES - catalogue.aten().keys()):
+        for key, stock_key in _graph_keys(name).items():
+            found.append(
+                (name, key, _kernel(ordering.fixed(name, stock.displaced(name, stock_key))))
+            )
     return found
+
+
+def _kernel(call: stock.StockKernel) -> kernels.Kernel:
+    return lambda keys, /, *args, **kwargs: call(keys, args, kwargs)
 
 
 class Registrations:

@@ -12,6 +12,7 @@ from samebits.dispatch import (
     cuda_routes,
     foreign,
     optimizers,
+    ordering,
     refusal,
     registration,
     routes,
@@ -53,7 +54,7 @@ def _handed_on() -> Iterator[None]:
 
 
 def _patches() -> list[Patch]:
-    closed = *routes.patches(), *cuda_routes.patches(), *optimizers.patches()
+    closed = *routes.patches(), *cuda_routes.patches(), *optimizers.patches(), *ordering.patches()
     return [registration.installed(), *closed, *collectives.patches(), _handed_on()]
 
 

@@ -11,7 +11,7 @@ from typing import NoReturn
 import torch
 
 from samebits.dispatch.boundaries import is_starting_up
-from samebits.evidence.comparison import pool_keys
+from samebits.evidence.comparison import Cursor, Side, pool_keys
 from samebits.evidence.receipt import (
     LINE_LIMIT,
     MAIN,
@@ -92,13 +92,37 @@ class Journal:
             self._append(line)
 
 
+class _Expected:
+    """A lane's coming ops. Those of one statement may come in any order; `judge` is stricter."""
+
+    def __init__(self, cursor: Cursor) -> None:
+        self._cursor = cursor
+        self._statement: Iterator[Side] = iter(())
+        self._overtaken: list[str] = []
+
+    def take(self, key: str) -> bool:
+        if key in self._overtaken:
+            self._overtaken.remove(key)
+            return True
+        if not self._overtaken:
+            if key == self._cursor.key:
+                self._cursor.advance()
+                return True
+            self._statement = self._cursor.statement()
+        for side in self._statement:
+            if side.record.key == key:
+                return True
+            self._overtaken.append(side.record.key)
+        return False
+
+
 class VerifyingJournal(Journal):
     """Ends the process at the first op that a receipt lacks, and leaves a file to say so."""
 
     def __init__(self, path: Path, expected: Path, departed: Path, *, is_root: bool) -> None:
         super().__init__(path, is_root=is_root)
         self._expected, self._departed = expected, departed
-        self._lanes: dict[str, Iterator[str]] = {}
+        self._lanes: dict[str, _Expected] = {}
         self._pool = None
 
     def _forked(self) -> None:
@@ -106,17 +130,16 @@ class VerifyingJournal(Journal):
         self._lanes = {}
 
     def _write(self, lane: str, record: Record) -> None:
-        is_expected = self._is_in_pool(record) if lane == POOL else self._next(lane) == record.key
+        is_expected = self._is_in_pool(record) if lane == POOL else self._is_next(lane, record)
         super()._write(lane, record)
         if not is_expected:
             self._stop()
 
-    def _next(self, lane: str) -> str | None:
+    def _is_next(self, lane: str, record: Record) -> bool:
         if lane not in self._lanes:
             done = sum(1 for _ in Receipt(self.path).ops(lane))  # by an earlier process of the rank
-            ops = Receipt(self._expected).ops(lane, done)
-            self._lanes[lane] = (key for _, key, _ in ops)
-        return next(self._lanes[lane], None)
+            self._lanes[lane] = _Expected(Cursor(Receipt(self._expected), lane, done))
+        return self._lanes[lane].take(record.key)
 
     def _is_in_pool(self, record: Record) -> bool:
         if self._pool is None:

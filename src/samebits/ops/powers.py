@@ -98,7 +98,7 @@ def ldexp(x: Tensor, n: Tensor) -> Any:
     if is_integral(dtype):
         dtype = torch.get_default_dtype()
     if dtype.is_complex:
-        return (x.cdouble() * n.cdouble().exp2()).to(dtype)
+        return (x.to(torch.complex128) * n.to(torch.complex128).exp2()).to(dtype)
     if x.ndim == 0 or is_integral(x.dtype):
         x = x.to(working_dtype(dtype) if x.ndim == 0 else dtype)
     x, n = x.double(), n.double()
