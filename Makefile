@@ -30,13 +30,18 @@ test-old-x86: golden-on-old-x86
 test-compilers: golden-on-gcc-O0 golden-on-gcc-O3 golden-on-clang-O0 golden-on-clang-O3
 test-versions: golden-on-torch-2.9 golden-on-torch-2.11 golden-on-torch-2.14
 
-# GCC computes operands from the right on x86, and from the left on Arm.
-.PHONY: test-orders
-test-orders:
-	mkdir -p build
-	$(PYTHON) tools/platforms.py gcc-O3 tools/orders.py build/orders-x86.json
-	$(PYTHON) tools/platforms.py arm tools/orders.py build/orders-arm.json
-	$(PYTHON) tools/orders.py build/orders-x86.json build/orders-arm.json
+# For Arm, GCC computes operands from the left, and for x86 from the right.
+.PHONY: test-samples
+test-samples: samples-on-arm
+
+samples-on-%: build/samples-here.json
+	$(PYTHON) tools/platforms.py $* tools/samples.py run build/samples build/samples-$*.json
+	$(PYTHON) tools/samples.py compare $< build/samples-$*.json
+
+.PHONY: build/samples-here.json
+build/samples-here.json: $(VENV)/developed
+	$(BIN)/python tools/samples.py save build/samples
+	$(BIN)/python tools/samples.py run build/samples $@
 
 golden-on-%:
 	$(PYTHON) tools/platforms.py $* tools/golden.py $(ARGS)

@@ -17,7 +17,7 @@ from samebits.dispatch import refusal
 from samebits.dispatch.patching import Patch, is_active, wrapped
 from samebits.dispatch.stock import StockKernel
 
-# Those whose order differs between builds, as `make test-orders` finds.
+# Those whose order differs between builds, as `make test-samples` finds.
 _COMPOSITES = """chain_matmul corrcoef cosine_similarity cov diff float_power.Tensor_Tensor
     gradient.array gradient.scalararray gradient.scalarint gradient.scalarrayarray
     gradient.scalarrayint gradient.tensorarray gradient.tensorarrayint kl_div linalg_multi_dot
