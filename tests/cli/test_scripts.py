@@ -10,7 +10,7 @@ import textwrap
 import pytest
 
 from samebits.cli.script import environment
-from samebits.evidence.receipt import Receipt
+from samebits.evidence.receipt import Receipt, seal
 from samebits.evidence.session import Session
 
 COMMAND = [sys.executable, "-m", "samebits"]
@@ -116,6 +116,47 @@ def test_verify_passes_and_then_stops_at_the_departure(script, folder):
     found = json.loads(other.stdout)["difference"]
     assert (other.returncode, found["cause"], found["at"]) == (1, "data", f"{name}:3")
     assert (folder / "reached 1").exists() and not (folder / "reached 5").exists()
+
+
+@pytest.fixture
+def verify_edited(script, folder):
+    """Verifies additions in a given order, against the edited receipt of another order."""
+    name = script("""
+        import sys, torch
+        x = torch.ones(1)
+        [x + int(n) for n in sys.argv[1]]
+        open("reached", "w")
+        x * 2
+    """)
+    assert samebits("run", "--record", "r", name, "1123").returncode == 0
+    header, (*lines, _) = Receipt(folder / "r").header, (folder / "r").read_bytes().splitlines(True)
+    del header["state"]
+
+    def verify(order, old=b"", new=b"", **facts):
+        (folder / "reached").unlink(missing_ok=True)
+        (folder / "journal").write_bytes(b"".join(lines).replace(old, new))
+        with (folder / "edited").open("wb") as out:
+            seal(folder / "journal", out, header | facts, 0)
+        return samebits("verify", "edited", "--json", name, order), (folder / "reached").exists()
+
+    return verify
+
+
+def test_verify_lets_only_another_build_reorder_the_ops_of_one_line(verify_edited):
+    for run, has_gone_on in (
+        verify_edited("3121", platform="Another"),
+        verify_edited("2113", b'"torch":"', b'"torch":"1'),
+    ):
+        assert run.returncode == 0 and has_gone_on, run.stderr
+    for run, has_gone_on in verify_edited("3121"), verify_edited("3122", platform="Another"):
+        assert run.returncode == 1 and not has_gone_on, run.stderr
+        assert json.loads(run.stdout)["difference"]["at"].endswith(":3")
+
+
+def test_verify_raises_nothing_in_the_script_for_a_damaged_op(verify_edited):
+    run, has_gone_on = verify_edited("3121", b'"at":', b'"odd":0,"at":')
+    assert run.returncode == 2 and not has_gone_on
+    assert "is damaged" in run.stderr and "Traceback" not in run.stderr
 
 
 def test_ops_counts_what_would_be_refused_in_child_processes_too(script):

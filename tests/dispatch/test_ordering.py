@@ -49,6 +49,12 @@ def through_backward(f, x):
     return gradient
 
 
+def through_an_edge(f, x):
+    f(x).backward(create_graph=True, inputs=[torch.autograd.graph.get_gradient_edge(x)])
+    gradient, x.grad = x.grad, None
+    return gradient
+
+
 def through_batches(f, x):
     return torch.autograd.functional.jacobian(f, x, create_graph=True, vectorize=True)
 
@@ -70,7 +76,7 @@ def through_jvp(f, x):
 @pytest.mark.parametrize(
     "derivative",
     [
-        *(through_grad, through_backward, through_batches, through_func),
+        *(through_grad, through_backward, through_an_edge, through_batches, through_func),
         *(through_forward_mode, through_jvp),
     ],
 )
@@ -82,6 +88,15 @@ def test_second_derivatives(derivative):
     ]
     assert_same_bits(found[1], found[0])
     assert_same_bits(found[2], found[0])
+
+
+def test_a_gradient_may_be_a_view_whose_base_has_changed():
+    x = torch.ones(2, requires_grad=True)
+    base = torch.ones(2, 2, requires_grad=True).clone()
+    row = base.unbind()[0]
+    base.mul_(2)
+    (gradient,) = torch.autograd.grad(x + 1, x, row, create_graph=True)
+    assert gradient.detach().tolist() == [2, 2]
 
 
 def test_the_order_of_python_code_stays_autograds():

@@ -5,6 +5,7 @@ Autograd runs its nodes by descending number, and numbers them as they are made.
 PyTorch's C++ has built a part of the graph, its nodes swap numbers, into depth-first order.
 """
 
+import contextlib
 import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -50,7 +51,8 @@ def _roots(values: Iterable[Any]) -> Iterator[Any]:
         if isinstance(x, Tensor) and _functorch.is_legacy_batchedtensor(x):
             x = torch._remove_batch_dim(x, 1, 0, 0)  # as `is_grads_batched` is about to
         while isinstance(x, Tensor):
-            yield x.grad_fn
+            with contextlib.suppress(RuntimeError):  # some views have none once their base changes
+                yield x.grad_fn
             x = _functorch.get_unwrapped(x) if _functorch.is_functorch_wrapped_tensor(x) else None
 
 
@@ -106,14 +108,21 @@ def _leaves(outputs: Iterable[Any]) -> Iterator[Tensor]:
                 yield node.variable
 
 
+def _accumulated(outputs: Any, inputs: Any) -> Iterator[Tensor | None]:
+    """The gradients that `backward` has filled. An input is a tensor or a `GradientEdge`."""
+    for x in inputs or _leaves(outputs):
+        tensor = x if isinstance(x, Tensor) else getattr(x.node, "variable", None)
+        if isinstance(tensor, Tensor):
+            yield tensor.grad
+
+
 def _run_backward(run: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
     """With `create_graph`, the derivative formulas build one."""
     start = _next_number()
     gradients = run(outputs, *args, **kwargs)
     creates_graph, inputs = args[2:4]
     if creates_graph and is_active():
-        accumulated = (x.grad for x in inputs or _leaves(outputs) if isinstance(x, Tensor))
-        _renumber(accumulated if gradients is None else gradients, start, set())
+        _renumber(_accumulated(outputs, inputs) if gradients is None else gradients, start, set())
     return gradients
 
 

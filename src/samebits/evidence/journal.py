@@ -1,6 +1,7 @@
 """Appends one process's records to the running receipt that all processes of a run share."""
 
 import contextlib
+import functools
 import os
 import sys
 import threading
@@ -17,6 +18,7 @@ from samebits.evidence.receipt import (
     MAIN,
     POOL,
     Receipt,
+    ReceiptError,
     Record,
     object_line,
     pool_key,
@@ -93,12 +95,16 @@ class Journal:
 
 
 class _Expected:
-    """A lane's coming ops. Those of one statement may come in any order; `judge` is stricter."""
+    """A lane's coming ops. Those of one statement may come in any order."""
 
     def __init__(self, cursor: Cursor) -> None:
         self._cursor = cursor
         self._statement: Iterator[Side] = iter(())
         self._overtaken: list[str] = []
+
+    @property
+    def is_reordered(self) -> bool:
+        return bool(self._overtaken)
 
     def take(self, key: str) -> bool:
         if key in self._overtaken:
@@ -109,10 +115,11 @@ class _Expected:
                 self._cursor.advance()
                 return True
             self._statement = self._cursor.statement()
-        for side in self._statement:
-            if side.record.key == key:
-                return True
-            self._overtaken.append(side.record.key)
+        with contextlib.suppress(ReceiptError):  # for the verdict to report, and not the script
+            for side in self._statement:
+                if side.record.key == key:
+                    return True
+                self._overtaken.append(side.record.key)
         return False
 
 
@@ -139,7 +146,15 @@ class VerifyingJournal(Journal):
         if lane not in self._lanes:
             done = sum(1 for _ in Receipt(self.path).ops(lane))  # by an earlier process of the rank
             self._lanes[lane] = _Expected(Cursor(Receipt(self._expected), lane, done))
-        return self._lanes[lane].take(record.key)
+        coming = self._lanes[lane]
+        return coming.take(record.key) and not (coming.is_reordered and self._is_same_build)
+
+    @functools.cached_property
+    def _is_same_build(self) -> bool:
+        expected = Receipt(self._expected)
+        if expected.header["platform"] != Receipt(self.path).header["platform"]:
+            return False
+        return expected.check().libraries.get("torch") == str(torch.__version__)
 
     def _is_in_pool(self, record: Record) -> bool:
         if self._pool is None:
