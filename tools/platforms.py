@@ -67,10 +67,9 @@ _DEBIAN_PACKAGES = {
     "clang++": "clang",
 }
 _BUILD_TOOLS = ["cmake", "ninja", "nanobind>=2.9"]
-_TEST_LIBRARIES = ["pytest", "hypothesis", "expecttest"]
+_TEST_LIBRARIES = ["pytest", "hypothesis", "expecttest", "setuptools"]
 # pip would choose PyTorch's dependencies for the host, CUDA among them.
-_TORCH_NEEDS = ["filelock", "fsspec", "jinja2", "networkx", "setuptools", "sympy"]
-_TORCH_NEEDS += ["typing-extensions"]
+_TORCH_NEEDS = ["filelock", "fsspec", "jinja2", "networkx", "sympy", "typing-extensions"]
 
 # The checkout's own modules are used in place. Only the extension comes from elsewhere.
 _FINDER = """\

@@ -19,8 +19,9 @@ from pathlib import Path
 # How many of an operator's first 120. Every fourth is also differentiated twice.
 COUNTS = {"float32": 12, "complex64": 2, "bfloat16": 2, "float64": 2}
 UNINITIALISED = ("empty", "new_empty", "resize")
-# PyTorch 2.9 and 2.13 take other steps in these. docs/checks.md names them too.
-CHANGED = ()
+# PyTorch has changed their derivatives between 2.9 and 2.14, as docs/checks.md says.
+CHANGED = """combinations corrcoef cov fmax fmin linalg.det log10 max.binary maximum min.binary
+    minimum nn.MarginRankingLoss special.log_ndtr trace"""
 
 
 def databases():
@@ -141,6 +142,7 @@ def run(samples, results):
 
 def compare(*paths):
     own, other = (json.loads(path.read_text()) for path in paths)
+    known = set(CHANGED.split())
     common, differing = own.keys() & other.keys(), collections.defaultdict(set)
     for key in common:
         (bits, form, order), (name, dtype, way, _) = own[key], key.split()
@@ -148,8 +150,8 @@ def compare(*paths):
             differing[name].add(f"{dtype} {way}" + " (order)" * (bits == other[key][0]))
     print(f"{len(common)} of {len(own)} computations ran in both; {len(differing)} ops differ")
     for name, cases in sorted(differing.items()):
-        print(f"{name}{', as known' * (name in CHANGED)}: {', '.join(sorted(cases))}")
-    return len(common) < 0.9 * len(own) or bool(differing.keys() - set(CHANGED))
+        print(f"{name}{', as known' * (name in known)}: {', '.join(sorted(cases))}")
+    return len(common) < 0.9 * len(own) or bool(differing.keys() - known)
 
 
 if __name__ == "__main__":
