@@ -64,16 +64,25 @@ SB_INLINE double mul_add(double a, double b, double c) {
 #endif
 }
 
+// Clang 14 for AArch64 compiles `0 > x ? 0 : x` to fmax, which gives +0 for -0. The empty statement
+// hides from it what a condition has compared.
+#if defined(__aarch64__) && defined(__clang__) && !defined(__CUDACC__)
+#define SB_HIDE_COMPARISON(constraint, condition) asm("" : constraint(condition))
+#else
+#define SB_HIDE_COMPARISON(constraint, condition)
+#endif
+
 template <class T>
 SB_INLINE T select(bool condition, T yes, T no) {
+  SB_HIDE_COMPARISON("+r", condition);
   return condition ? yes : no;
 }
 SB_INLINE bool any(bool condition) { return condition; }
 SB_INLINE bool all(bool condition) { return condition; }
 
 // Both give b when either operand is NaN.
-SB_INLINE double min(double a, double b) { return a < b ? a : b; }
-SB_INLINE double max(double a, double b) { return a > b ? a : b; }
+SB_INLINE double min(double a, double b) { return select(a < b, a, b); }
+SB_INLINE double max(double a, double b) { return select(a > b, a, b); }
 
 // Where GCC 12 joins two of these into a vector, it cancels the narrowing against the widening and
 // rounds nothing. The empty statement hides the float from it.

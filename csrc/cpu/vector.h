@@ -57,18 +57,23 @@ struct Vec {
   SB_INLINE friend Vec operator op(Vec a, Vec b) { return of(a.raw op b.raw); } \
   SB_INLINE Vec& operator op##=(Vec b) { return *this = *this op b; }
   SB_ARITHMETIC(+)
-  SB_ARITHMETIC(-) SB_ARITHMETIC(*) SB_ARITHMETIC(/) SB_ARITHMETIC(&) SB_ARITHMETIC(|)
-      SB_ARITHMETIC(^)
+  SB_ARITHMETIC(-)
+  SB_ARITHMETIC(*)
+  SB_ARITHMETIC(/)
+  SB_ARITHMETIC(&)
+  SB_ARITHMETIC(|)
+  SB_ARITHMETIC(^)
 #undef SB_ARITHMETIC
 #define SB_COMPARISON(op) \
   SB_INLINE friend Mask operator op(Vec a, Vec b) { return Mask::of(a.raw op b.raw); }
-          SB_COMPARISON(==) SB_COMPARISON(!=) SB_COMPARISON(<) SB_COMPARISON(<=) SB_COMPARISON(>)
-              SB_COMPARISON(>=)
+  SB_COMPARISON(==)
+  SB_COMPARISON(!=)
+  SB_COMPARISON(<)
+  SB_COMPARISON(<=)
+  SB_COMPARISON(>)
+  SB_COMPARISON(>=)
 #undef SB_COMPARISON
-                  SB_INLINE friend Vec
-                  operator-(Vec a) {
-    return of(-a.raw);
-  }
+  SB_INLINE friend Vec operator-(Vec a) { return of(-a.raw); }
   SB_INLINE friend Vec operator!(Vec mask) { return of(~mask.raw); }
   SB_INLINE friend Vec operator<<(Vec a, int count) { return of(a.raw << count); }
   SB_INLINE friend Vec operator>>(Vec a, int count) { return of(a.raw >> count); }
@@ -98,6 +103,7 @@ SB_INLINE Floats from_bits(Words32 bits) { return Floats::of(bits); }
 
 template <class T, int N>
 SB_INLINE Vec<T, N> select(typename Vec<T, N>::Mask condition, Vec<T, N> yes, Vec<T, N> no) {
+  SB_HIDE_COMPARISON("+w", condition.raw);
   return Vec<T, N>::of(condition.raw < 0 ? yes.raw : no.raw);
 }
 

@@ -1,4 +1,5 @@
-// The switch between mutants. All of them are compiled into one library, and one is chosen at a time.
+// The switch between mutants. All of them are compiled into one library, and one is chosen at a
+// time.
 #pragma once
 
 extern "C" {
