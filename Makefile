@@ -25,7 +25,7 @@ test-gpu:
 
 # The golden fingerprints on other platforms, each of which prepares its own environment.
 .PHONY: test-arm test-old-x86 test-compilers test-versions
-test-arm: golden-on-arm
+test-arm: golden-on-arm golden-on-arm-clang
 test-old-x86: golden-on-old-x86
 test-compilers: golden-on-gcc-O0 golden-on-gcc-O3 golden-on-clang-O0 golden-on-clang-O3
 test-versions: golden-on-torch-2.9 golden-on-torch-2.11 golden-on-torch-2.14

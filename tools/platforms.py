@@ -67,7 +67,7 @@ _DEBIAN_PACKAGES = {
     "clang++": "clang",
 }
 _BUILD_TOOLS = ["cmake", "ninja", "nanobind>=2.9"]
-_TEST_LIBRARIES = ["pytest", "hypothesis", "expecttest", "setuptools"]
+_TEST_LIBRARIES = ["pytest", "hypothesis", "expecttest", "scipy", "setuptools"]
 # pip would choose PyTorch's dependencies for the host, CUDA among them.
 _TORCH_NEEDS = ["filelock", "fsspec", "jinja2", "networkx", "sympy", "typing-extensions"]
 
