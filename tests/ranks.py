@@ -22,14 +22,14 @@ _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["torch._dynamo", "torch.distributed.fsdp", "pytest"])
 
 
-def _rank(function, arguments, rank, size, folder, prepare):
+def _rank(function, arguments, rank, size, folder, prepare, timeout):
     if prepare:
         prepare()
     kernels = samebits.info()["available_kernels"]
     os.environ.update(LOOPBACK, SAMEBITS_KERNELS=kernels[-1 - rank % len(kernels)])
     torch.set_num_threads(1 + (rank == 1))
     address = f"file://{folder}/store"
-    dist.init_process_group("gloo", address, timeout=TIMEOUT, rank=rank, world_size=size)
+    dist.init_process_group("gloo", address, timeout=timeout, rank=rank, world_size=size)
     samebits.enable()
     try:
         outcome = function(rank, size, *arguments), None
@@ -38,15 +38,17 @@ def _rank(function, arguments, rank, size, folder, prepare):
     (folder / str(rank)).write_bytes(pickle.dumps(outcome))
 
 
-def launch(function, size, *arguments, prepare=None):
+def launch(function, size, *arguments, prepare=None, timeout=TIMEOUT):
     """What function(rank, size, *arguments) gives on each rank, or None where the rank died.
 
     The ranks differ in their kernels and threads. Each calls `prepare` before anything else.
     """
     with tempfile.TemporaryDirectory() as name:
-        folder, deadline = Path(name), time.monotonic() + 4 * TIMEOUT.total_seconds()
+        folder, deadline = Path(name), time.monotonic() + 4 * timeout.total_seconds()
         processes = [
-            _context.Process(target=_rank, args=(function, arguments, rank, size, folder, prepare))
+            _context.Process(
+                target=_rank, args=(function, arguments, rank, size, folder, prepare, timeout)
+            )
             for rank in range(size)
         ]
         for process in processes:

@@ -13,7 +13,7 @@ import simulated_cuda
 from collective_checks import expected
 from device_checks import on_mixed_ranks, train
 from oracle import FLOATS, assert_same_bits
-from ranks import launch
+from ranks import TIMEOUT, launch
 from samebits.primitives.exchange import COMBINATIONS, Exchange
 from training_checks import hard_gradients, mean_gradient
 
@@ -31,7 +31,8 @@ def test_a_gpu_and_a_cpu_train_together():
     prepare = None
     if simulated_cuda.is_installed:
         prepare = functools.partial(simulated_cuda.install, simulated_cuda.has_kernels)
-    assert launch(on_mixed_ranks, 3, prepare=prepare) == [train("cpu")] * 3
+    # The CPU's rank waits while the others compile their kernels and run the self-tests.
+    assert launch(on_mixed_ranks, 3, prepare=prepare, timeout=5 * TIMEOUT) == [train("cpu")] * 3
 
 
 def test_a_group_that_sends_only_from_gpus():
