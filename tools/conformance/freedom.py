@@ -139,6 +139,13 @@ def _normalised_pair(inputs, ours, stock):
     return (ours.abs() < 1e-2) & (tuple(inputs[1][0]) == (2,))
 
 
+def _normalised_alone(inputs, ours, stock):
+    """One value normalises to its sign, so its gradient is the rounding of two terms near 1 / x."""
+    x, _, kwargs = inputs
+    is_alone = x.ndim > 0 and x.shape[kwargs.get("dim", 1)] == 1
+    return ((ours * x.detach().flatten()).abs() < 4 * torch.finfo(x.dtype).eps) & is_alone
+
+
 def _arguments_as_given(function, inputs, ours, stock):
     """For integers stock truncates the arguments, and the contract the values: float64 judges."""
     first, args, kwargs = inputs
@@ -173,6 +180,7 @@ _EXCUSES = [  # operators, dtypes, the result or the gradient, excuse
     ("logcumsumexp", [torch.complex64, torch.complex128], "result", _whole_turns),
     (r"linalg\.householder_product", [torch.complex64], "gradient", _ill_conditioned),
     ("native_layer_norm", [torch.float16, torch.bfloat16], "gradient", _normalised_pair),
+    (r"nn\.functional\.normalize", [torch.bfloat16], "gradient", _normalised_alone),
     ("cov", _ANY, "gradient", _weights_of_a_pair),
     (
         r".*(interpolate|upsample).*(bilinear|bicubic).*",
