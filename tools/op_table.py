@@ -28,7 +28,7 @@ float64 for float64 results, unless the definition names another. The errors are
 error over that of the values, and of that the median over the calls that PyTorch's OpInfo samples
 make. Rounding once gives about 0.2. Most samples are small, so a difference of 0.1 can be chance.
 An op with several results shows the one on which samebits compares worst, and a dash means that no
-sample measures it. `make op-table` measures them again; stock's are from an x86-64 with AVX2."""
+sample measures it. `make op-table` measures them again; stock's are from an x86-64 with AVX-512."""
 REFUSED = """These raise `UnsupportedOpError` on floating-point inputs, as do other libraries' ops,
 other devices, and dtypes and layouts that no row above names. Most are the private kernels of one
 backend, which ordinary code does not reach."""
