@@ -13,9 +13,9 @@ import torch
 
 import samebits
 from samebits.cli.script import Script
-from samebits.evidence.journal import Journal
-from samebits.evidence.receipt import MAIN, Record, header_line, seal
-from samebits.evidence.recorder import Recorder
+from samebits.evidence.receipts.journal import Journal
+from samebits.evidence.receipts.receipt import MAIN, Record, header_line, seal
+from samebits.evidence.receipts.recorder import Recorder
 
 OPS = 1_000_000
 ROUNDS = 3

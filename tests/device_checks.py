@@ -31,7 +31,7 @@ def on_mixed_ranks(rank, size):
             work.wait()
         assert_same_bits(x.cpu(), expected(rows))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("samebits.dispatch.collectives._coalescing.depth", 1)
+        patch.setattr("samebits.dispatch.overrides.collectives._coalescing.depth", 1)
         with pytest.raises(samebits.UnsupportedOpError, match="holding back"):
             dist.all_reduce(x)
     return train(device)

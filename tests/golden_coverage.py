@@ -13,11 +13,11 @@ import sys
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from samebits.dispatch import catalogue, schemas
+from samebits.dispatch.core import catalogue, schemas
 from samebits.evidence.golden import check, records
 from samebits.evidence.golden.case import DTYPES, is_float, leaves
 from samebits.evidence.golden.cases import op_cases
-from samebits.ops.declare import Kind
+from samebits.ops.define.declare import Kind
 
 calls, depth = [], 0
 

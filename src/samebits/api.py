@@ -72,7 +72,7 @@ def is_enabled() -> bool:
 def enabled(*, on_unsupported: Mode = "raise") -> Iterator[None]:
     """`enable` for the length of a block or of a decorated function. It nests."""
     switch, holder = _switch(), object()
-    from samebits.dispatch.stock import choice
+    from samebits.dispatch.core.stock import choice
 
     _hold(holder, on_unsupported, stacklevel=4)
     try:
@@ -85,7 +85,7 @@ def enabled(*, on_unsupported: Mode = "raise") -> Iterator[None]:
 @contextlib.contextmanager
 def stock() -> Iterator[None]:
     """Use PyTorch's own kernels, in this thread and the backward passes that it starts."""
-    from samebits.dispatch.stock import choice
+    from samebits.dispatch.core.stock import choice
 
     _announce("stock")
     with choice(use_stock=True):
@@ -98,7 +98,7 @@ def allow(op: Any) -> None:
     `op` is a name such as "mylib::myop", an entry of `torch.ops`, one of its overloads, or a
     function made by `torch.library.custom_op`.
     """
-    from samebits.dispatch import foreign
+    from samebits.dispatch.core import foreign
 
     _announce("allow", foreign.allow(op).removesuffix("."))
 

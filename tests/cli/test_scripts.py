@@ -10,8 +10,8 @@ import textwrap
 import pytest
 
 from samebits.cli.script import environment
-from samebits.evidence.receipt import Receipt, seal
-from samebits.evidence.session import Session
+from samebits.evidence.receipts.receipt import Receipt, seal
+from samebits.evidence.receipts.session import Session
 
 COMMAND = [sys.executable, "-m", "samebits"]
 

@@ -10,7 +10,8 @@ import oracle
 import samebits
 from on_both import assert_same_on_both
 from oracle import BF16, F16, F32, F64, assert_same_bits, data
-from samebits.dispatch import devices, early_draws
+from samebits.dispatch import early_draws
+from samebits.dispatch.core import devices
 from samebits.ops.spatial.caching import keep_small
 from samebits.primitives.bypass import bypass
 

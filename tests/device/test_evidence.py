@@ -7,10 +7,10 @@ from networks import Gpt2, ResNet, train_step
 import samebits
 from oracle import FLOATS, data, scattered
 from receipts import HEADER
-from samebits.evidence.causes import judge
-from samebits.evidence.journal import Journal
-from samebits.evidence.receipt import Receipt, header_line, seal
-from samebits.evidence.recorder import Recorder
+from samebits.evidence.receipts.causes import judge
+from samebits.evidence.receipts.journal import Journal
+from samebits.evidence.receipts.receipt import Receipt, header_line, seal
+from samebits.evidence.receipts.recorder import Recorder
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("on")]
 

@@ -13,8 +13,8 @@ from torch.utils.checkpoint import checkpoint
 import samebits
 from on_both import assert_same_on_both, with_gradients
 from oracle import BF16, F16, FLOATS, assert_same_bits, data, special_values
-from samebits.ops import normalization
 from samebits.ops.attention import tiles
+from samebits.ops.nn import normalization
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("on")]
 

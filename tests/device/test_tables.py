@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from samebits.dispatch import catalogue, schemas
+from samebits.dispatch.core import catalogue, schemas
 from simulated_cuda.reviewed import REVIEWED
 
 KEYS = ("CUDA", "SparseCUDA", "SparseCsrCUDA")

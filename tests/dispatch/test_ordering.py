@@ -5,7 +5,8 @@ import torch
 from torch.autograd import forward_ad
 
 from oracle import assert_same_bits
-from samebits.dispatch import ordering, schemas
+from samebits.dispatch.core import schemas
+from samebits.dispatch.overrides import ordering
 
 pytestmark = pytest.mark.usefixtures("on")
 

@@ -7,8 +7,9 @@ import torch
 
 import samebits
 from samebits import ops
-from samebits.dispatch import catalogue, collectives, composites, foreign, schemas
-from samebits.dispatch.registration import HARMLESS_NAMESPACES
+from samebits.dispatch.core import catalogue, foreign, schemas
+from samebits.dispatch.overrides import collectives, composites
+from samebits.dispatch.overrides.registration import HARMLESS_NAMESPACES
 
 pytestmark = pytest.mark.usefixtures("on")
 pinned = pytest.mark.skipif(

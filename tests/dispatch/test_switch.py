@@ -11,7 +11,7 @@ import torch
 
 import samebits
 from oracle import assert_same_bits, data
-from samebits.dispatch import schemas
+from samebits.dispatch.core import schemas
 from samebits.primitives import cpu
 
 

@@ -20,7 +20,9 @@ def test_sum(same_bits, case):
 def run(pytester, monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("EXTRA", "")
-    return lambda *options: pytester.runpytest("-p", "samebits.evidence.pytest_plugin", *options)
+    return lambda *options: pytester.runpytest(
+        "-p", "samebits.integrations.pytest_plugin", *options
+    )
 
 
 def test_fingerprints_are_stored_only_on_request_and_then_compared(pytester, run, monkeypatch):

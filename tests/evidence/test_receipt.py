@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from receipts import op, text, write
 from samebits.cli import reports
-from samebits.evidence import comparison
-from samebits.evidence import receipt as receipt_format
-from samebits.evidence.causes import judge
-from samebits.evidence.receipt import LINE_LIMIT, Receipt, ReceiptError
+from samebits.evidence.receipts import comparison
+from samebits.evidence.receipts import receipt as receipt_format
+from samebits.evidence.receipts.causes import judge
+from samebits.evidence.receipts.receipt import LINE_LIMIT, Receipt, ReceiptError
 
 ENTRIES = [
     op(0, at="entraînement.py:3"),

@@ -17,11 +17,11 @@ from torch.utils.data import DataLoader, Dataset
 
 import samebits
 from receipts import HEADER
-from samebits.evidence import provenance
-from samebits.evidence.causes import judge
-from samebits.evidence.journal import Journal
-from samebits.evidence.receipt import Receipt, header_line, seal
-from samebits.evidence.recorder import Recorder
+from samebits.evidence.receipts import provenance
+from samebits.evidence.receipts.causes import judge
+from samebits.evidence.receipts.journal import Journal
+from samebits.evidence.receipts.receipt import Receipt, header_line, seal
+from samebits.evidence.receipts.recorder import Recorder
 from samebits.primitives.bypass import bypass
 
 FACTS = {key: value for key, value in HEADER.items() if key not in ("format", "version", "state")}

@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 
-from samebits.ops.axes import broadcast_shape
+from samebits.ops.define.axes import broadcast_shape
 
 FIRST_CALLS = """
 import sys, torch, samebits

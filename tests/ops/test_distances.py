@@ -6,7 +6,7 @@ import torch
 
 import samebits
 from oracle import BF16, F16, F32, F64, assert_same_bits, data, rounded_root, scattered, tensor
-from samebits.ops import distances
+from samebits.ops.reductions import distances
 
 pytestmark = pytest.mark.usefixtures("on")
 

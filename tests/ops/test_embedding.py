@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import samebits
 from oracle import F32, F64, FLOATS, assert_same_bits, data, fractions, scattered, tensor
-from samebits.ops.quotients import scatter_quotients
+from samebits.ops.reductions.quotients import scatter_quotients
 
 INDICES = [3, 0, 3, 1, 3, 4, 1, 1, 0, 3, 4]
 OFFSETS = [0, 3, 3, 4, 11]

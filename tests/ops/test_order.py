@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from oracle import BF16, F32, F64, FLOATS, assert_same_bits, data, fractions, scattered, tensor
-from samebits.ops import extrema
-from samebits.ops.order import sort_keys
+from samebits.ops.reductions import extrema
+from samebits.ops.reductions.order import sort_keys
 
 pytestmark = pytest.mark.usefixtures("on")
 

@@ -14,7 +14,7 @@ import samebits
 from layouts import Source, assert_same_results
 from op_cases import CASES, with_gradients
 from oracle import data
-from samebits.dispatch import idle, schemas
+from samebits.dispatch.core import idle, schemas
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 
 import mishaps
-from samebits.dispatch import rehearsal
+from samebits.dispatch.core import stock_errors
 from samebits.primitives.bypass import bypass
 
 

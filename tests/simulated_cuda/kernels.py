@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import torchgen
 
-from samebits.dispatch import refusal, stock, switch
+from samebits.dispatch import switch
+from samebits.dispatch.core import refusal, stock
 from simulated_cuda.reviewed import CONVERT_BY_COPYING, ON_SPARSE_VALUES, REVIEWED
 
 _KEYS = ("CUDA", "SparseCUDA", "SparseCsrCUDA")

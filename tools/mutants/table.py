@@ -141,12 +141,12 @@ SUMS = [
         ("if (!«rounds_alike(…result)»)", WORST_SUM, "true"),
     ),
     *in_file(
-        "src/samebits/ops/distances.py",
+        "src/samebits/ops/reductions/distances.py",
         ("xy, «width + 8», dtype", tests("ops/test_distances", "estimates"), GENEROUS),
         ("*parts, «count + 8», dtype", tests("ops/test_distances", "estimates"), VERY_GENEROUS),
     ),
     *in_file(
-        "src/samebits/ops/quotients.py",
+        "src/samebits/ops/reductions/quotients.py",
         ("torch.cat([head, tail, «r»])", tests("ops/test_embedding", "quotients")),
     ),
 ]

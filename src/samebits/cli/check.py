@@ -16,7 +16,7 @@ from samebits.cli.output import JsonFlag, console, fail, plain, print_json, say
 from samebits.cli.reports import Report
 from samebits.cli.script import ModuleFlag, Script, StockFlag, Words
 from samebits.cli.trial import scratch, trial
-from samebits.evidence.receipt import Receipt
+from samebits.evidence.receipts.receipt import Receipt
 
 _FIRST = "first run"
 

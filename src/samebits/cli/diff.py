@@ -8,7 +8,7 @@ import typer
 from samebits.cli import reports
 from samebits.cli.output import JsonFlag, fail, plain, print_json, progress
 from samebits.cli.trial import read
-from samebits.evidence.receipt import ReceiptError
+from samebits.evidence.receipts.receipt import ReceiptError
 
 # Typer's own check of a path would answer in a box of several lines.
 ReceiptName = Annotated[str, typer.Argument(help="A receipt.", show_default=False)]

@@ -4,8 +4,8 @@ from typing import Any
 
 from samebits.cli.output import say
 from samebits.cli.processes import describe
-from samebits.evidence.causes import differing_versions, judge, versions
-from samebits.evidence.receipt import MAIN, POOL, Receipt, Record
+from samebits.evidence.receipts.causes import differing_versions, judge, versions
+from samebits.evidence.receipts.receipt import MAIN, POOL, Receipt, Record
 
 Report = dict[str, Any]
 

@@ -14,8 +14,8 @@ import typer
 from samebits.cli import processes
 from samebits.cli.output import fail, plain
 from samebits.cli.script import ModuleFlag, Script, StockFlag, Words, environment
-from samebits.evidence.receipt import Receipt, ReceiptError, header_line, seal
-from samebits.evidence.session import Session
+from samebits.evidence.receipts.receipt import Receipt, ReceiptError, header_line, seal
+from samebits.evidence.receipts.session import Session
 
 
 def run(

@@ -13,7 +13,7 @@ import typer
 
 import samebits
 from samebits.cli.output import fail, plain
-from samebits.evidence.session import Session
+from samebits.evidence.receipts.session import Session
 
 _STARTUP = str(Path(__file__).with_name("startup"))
 

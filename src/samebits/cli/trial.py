@@ -17,8 +17,8 @@ import typer
 from samebits.cli import processes
 from samebits.cli.output import errors, fail, plain, progress
 from samebits.cli.script import Script, environment
-from samebits.evidence.receipt import LINE_LIMIT, Receipt, ReceiptError, header_line, seal
-from samebits.evidence.session import Session
+from samebits.evidence.receipts.receipt import LINE_LIMIT, Receipt, ReceiptError, header_line, seal
+from samebits.evidence.receipts.session import Session
 
 _POLL_SECONDS = 0.1
 _LINES_KEPT = 30

@@ -3,7 +3,7 @@
 import collections
 from typing import NamedTuple
 
-from samebits.dispatch import catalogue, schemas
+from samebits.dispatch.core import catalogue, schemas
 
 
 class ListedOp(NamedTuple):

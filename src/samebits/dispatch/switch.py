@@ -7,19 +7,10 @@ from typing import Any
 
 import torch
 
-from samebits.dispatch import (
-    collectives,
-    cuda_routes,
-    foreign,
-    optimizers,
-    ordering,
-    refusal,
-    registration,
-    routes,
-    stock,
-    strange_modes,
-)
-from samebits.dispatch.patching import Patch
+from samebits.dispatch.core import fenv, foreign, refusal, stock
+from samebits.dispatch.overrides import collectives, ordering, registration
+from samebits.dispatch.patches import cuda_routes, optimizers, routes
+from samebits.dispatch.patches.patching import Patch
 from samebits.primitives import cpu
 from samebits.primitives.cpu import modes
 
@@ -101,7 +92,7 @@ def hold(holder: object, on_unsupported: str) -> None:
             del _holders[holder]
             raise
     if not modes.is_default():
-        strange_modes.call_in_default(lambda: None)
+        fenv.call_in_default(lambda: None)
 
 
 def release(holder: object) -> None:

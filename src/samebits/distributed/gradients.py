@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 
 import samebits
-from samebits.dispatch import devices, internals
-from samebits.dispatch.patching import is_active
+from samebits.dispatch import internals
+from samebits.dispatch.core import devices
+from samebits.dispatch.patches.patching import is_active
 from samebits.distributed.buffers import Buffers, refusal
 from samebits.distributed.ranks import Ranks, listed, majority, named
 from samebits.distributed.totals import Totals

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from samebits.dispatch.collectives import carried_by, require_one_contract
+from samebits.dispatch.overrides.collectives import carried_by, require_one_contract
 from samebits.errors import UnsupportedOpError
 from samebits.primitives.bypass import bypass
 from samebits.primitives.exchange import Exchange

@@ -4,7 +4,7 @@ import functools
 import importlib
 import pkgutil
 
-from samebits.ops import declare
+from samebits.ops.define import declare
 from samebits.primitives.cpu import modes
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import Defer, DeferToCpu, leave_alone, untouched
-from samebits.ops.derivatives import is_differentiated
+from samebits.ops.define.declare import Defer, DeferToCpu, leave_alone, untouched
+from samebits.ops.define.derivatives import is_differentiated
 from samebits.primitives.dtypes import HALVES, is_integral, result_type, round_number
 
 _DIVISIONS = frozenset(("div", "floor_divide", "fmod", "remainder"))

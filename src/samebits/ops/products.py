@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.axes import broadcast_shape
-from samebits.ops.declare import Defer, exact, formula, require
+from samebits.ops.define.axes import broadcast_shape
+from samebits.ops.define.declare import Defer, exact, formula, require
 from samebits.primitives import sums
 from samebits.primitives.dtypes import is_integral, result_type, scalar
 

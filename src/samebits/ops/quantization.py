@@ -1,6 +1,6 @@
 """Quantisation has no reproducible kernels, and some of its ops hide theirs in composites."""
 
-from samebits.ops.declare import refuse_composites
+from samebits.ops.define.declare import refuse_composites
 
 refuse_composites(
     """_choose_qparams_per_tensor choose_qparams_optimized _rowwise_prune _saturate_weight_to_fp16

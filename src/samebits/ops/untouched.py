@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import Defer, leave_alone, untouched
+from samebits.ops.define.declare import Defer, leave_alone, untouched
 
 leave_alone(
     """alias as_strided detach diagonal expand permute select slice slice_inverse split

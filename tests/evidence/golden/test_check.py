@@ -9,8 +9,9 @@ import torch
 from samebits.evidence.golden import check, records, trainings
 from samebits.evidence.golden.case import OP_CASES, case
 from samebits.evidence.golden.cases import op_cases
-from samebits.ops import losses, softmax
 from samebits.ops.linalg import householder
+from samebits.ops.losses import regression
+from samebits.ops.nn import softmax
 from samebits.ops.random import layers
 from samebits.primitives.elementwise import Kernel
 from samebits.primitives.expression import exp, fma, row_max, row_sum

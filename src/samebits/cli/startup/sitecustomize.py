@@ -16,7 +16,7 @@ _REQUEST = os.environ.get("SAMEBITS_RUN", "")
 
 
 def _start() -> None:
-    from samebits.evidence.session import start
+    from samebits.evidence.receipts.session import start
 
     start(_REQUEST)
 
@@ -28,7 +28,7 @@ def _start_with_torch() -> None:
 
     # By its path: by its name it would bring PyTorch, and this Python may not have samebits.
     package = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-    loader = SourceFileLoader("imports", os.path.join(package, "dispatch", "imports.py"))
+    loader = SourceFileLoader("imports", os.path.join(package, "dispatch", "patches", "imports.py"))
     loader.exec_module(imports := ModuleType(loader.name))
     watcher = imports.ImportWatcher("torch", start)
     sys.meta_path.insert(0, watcher)

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from samebits.ops.declare import formula
+from samebits.ops.define.declare import formula
 
 _KEY_PADDING = 1  # the mask type of a (batch, keys) mask
 

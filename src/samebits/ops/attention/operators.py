@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from samebits.ops.attention.tiles import Attention, kept_gain
-from samebits.ops.axes import broadcast_shape
-from samebits.ops.declare import above_transforms, formula, insist, leave_alone, require
-from samebits.ops.derivatives import Rule, Tensors, autocast_lower, without_autocast
+from samebits.ops.define.axes import broadcast_shape
+from samebits.ops.define.declare import above_transforms, formula, insist, leave_alone, require
+from samebits.ops.define.derivatives import Rule, Tensors, autocast_lower, without_autocast
 from samebits.ops.random.keys import next_key
 from samebits.primitives import random
 from samebits.primitives.dtypes import FLOATS, scalar, working_dtype

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from samebits.ops.complex.parts import Complex, choose, complex_dtype, complex_pointwise
-from samebits.ops.declare import exact, formula, require
-from samebits.ops.pointwise import wide_pointwise
+from samebits.ops.define.declare import exact, formula, require
+from samebits.ops.define.pointwise import wide_pointwise
 from samebits.primitives.elementwise import Kernel
 from samebits.primitives.expression import Value, as_value, cos, function, sin, where
 

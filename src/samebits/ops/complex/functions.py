@@ -20,8 +20,8 @@ from samebits.ops.complex.parts import (
     is_finite,
     sum_of_products,
 )
-from samebits.ops.declare import formula
-from samebits.ops.functions import LN2, LOG2_E
+from samebits.ops.define.declare import formula
+from samebits.ops.elementwise.functions import LN2, LOG2_E
 from samebits.primitives import expression as real
 from samebits.primitives.expression import Value, copysign, fma, function, where
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import exact, formula, require
+from samebits.ops.define.declare import exact, formula, require
 from samebits.ops.linalg.field import pairs, product
 from samebits.primitives import sums
 from samebits.primitives.dtypes import scalar

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import formula, require
+from samebits.ops.define.declare import formula, require
 from samebits.ops.fft import real
 from samebits.ops.fft.stages import F64, transform
 from samebits.ops.linalg.field import pairs

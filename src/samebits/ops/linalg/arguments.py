@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import require
+from samebits.ops.define.declare import require
 
 LinAlgError: type[RuntimeError] = torch.linalg.LinAlgError  # type: ignore[attr-defined]
 

@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor
 
-from samebits.ops.declare import formula
+from samebits.ops.define.declare import formula
 from samebits.ops.linalg import field
 from samebits.ops.linalg.arguments import report, require_square, require_system
 from samebits.ops.linalg.field import by_columns, by_rows, diagonal, first_true

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import exact, require
+from samebits.ops.define.declare import exact, require
 from samebits.ops.linalg.field import product
 from samebits.primitives.dtypes import is_integral
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from samebits.ops.declare import formula
+from samebits.ops.define.declare import formula
 from samebits.ops.linalg.arguments import is_vector
 
 aten = torch.ops.aten

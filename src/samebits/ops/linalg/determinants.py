@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import formula
+from samebits.ops.define.declare import formula
 from samebits.ops.linalg import field, lu
 from samebits.ops.linalg.arguments import require_square
 from samebits.ops.linalg.field import by_columns, by_rows, diagonal

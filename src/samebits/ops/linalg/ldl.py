@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import formula, require
+from samebits.ops.define.declare import formula, require
 from samebits.ops.linalg import field, lu
 from samebits.ops.linalg.arguments import (
     each_matrix,

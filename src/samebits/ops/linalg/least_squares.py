@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import formula, require
+from samebits.ops.define.declare import formula, require
 from samebits.ops.linalg import field
 from samebits.ops.linalg.arguments import is_vector, report, require_matrices, with_batch
 from samebits.ops.linalg.field import by_columns, by_rows, divide, product, residual

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import formula, require, untouched
+from samebits.ops.define.declare import formula, require, untouched
 from samebits.ops.linalg import field
 from samebits.ops.linalg.arguments import (
     is_vector,

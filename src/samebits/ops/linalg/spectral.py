@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import formula, require
+from samebits.ops.define.declare import formula, require
 from samebits.ops.linalg import bands, field, sweeps
 from samebits.ops.linalg.arguments import LinAlgError, require_matrices, require_square
 from samebits.ops.linalg.field import by_columns, by_rows, multiply, product

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from samebits.ops.declare import formula
+from samebits.ops.define.declare import formula
 from samebits.ops.linalg.arguments import require_system, with_batch
 from samebits.ops.linalg.field import by_columns, by_rows, diagonal, divide, residual
 

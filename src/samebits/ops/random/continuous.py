@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Generator, Tensor
 
-from samebits.ops.declare import random, require
+from samebits.ops.define.declare import random, require
 from samebits.ops.random.keys import key_to_fill, next_key, require_float
 from samebits.primitives.dtypes import working_dtype
 from samebits.primitives.elementwise import Kernel

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import torch
 from torch import Generator, Tensor
 
-from samebits.ops.declare import random, require
+from samebits.ops.define.declare import random, require
 from samebits.ops.random.keys import next_key, require_float
 from samebits.ops.random.rejection import first_accepted, standard
 from samebits.primitives.elementwise import Kernel, cast, wide_kernel

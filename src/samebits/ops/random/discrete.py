@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Generator, Tensor
 
-from samebits.ops.declare import between_devices, random, require, require_all
+from samebits.ops.define.declare import between_devices, random, require, require_all
 from samebits.ops.random.keys import key_to_fill, next_key, require_float
 from samebits.primitives.dtypes import FLOATS, is_integral
 from samebits.primitives.elementwise import Kernel, wide_kernel

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Generator, Tensor
 
-from samebits.ops.declare import random
+from samebits.ops.define.declare import random
 from samebits.ops.random.keys import next_key, require_float
 from samebits.ops.random.rejection import first_accepted, standard
 from samebits.primitives.elementwise import Kernel, wide_kernel

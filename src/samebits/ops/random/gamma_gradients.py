@@ -11,7 +11,7 @@ import functools
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import formula, require
+from samebits.ops.define.declare import formula, require
 from samebits.ops.random.keys import require_float
 from samebits.primitives.elementwise import Kernel, wide_kernel
 from samebits.primitives.expression import (

@@ -5,7 +5,7 @@ import threading
 import torch
 from torch import Generator, Tensor
 
-from samebits.ops.declare import require
+from samebits.ops.define.declare import require
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS
 

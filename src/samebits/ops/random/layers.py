@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
-from samebits.ops.declare import formula, random, require
+from samebits.ops.define.declare import formula, random, require
 from samebits.ops.random.keys import key_to_fill, next_key, require_float
 from samebits.primitives.dtypes import HALVES, working_dtype
 from samebits.primitives.elementwise import Kernel

@@ -7,10 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.axes import by_parts, wrap_dim
-from samebits.ops.declare import Defer, between_devices, exact, require
-from samebits.ops.scatter.overwrite import agreeing_source, last_writers
-from samebits.ops.scatter.places import (
+from samebits.ops.define.axes import by_parts, wrap_dim
+from samebits.ops.define.declare import Defer, between_devices, exact, require
+from samebits.ops.scatter.indices import (
     MASK_DTYPES,
     Indices,
     Writes,
@@ -22,6 +21,7 @@ from samebits.ops.scatter.places import (
     repeats_elements,
     require_writable,
 )
+from samebits.ops.scatter.overwrite import agreeing_source, last_writers
 from samebits.primitives import sums
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import is_integral, scalar

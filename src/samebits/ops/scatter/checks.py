@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from samebits.ops.declare import Defer, require, untouched
-from samebits.ops.scatter.places import in_range
+from samebits.ops.define.declare import Defer, require, untouched
+from samebits.ops.scatter.indices import in_range
 from samebits.primitives.bypass import bypass
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.axes import positions
-from samebits.ops.casts import fill_value
-from samebits.ops.declare import Defer, between_devices, exact, untouched
-from samebits.ops.scatter.places import FEW, Writes, by_slices, in_range
+from samebits.ops.define.axes import positions
+from samebits.ops.define.declare import Defer, between_devices, exact, untouched
+from samebits.ops.elementwise.casts import fill_value
+from samebits.ops.scatter.indices import FEW, Writes, by_slices, in_range
 from samebits.primitives.bypass import bypass
 
 between_devices("index_fill")

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.axes import along, positions, wrap_dim
-from samebits.ops.casts import fill_value
-from samebits.ops.declare import Defer, formula, insist, require
-from samebits.ops.extrema import has_negative_zero
-from samebits.ops.running_products import widened
+from samebits.ops.define.axes import along, positions, wrap_dim
+from samebits.ops.define.declare import Defer, formula, insist, require
+from samebits.ops.elementwise.casts import fill_value
+from samebits.ops.reductions.extrema import has_negative_zero
+from samebits.ops.reductions.running_products import widened
 from samebits.ops.scatter.accumulate import add_slices, combined
-from samebits.ops.scatter.places import Writes, by_elements, by_slices, require_writable
+from samebits.ops.scatter.indices import Writes, by_elements, by_slices, require_writable
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import is_integral
 

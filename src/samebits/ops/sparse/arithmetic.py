@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.axes import Dims, read_as, reduced_dims, reduced_shape
-from samebits.ops.declare import Defer, DeferToCpu, exact, formula, require
+from samebits.ops.define.axes import Dims, read_as, reduced_dims, reduced_shape
+from samebits.ops.define.declare import Defer, DeferToCpu, exact, formula, require
 from samebits.ops.scatter.accumulate import add_slices, update
-from samebits.ops.scatter.places import Writes, repeats_elements
+from samebits.ops.scatter.indices import Writes, repeats_elements
 from samebits.ops.sparse.entries import Entries, entries_of, in_layout_of, is_sparse, matches
 from samebits.primitives.dtypes import is_integral, result_type, scalar, working_dtype
 

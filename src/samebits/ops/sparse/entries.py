@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import insist
+from samebits.ops.define.declare import insist
 from samebits.ops.scatter.accumulate import add_slices
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import is_integral

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.axes import along, positions
-from samebits.ops.declare import exact, formula, require
+from samebits.ops.define.axes import along, positions
+from samebits.ops.define.declare import exact, formula, require
 from samebits.ops.scatter.accumulate import add_slices
 from samebits.ops.scatter.reduce import reduce_slices
 from samebits.ops.sparse.entries import Entries, entries_of, in_layout_of, is_sparse, with_values

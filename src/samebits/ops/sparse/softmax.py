@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from samebits.ops.axes import wrap_dim
-from samebits.ops.declare import formula, require
+from samebits.ops.define.axes import wrap_dim
+from samebits.ops.define.declare import formula, require
 from samebits.ops.scatter.reduce import reduce_slices
 from samebits.ops.sparse.entries import Entries, entries_of, matches
 from samebits.primitives import sums

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from samebits.ops.declare import Defer, DeferToCpu, exact, leave_alone, require, untouched
+from samebits.ops.define.declare import Defer, DeferToCpu, exact, leave_alone, require, untouched
 from samebits.ops.sparse.entries import entries_of, is_sparse
 
 leave_alone(

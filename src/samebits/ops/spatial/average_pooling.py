@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import exact, require
-from samebits.ops.quotients import LARGEST_DENOMINATOR, multipliers, scatter_quotients
+from samebits.ops.define.declare import exact, require
+from samebits.ops.reductions.quotients import LARGEST_DENOMINATOR, multipliers, scatter_quotients
 from samebits.ops.spatial.caching import keep_small
 from samebits.ops.spatial.layout import empty, format_of, in_format
 from samebits.ops.spatial.links import as_rows, counting, from_rows, joined, outer_product, summed

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import exact, require
+from samebits.ops.define.declare import exact, require
 from samebits.ops.spatial.layout import empty, format_of
 from samebits.ops.spatial.sliding import (
     Slide,

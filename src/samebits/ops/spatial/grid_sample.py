@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import formula, require
-from samebits.ops.quotients import zeros_along
+from samebits.ops.define.declare import formula, require
+from samebits.ops.reductions.quotients import zeros_along
 from samebits.ops.spatial import filters
 from samebits.ops.spatial.links import counting
 from samebits.primitives import sums

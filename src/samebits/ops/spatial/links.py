@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from samebits.ops.quotients import zeros_along
+from samebits.ops.reductions.quotients import zeros_along
 from samebits.primitives import sums
 
 

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import DeferToCpu, exact, formula, require, require_all, untouched
-from samebits.ops.quotients import zeros_along
+from samebits.ops.define.declare import DeferToCpu, exact, formula, require, require_all, untouched
+from samebits.ops.reductions.quotients import zeros_along
 from samebits.ops.spatial.layout import format_of, in_format
 from samebits.ops.spatial.links import counting
 from samebits.primitives import sums

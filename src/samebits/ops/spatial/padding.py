@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import exact, require
+from samebits.ops.define.declare import exact, require
 from samebits.ops.spatial.layout import format_of, in_format
 from samebits.ops.spatial.links import counting, joined, outer_product, summed
 from samebits.primitives import sums

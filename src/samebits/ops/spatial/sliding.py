@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import require
+from samebits.ops.define.declare import require
 from samebits.ops.spatial.caching import keep_small
 
 

@@ -7,8 +7,8 @@ from fractions import Fraction
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import formula
-from samebits.ops.pointwise import wide_real_function
+from samebits.ops.define.declare import formula
+from samebits.ops.define.pointwise import wide_real_function
 from samebits.ops.special.series import horner, in_float64
 from samebits.primitives import multiprecision
 from samebits.primitives.elementwise import wide_kernel

@@ -13,7 +13,7 @@ from fractions import Fraction
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import formula, require
+from samebits.ops.define.declare import formula, require
 from samebits.ops.special.series import horner, in_float64
 from samebits.primitives.dtypes import is_integral, result_type
 from samebits.primitives.elementwise import Kernel, cast

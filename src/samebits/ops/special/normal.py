@@ -6,8 +6,8 @@ from fractions import Fraction
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import formula, require
-from samebits.ops.pointwise import wide_real_function
+from samebits.ops.define.declare import formula, require
+from samebits.ops.define.pointwise import wide_real_function
 from samebits.ops.special.series import horner
 from samebits.primitives.dtypes import working_dtype
 from samebits.primitives.elementwise import float_result_type

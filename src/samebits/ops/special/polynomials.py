@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import formula
+from samebits.ops.define.declare import formula
 from samebits.ops.special.series import in_float64
 from samebits.primitives.elementwise import Kernel, cast
 from samebits.primitives.expression import Value, floor, fma, function, isnan, trunc, where

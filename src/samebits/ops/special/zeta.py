@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.declare import formula, require
-from samebits.ops.functions import sin_pi
-from samebits.ops.pointwise import wide_real_function
+from samebits.ops.define.declare import formula, require
+from samebits.ops.define.pointwise import wide_real_function
+from samebits.ops.elementwise.functions import sin_pi
 from samebits.ops.special.series import horner, in_float64
 from samebits.primitives import sums
 from samebits.primitives.elementwise import Kernel, wide_kernel

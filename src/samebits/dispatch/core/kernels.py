@@ -1,0 +1,347 @@
+"""The Python kernels that PyTorch's dispatcher calls."""
+
+import functools
+import math
+import operator
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from samebits.dispatch.core import devices, fenv, foreign, refusal, schemas, stock, stock_errors
+from samebits.dispatch.core.catalogue import Entry
+from samebits.dispatch.core.devices import Place
+from samebits.dispatch.core.stock import Call
+from samebits.dispatch.core.variants import Doubtful, spell
+from samebits.dispatch.patches.patching import is_active
+from samebits.errors import UnsupportedOpError
+from samebits.ops import cuda
+from samebits.ops.define.declare import BETWEEN_DEVICES, Defer, DeferToCpu, Inputs, is_unchecked
+from samebits.primitives.bypass import bypass, thread
+from samebits.primitives.cpu.modes import is_default as _has_default_mode
+
+Kernel = Callable[..., Any]
+
+shortcuts_allowed = True
+"""Off while ops are watched: a shortcut calls none."""
+
+_autocast_is_on = torch._C._is_any_autocast_enabled
+_PLAIN = functools.reduce(
+    operator.or_,
+    (
+        torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
+        for key in (
+            "BackendSelect",
+            "ADInplaceOrView",
+            "AutogradCPU",
+            *map(str.upper, devices.SUPPORTED),
+        )
+    ),
+).raw_repr()
+_COEFFICIENTS = ("alpha", "beta", "value")
+_routes = devices.routes
+_BAD_INPUT = (RuntimeError, LookupError, ValueError, TypeError, ArithmeticError, AttributeError)
+# On the CPU, PyTorch reports exhausted memory as a plain RuntimeError.
+_NO_MEMORY = re.compile("DefaultCPUAllocator|bad_alloc|bad allocation")
+
+
+def _may_be_bad_input(error: Exception) -> bool:
+    """If not, PyTorch's kernel must not be tried: some crash where they get no memory."""
+    is_failure = isinstance(error, (torch.OutOfMemoryError, torch.AcceleratorError))
+    is_failure = is_failure or bool(_NO_MEMORY.search(str(error)))
+    return isinstance(error, _BAD_INPUT) and not (is_failure or is_unchecked(error))
+
+
+def _is_complex(values: Any) -> bool:
+    return any(
+        isinstance(x, complex) or getattr(getattr(x, "dtype", x), "is_complex", None) is True
+        for x in refusal.leaves(values)
+    )
+
+
+def is_random(name: str) -> bool:
+    op, _, overload = name.partition(".")
+    tags = torch._C._get_operation_overload(op, overload)[2]
+    types = [kind for _, kind in schemas.signature(name).inputs]
+    return torch.Tag.nondeterministic_seeded in tags or "Optional[Generator]" in types
+
+
+class Operator:
+    """One overload below autograd: runs our implementation, or else refuses."""
+
+    def __init__(self, name: str, entry: Entry, below: stock.StockKernel | None = None) -> None:
+        self.name, self.entry = name, entry
+        self.stock = below or stock.below(name)
+
+    @functools.cached_property
+    def on_cuda(self) -> "CudaOperator":
+        return CudaOperator(self.name, self.entry, self.stock)
+
+    def implementation(self, on: Inputs) -> Kernel | None:
+        declaration = self.entry.declarations.get(on)
+        if declaration is None:
+            return None
+        if declaration.implementation is None:
+            return lambda *args, **kwargs: Defer()
+        return spell(declaration.implementation, self.name, self.entry.origins.get(on))
+
+    @functools.cached_property
+    def implementations(self) -> dict[str, Kernel | None]:
+        return {on: self.implementation(on) for on in ("dense", "complex", "sparse")}
+
+    @functools.cached_property
+    def integers_pass(self) -> bool:
+        return not is_random(self.name)
+
+    @functools.cached_property
+    def written(self) -> list[Place]:
+        """The places, or keywords, of the arguments that the op writes."""
+        return [
+            argument.name if argument.kwarg_only else i
+            for i, argument in enumerate(schemas.handle(self.name).schema().arguments)
+            if argument.alias_info and argument.alias_info.is_write
+        ]
+
+    @functools.cached_property
+    def scalars(self) -> list[tuple[Place, bool]]:
+        return stock_errors.scalar_places(self.name)
+
+    @functools.cached_property
+    def first_scalar(self) -> float:
+        return min((place for place, _ in self.scalars if isinstance(place, int)), default=math.inf)
+
+    def kernel(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if thread.is_bypassed() or (stock.open_blocks and stock.is_chosen()):
+            return self.stock(keys, args, kwargs)
+        if not _has_default_mode():
+            return fenv.call_in_default(self.kernel, keys, *args, **kwargs)
+        if _autocast_is_on() and self.entry.declarations:  # our own nested ops must not be cast
+            with torch._C._DisableAutocast():
+                return self.kernel(keys, *args, **kwargs)
+        route = _routes.get(keys.raw_repr())
+        if route != "dense" or "device" in kwargs:
+            route = devices.route_of(keys, kwargs)
+            if route.startswith("cuda "):
+                return self.on_cuda.run(keys, args, kwargs, route.removeprefix("cuda "))
+        return self.run(keys, args, kwargs, route)
+
+    def run(self, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any], route: str) -> Any:
+        function = self.implementations.get(route)
+        if function is None:
+            return self.unvouched((keys, args, kwargs), route)
+        if (kwargs or len(args) > self.first_scalar) and stock_errors.has_huge_scalar(
+            self.scalars, args, kwargs
+        ):
+            self.raise_as_stock((keys, args, kwargs))
+        try:
+            result = function(*args, **kwargs)
+        except Exception as error:
+            return self.recover((keys, args, kwargs), route, error)
+        if type(result) is Tensor:
+            return result
+        return self.finish((keys, args, kwargs), route, result)
+
+    def untouched_kernel(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """PyTorch's kernel, for any tensors, but with its inputs read before it writes."""
+        if not is_active():
+            return self.stock(keys, args, kwargs)
+        if not _has_default_mode():
+            return fenv.call_in_default(self.untouched_kernel, keys, *args, **kwargs)
+        return self.stock(keys, self.read_first(args, kwargs), kwargs)
+
+    def finish(self, call: Call, route: str, result: Any) -> Any:
+        if result is NotImplemented:
+            return self.unvouched(call, route)
+        if isinstance(result, Defer):
+            keys, args, kwargs = call
+            if result.args:
+                args, kwargs = result.args, result.kwargs
+            return self.vouched((keys, self.read_first(args, kwargs), kwargs), result)
+        return result
+
+    def vouched(self, call: Call, word: Defer | None = None) -> Any:
+        """PyTorch's kernel, on an implementation's word, or else because it is all integers."""
+        return self.stock(*call)
+
+    def read_first(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """Copies the inputs that share memory with an output in a way that PyTorch cannot judge.
+
+        It raises for dense tensors that overlap in part; others it would read while it writes.
+        """
+        for place in self.written:
+            out = kwargs[place] if isinstance(place, str) else args[place]
+            if isinstance(out, Tensor):
+                args = tuple([_apart(x, out) for x in args])
+        return args
+
+    def recover(self, call: Call, route: str, error: Exception) -> Any:
+        if isinstance(error, Doubtful):
+            self.raise_as_stock(call)
+            return error.store()
+        if type(error) is NotImplementedError:
+            return self.unvouched(call, route, str(error))
+        if isinstance(error, UnsupportedOpError):
+            raise UnsupportedOpError(f"{self.name} cannot run, because {error}") from None
+        keys, args, kwargs = call
+        if args and isinstance(args[0], Tensor) and args[0]._is_zerotensor() and not self.written:
+            # PyTorch gives such zeros memory before any op but add.Scalar, mul.Scalar and a few.
+            return self.kernel(keys, torch.zeros_like(args[0]), *args[1:], **kwargs)
+        if _may_be_bad_input(error):
+            self.raise_as_stock(call)
+        raise error
+
+    def raise_as_stock(self, call: Call) -> None:
+        stock_errors.rehearse(self.stock, call, self.written)
+
+    def unvouched(self, call: Call, route: str, reason: str = "") -> Any:
+        keys, args, kwargs = call
+        if route == "meta" or self.is_allowed():
+            return self.stock(*call)
+        values = (*args, *kwargs.values())
+        # Beside integer tensors, PyTorch converts a real coefficient to their dtype.
+        others = (x for k, x in kwargs.items() if k not in _COEFFICIENTS or type(x) is not float)
+        has_floats = refusal.touches_floats((*args, *others) if self.entry.declarations else values)
+        function = self.implementations["complex"]
+        if route == "dense" and function and (has_floats or kwargs) and _is_complex(values):
+            try:
+                result = function(*args, **kwargs)
+            except Exception as error:
+                return self.recover(call, "complex", error)
+            return self.finish(call, "complex", result)
+        if self.integers_pass and not (has_floats or reason):
+            # Integers are the same everywhere. The result is judged too: erf(1) is a float.
+            result = self.vouched((keys, self.read_first(args, kwargs), kwargs))
+            if refusal.touches_floats((result,)) and not isinstance(result, float):
+                refusal.refuse(self.name, (*values, result))
+            return result
+        if route in ("dense", "complex") and self.entry.declarations and not refusal.warn_only:
+            self.raise_as_stock(call)  # bad input is not a matter of reproducibility
+        return refusal.refuse_or_run(self.name, self.stock, call, reason)
+
+    def is_allowed(self) -> bool:
+        if self.name.startswith("aten::"):
+            return False
+        return foreign.is_allowed(self.name) or schemas.is_composite(self.name)
+
+
+class CudaOperator(Operator):
+    """The same overload for a call with a CUDA tensor, device or generator."""
+
+    def __init__(self, name: str, entry: Entry, below: stock.StockKernel | None = None) -> None:
+        super().__init__(name, entry, below)
+        self.family = schemas.family(name)
+        self.is_ours = any(d.implementation for d in entry.declarations.values())
+        dense = entry.declarations.get("dense")
+        # The kernel that calls other ops is found under the CPU's key: CUDA may have a fused one.
+        self.composite = stock.displaced(name, "CPU") if dense and dense.composed else None
+
+    def run(self, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any], route: str) -> Any:
+        if self.composite and route == "dense" and schemas.has_kernel(self.name, "CUDA"):
+            return self.composite(keys, args, kwargs)
+        if self.is_ours and self.family not in BETWEEN_DEVICES:
+            keys, args, kwargs = devices.on_one_device((keys, args, kwargs), self.written)
+        return super().run(keys, args, kwargs, route)
+
+    def vouched(self, call: Call, word: Defer | None = None) -> Any:
+        _, args, kwargs = call
+        if type(word) is not DeferToCpu and (
+            not self.is_ours
+            or (word and refusal.touches_floats(devices.tensors_in((*args, *kwargs.values()))))
+            or cuda.takes_integers(self.family, args, kwargs)
+        ):
+            return self.stock(*call)
+        return devices.through_cpu(self.stock, call, self.written)
+
+    def raise_as_stock(self, call: Call) -> None:
+        """The CPU's kernel is the judge: CUDA's would find a bad value by killing the context."""
+        super().raise_as_stock(devices.copy_on_cpu(call))
+
+
+def _apart(x: Any, out: Tensor) -> Any:
+    if isinstance(x, list):
+        return [_apart(item, out) for item in x]
+    if stock_errors.shares_memory(x, out) and not (
+        stock_errors.is_dense(x) and stock_errors.is_dense(out)
+    ):
+        return x.clone()
+    return x
+
+
+def _needs_no_graph(keys: Any, args: tuple[Any, ...]) -> bool:
+    """Whether no gradient, transform, subclass or mode stands between here and the device."""
+    if keys.raw_repr() | _PLAIN != _PLAIN or forward_ad._current_level >= 0 or _autocast_is_on():
+        return False
+    return not (torch.is_grad_enabled() and torch._C._any_requires_grad(*args))
+
+
+def graph_kernel(name: str, entry: Entry, displaced: stock.StockKernel, on: Inputs) -> Kernel:
+    """The kernel of an op that we take apart above autograd."""
+    implementation = entry.declarations[on].implementation
+    assert implementation
+    function = spell(implementation, name, entry.origins.get(on))
+    dense = entry.declarations.get("dense") if schemas.is_composite(name) else None
+    shortcut = dense.implementation if dense and "dense" not in entry.origins else None
+
+    def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if thread.is_bypassed() or (stock.open_blocks and stock.is_chosen()):
+            return displaced(keys, args, kwargs)
+        if not _has_default_mode():
+            return fenv.call_in_default(kernel, keys, *args, **kwargs)
+        try:
+            result = NotImplemented
+            if shortcut and shortcuts_allowed and _needs_no_graph(keys, args):
+                result = shortcut(*args, **kwargs)
+            if result is NotImplemented:
+                result = function(*args, **kwargs)
+        except (*_BAD_INPUT, Doubtful) as error:
+            is_doubt = isinstance(error, Doubtful)
+            if isinstance(error, UnsupportedOpError) or not (is_doubt or _may_be_bad_input(error)):
+                raise
+            with bypass(), torch.no_grad(), torch.random.fork_rng(devices=[]):
+                try:
+                    _rehearse_graph(name, displaced, (keys, args, kwargs))
+                except _BAD_INPUT as stock_error:
+                    raise stock_error from None
+            if isinstance(error, Doubtful):
+                return error.store()
+            if type(error) is not NotImplementedError:
+                raise
+            call = (keys, args, kwargs)
+            return refusal.refuse_or_run(name, displaced, call, str(error))
+        return displaced(keys, args, kwargs) if result is NotImplemented else result
+
+    return kernel
+
+
+def _rehearse_graph(name: str, displaced: stock.StockKernel, call: Call) -> None:
+    keys, args, kwargs = call
+    args = tuple(map(stock_errors.copied, args))
+    kwargs = {keyword: stock_errors.copied(x) for keyword, x in kwargs.items()}
+    if any(x.is_cuda for x in devices.tensors_in((*args, *kwargs.values()))):
+        args, kwargs = devices.plain_copy_on_cpu((keys, args, kwargs))
+        schemas.overload(name)(*args, **kwargs)
+    else:
+        displaced(keys, args, kwargs)
+
+
+def cuda_kernel(name: str, entry: Entry) -> Kernel:
+    """Takes the place of a CUDA kernel that differs from the CPU's, which is left alone."""
+    implementation = entry.declarations["cuda"].implementation
+    assert implementation
+    function = spell(implementation, name, entry.origins.get("cuda"))
+    own, operator = stock.displaced(name, "CUDA"), Operator(name, entry)
+    places = stock.tensor_places(name)
+
+    def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        word = function(*args, **kwargs) if is_active() else Defer()
+        if word.args:
+            args, kwargs = word.args, word.kwargs
+        call = keys, stock.with_tensors(args, places), kwargs
+        if type(word) is DeferToCpu:
+            return devices.through_cpu(operator.stock, call, operator.written)
+        return own(*call)
+
+    return kernel

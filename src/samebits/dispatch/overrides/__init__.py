@@ -1,0 +1,1 @@
+"""What is registered on dispatch keys: kernels, autocast, vmap rules and collectives."""

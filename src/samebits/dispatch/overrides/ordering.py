@@ -1,0 +1,133 @@
+"""Makes the order in which gradients add independent of the compiler that built PyTorch.
+
+Autograd runs its nodes by descending number, and numbers them as they are made. In a C++ expression
+`f(x) + g(x)`, GCC for x86 makes g's node first, but Clang, and GCC for Arm, make f's. So where
+PyTorch's C++ has built a part of the graph, its nodes swap numbers, into depth-first order.
+"""
+
+import contextlib
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from samebits.dispatch.core import refusal
+from samebits.dispatch.core.stock import StockKernel
+from samebits.dispatch.patches.patching import Patch, is_active, wrapped
+
+# Those whose order differs between builds, as `make test-samples` finds.
+_COMPOSITES = """chain_matmul corrcoef cosine_similarity cov diff float_power.Tensor_Tensor
+    gradient.array gradient.scalararray gradient.scalarint gradient.scalarrayarray
+    gradient.scalarrayint gradient.tensorarray gradient.tensorarrayint kl_div linalg_multi_dot
+    margin_ranking_loss poisson_nll_loss trapezoid.dx trapezoid.x trapz.dx trapz.x"""
+_UNPACK_DUAL = "aten::_unpack_dual"
+COMPOSITES = {_UNPACK_DUAL, *(f"aten::{name}" for name in _COMPOSITES.split())}
+
+_next_number = torch._C._autograd._get_sequence_nr
+_functorch = torch._C._functorch
+_BIRTH = "samebits.number"
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.dual_start = 0  # the first number in the current level of forward mode
+        self.dual_done: set[int] = set()
+
+
+_thread = _Thread()
+
+
+def first_number(node: Any) -> int:
+    """The number that a node got when it was made."""
+    return node.metadata.get(_BIRTH, node._sequence_nr())
+
+
+def _roots(values: Iterable[Any]) -> Iterator[Any]:
+    """Each level of torch.func has a graph of its own."""
+    for x in refusal.leaves(values):
+        if isinstance(x, Tensor) and _functorch.is_legacy_batchedtensor(x):
+            x = torch._remove_batch_dim(x, 1, 0, 0)  # as `is_grads_batched` is about to
+        while isinstance(x, Tensor):
+            with contextlib.suppress(RuntimeError):  # some views have none once their base changes
+                yield x.grad_fn
+            x = _functorch.get_unwrapped(x) if _functorch.is_functorch_wrapped_tensor(x) else None
+
+
+def _renumber(results: Iterable[Any], start: int, done: set[int]) -> None:
+    """Orders the results' nodes from number `start` on, but for those in `done`, which grows."""
+    with torch._C.DisableTorchFunction():
+        stack = [(root, False) for root in _roots(results)]
+    end, nodes = _next_number(), []
+    while stack:
+        node, has_inputs_listed = stack.pop()
+        if has_inputs_listed:
+            nodes.append(node)
+        elif node and start <= (number := node._sequence_nr()) < end and number not in done:
+            done.add(number)
+            stack.append((node, True))
+            stack.extend((earlier, False) for earlier, _ in node.next_functions)
+    numbers = [node._sequence_nr() for node in nodes]
+    for node, old, new in zip(nodes, numbers, sorted(numbers), strict=True):
+        if old != new:
+            node.metadata.setdefault(_BIRTH, old)
+            node._set_sequence_nr(new)
+
+
+def fixed(name: str, composite: StockKernel) -> StockKernel:
+    """PyTorch's composite, and then the renumbering, if it needs one."""
+
+    def call(keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        start = _next_number()
+        result = composite(keys, args, kwargs)
+        if name == _UNPACK_DUAL and is_active():  # the formulas of forward mode made the tangent
+            _renumber([result[1]], _thread.dual_start, _thread.dual_done)
+        elif _next_number() != start and is_active():
+            _renumber([result], start, set())
+        return result
+
+    return call if name in COMPOSITES else composite
+
+
+def _enter_dual_level(enter: Any) -> Any:
+    _thread.dual_start, _thread.dual_done = _next_number(), set()
+    return enter()
+
+
+def _leaves(outputs: Iterable[Any]) -> Iterator[Tensor]:
+    stack: list[Any] = [y.grad_fn if isinstance(y, Tensor) else y.node for y in outputs]
+    seen: set[Any] = {None}
+    while stack:
+        node = stack.pop()
+        if node not in seen:
+            seen.add(node)
+            stack.extend(earlier for earlier, _ in node.next_functions)
+            if node.name() == "torch::autograd::AccumulateGrad":
+                yield node.variable
+
+
+def _accumulated(outputs: Any, inputs: Any) -> Iterator[Tensor | None]:
+    """The gradients that `backward` has filled. An input is a tensor or a `GradientEdge`."""
+    for x in inputs or _leaves(outputs):
+        tensor = x if isinstance(x, Tensor) else getattr(x.node, "variable", None)
+        if isinstance(tensor, Tensor):
+            yield tensor.grad
+
+
+def _run_backward(run: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+    """With `create_graph`, the derivative formulas build one."""
+    start = _next_number()
+    gradients = run(outputs, *args, **kwargs)
+    creates_graph, inputs = args[2:4]
+    if creates_graph and is_active():
+        _renumber(_accumulated(outputs, inputs) if gradients is None else gradients, start, set())
+    return gradients
+
+
+def patches() -> list[Patch]:
+    return [
+        wrapped(torch.autograd, "_engine_run_backward", _run_backward),
+        wrapped(forward_ad, "enter_dual_level", _enter_dual_level),
+    ]

@@ -1,0 +1,1 @@
+"""Every attribute of PyTorch's Python layer that is replaced."""

@@ -1,0 +1,100 @@
+"""Sends every optimiser down its single-tensor route, whatever `foreach` or `fused` says."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.dispatch.core import devices, fenv, refusal
+from samebits.dispatch.patches.patching import Patch, is_active, wrapped
+from samebits.ops.nn.training import adam_step, count_step
+from samebits.primitives.cpu import modes
+
+_OPTIMIZERS = "_adafactor adadelta adagrad adam adamax asgd nadam radam rmsprop rprop sgd"
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+
+def _single_route(single: Callable[..., None], own: Any, *args: Any, **options: Any) -> None:
+    if not is_active():
+        return own(*args, **options)
+    if not modes.is_default():
+        return fenv.call_in_default(_single_route, single, own, *args, **options)
+    if options.get("capturable"):  # its bias corrections are other ops, with other bits
+        refusal.refuse("torch.optim", (), "capturable=True")
+        return own(*args, **options)
+    # A fused optimiser is handed gradients that GradScaler has not unscaled or checked yet.
+    scale, found_inf = options.get("grad_scale"), options.get("found_inf")
+    if scale is not None or found_inf is not None:
+        if scale is not None:
+            inverse = scale.double().reciprocal().float().reshape(())
+            for grad in args[1]:
+                grad.mul_(inverse)
+        if found_inf is not None and found_inf.item():
+            return None
+        options |= {"grad_scale": None, "found_inf": None}
+    return single(*args, **options)
+
+
+def _is_plain(param: Tensor, *others: Tensor) -> bool:
+    dtype, shape, device = param.dtype, param.shape, param.device
+    for x in (param, *others):
+        if not (type(x) in _PLAIN_TYPES and x.device == device and x.layout is torch.strided):
+            return False
+        if x.dtype is not dtype or x.shape != shape:
+            return False
+    return (dtype is torch.float32 or dtype is torch.float64) and device.type in devices.SUPPORTED
+
+
+def _counted(counts: list[Tensor]) -> list[float]:
+    """Adds 1 to each. A fused optimiser keeps them on the GPU, which is waited for only once."""
+    for count in counts:
+        count_step(count, out=count)
+    kinds = {(count.device, count.dtype, count.shape) for count in counts}
+    if len(kinds) == 1 and counts[0].is_cuda and not counts[0].ndim:
+        return torch.stack(counts).tolist()
+    return [count.item() for count in counts]
+
+
+def _adam_in_one_pass(single: Callable[..., None], *lists: list[Tensor], **options: Any) -> None:
+    """Gives the bits of `single` with one pass over each parameter instead of eight."""
+    numbers = [options[name] for name in ("beta1", "beta2", "lr", "weight_decay", "eps")]
+    if (
+        options["amsgrad"]
+        or options["differentiable"]
+        or any(isinstance(x, Tensor) for x in numbers)
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or not all(map(_is_plain, *lists[:4]))
+        or not all(map(_is_plain, lists[5]))
+    ):
+        return single(*lists, **options)
+    beta1, beta2, rate, decay, eps = numbers
+    mode = "" if decay == 0 else "decoupled" if options["decoupled_weight_decay"] else "coupled"
+    decay = 1 - rate * decay if mode == "decoupled" else decay
+    kernel = adam_step.given(decay_mode=mode)
+    steps = _counted(lists[5])
+    for param, grad, mean, square, count, step in zip(*lists[:4], lists[5], steps, strict=True):
+        scalars = decay, 1 - beta1, beta2, 1 - beta2, (1 - beta2**step) ** 0.5, eps
+        grad = -grad if options["maximize"] else grad
+        state = param, mean, square
+        kernel(param, grad, mean, square, *scalars, -(rate / (1 - beta1**step)), out=state)
+        torch.autograd.graph.increment_version((*state, count))
+    return None
+
+
+def patches() -> list[Patch]:
+    found: list[Patch] = []
+    for module_name in _OPTIMIZERS.split():
+        module, name = sys.modules[f"torch.optim.{module_name}"], module_name.lstrip("_")
+        single = getattr(module, f"_single_tensor_{name}")
+        if name == "adam":
+            single = functools.partial(_adam_in_one_pass, single)
+        for route in ("_single_tensor_", "_multi_tensor_", "_fused_"):
+            if hasattr(module, route + name):
+                found.append(
+                    wrapped(module, route + name, functools.partial(_single_route, single))
+                )
+    return found

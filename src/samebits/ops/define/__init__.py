@@ -1,0 +1,1 @@
+"""The decorators and checks with which an op is declared."""

@@ -1,0 +1,1 @@
+"""Ops whose every result reads one element of each input."""

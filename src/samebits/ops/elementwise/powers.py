@@ -1,0 +1,135 @@
+"""Powers, and scaling by powers of two."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.ops.define.declare import exact, formula, require
+from samebits.ops.define.pointwise import pointwise
+from samebits.primitives.bypass import bypass
+from samebits.primitives.dtypes import is_integral, result_type, scalar, working_dtype
+from samebits.primitives.elementwise import Kernel, Operand, promoted, wide_kernel
+from samebits.primitives.expression import Value, power, rsqrt, sqrt, where
+from samebits.primitives.multiprecision import integer_power
+
+
+def _radicand(x: Value) -> Value:
+    """Unlike a root, a power of 1/2 or -1/2 reads -0 as +0 and -inf as +inf."""
+    return where(x == -math.inf, math.inf, x + 0)
+
+
+_SHORTCUTS = {
+    0: Kernel(lambda x: where(x, 1, 1)),
+    1: Kernel(lambda x: x),
+    2: Kernel(lambda x: x * x),
+    -1: Kernel(lambda x: 1 / x),
+    0.5: Kernel(lambda x: sqrt(_radicand(x))),
+    -0.5: Kernel(lambda x: rsqrt(_radicand(x))),
+}
+
+# The square of a float32 is exact in float64, so these round once there, and once more to the
+# result. The first rounding could mislead the second only by landing on a number of 25 bits, and
+# the tests show, on all 2^23 significands, that it does so only where it is exact.
+_NARROW_SHORTCUTS = {
+    3: wide_kernel(lambda x: (x * x) * x),
+    4: wide_kernel(lambda x: (x * x) * (x * x)),
+    -2: wide_kernel(lambda x: 1 / (x * x)),
+}
+
+_plain_power, _wide_power = Kernel(power), wide_kernel(power)
+
+
+@pointwise
+def _power(x: Value, y: Value) -> Value:
+    return power(x, y)
+
+
+@exact("pow.Tensor_Scalar")
+def pow_number(x: Tensor, y: complex, *, out: Tensor | None = None) -> Any:
+    """x^y. An integer exponent is used exactly."""
+    if isinstance(y, complex) or x.is_complex():
+        return NotImplemented
+    dtype = x.dtype
+    if not dtype.is_floating_point:
+        if isinstance(y, int):
+            return NotImplemented
+        dtype = torch.get_default_dtype()
+        (x,) = promoted((x,), dtype)
+    if isinstance(y, int) and abs(y) > 2**24:
+        exponent = torch.tensor(y, dtype=torch.int64 if y < 2**63 else torch.uint64, device="cpu")
+        return _pow_integers(x, exponent.to(x.device), dtype, out)
+    if y not in _SHORTCUTS:
+        y = scalar(y, dtype)
+    shortcut = _SHORTCUTS.get(y) or (None if dtype is torch.float64 else _NARROW_SHORTCUTS.get(y))
+    if shortcut:
+        return shortcut(x, dtype=dtype, out=out)
+    return _plain_power(x, y, dtype=dtype, out=out)
+
+
+@exact("pow.Tensor_Tensor", "pow.Scalar")
+def pow_tensor(x: Operand, y: Operand, *, out: Tensor | None = None) -> Any:
+    """x^y. An integer exponent is used exactly."""
+    if not isinstance(y, Tensor):
+        return pow_number(x, y, out=out) if isinstance(x, Tensor) else NotImplemented
+    if not is_integral(y.dtype):
+        return _power(x, y, out=out)
+    dtype = result_type((x, y))
+    if not dtype.is_floating_point:
+        return NotImplemented
+    (x,) = promoted((x,), dtype)
+    return _pow_integers(x, y, dtype, out)
+
+
+_is_long = wide_kernel(lambda n: abs(n) >= 2**53)
+
+
+def _pow_integers(x: Operand, n: Tensor, dtype: torch.dtype, out: Tensor | None) -> Tensor:
+    if n.element_size() < 8 or not _is_long(n, dtype=torch.bool).any():
+        return _wide_power(x, n, dtype=dtype, out=out)
+    return integer_power(x if isinstance(x, Tensor) else scalar(x, dtype), n, dtype)
+
+
+@formula("ldexp.Tensor")
+def ldexp(x: Tensor, n: Tensor) -> Any:
+    """x * exp2(n) in float64, a real factor split so as not to overflow: exact for a whole n."""
+    dtype = result_type((x, n))
+    if is_integral(dtype):
+        dtype = torch.get_default_dtype()
+    if dtype.is_complex:
+        return (x.to(torch.complex128) * n.to(torch.complex128).exp2()).to(dtype)
+    if x.ndim == 0 or is_integral(x.dtype):
+        x = x.to(working_dtype(dtype) if x.ndim == 0 else dtype)
+    x, n = x.double(), n.double()
+    if dtype is not torch.float64:  # beyond 2^400 either way, every float32 but 0 leaves the range
+        return (x * n.clamp(-400, 400).exp2()).to(dtype)
+    # The factor farthest from 1 comes last, so that only that product can be subnormal.
+    last = n.clamp(-1022, 1023)
+    middle = (n - last).clamp(-1022, 1023)
+    return x * (n - last - middle).clamp(-1022, 1023).exp2() * middle.exp2() * last.exp2()
+
+
+@formula("ldexp.Tensor", on="graph")
+def differentiable_ldexp(x: Tensor, n: Tensor) -> Any:
+    """The same steps, differentiated. PyTorch's derivative takes 2^-1 as 0 for an integer n."""
+    return ldexp(x, n) if x.layout == n.layout == torch.strided else NotImplemented
+
+
+@formula("ldexp_", on="graph")
+def differentiable_ldexp_(x: Tensor, n: Tensor) -> Any:
+    """The value and the gradient of the op that is not in place."""
+    result = differentiable_ldexp(x.clone(), n)
+    if result is NotImplemented:
+        return result
+    require(result.shape == x.shape, "the exponent must broadcast to the tensor's shape")
+    require(torch.can_cast(result.dtype, x.dtype), "the result cannot be cast to that dtype")
+    return x.copy_(result)
+
+
+@exact("frexp.Tensor")
+def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The m and e of x = m * 2^e, with |m| in [1/2, 1); e is 0 if x is 0 or not finite."""
+    with bypass():  # C leaves nothing open but the exponent of an infinity or a NaN
+        mantissa, exponent = torch.frexp(x)
+    return mantissa, exponent.masked_fill_(~x.isfinite(), 0)

@@ -1,0 +1,177 @@
+"""Signs, bounds and rounding to integers: results that are picked rather than computed."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.ops.define.declare import Defer, exact, formula, leave_alone, require
+from samebits.ops.define.pointwise import Coefficient, pointwise, real_function
+from samebits.primitives import expression
+from samebits.primitives.dtypes import is_integral, round_number
+from samebits.primitives.elementwise import Kernel, Operand
+from samebits.primitives.expression import Value, isnan, nearest, where
+
+leave_alone("nextafter", "Steps to the neighbouring number, as IEEE 754 defines it.")
+leave_alone("isin", "Compares for equality.")
+formula.composed("allclose", "Whether |x - y| <= atol + |rtol * y| everywhere.")
+
+
+@exact("abs")
+@pointwise
+def abs_(x: Value) -> Value:
+    """|x|."""
+    return abs(x)
+
+
+@exact("sign", "sgn")
+@pointwise
+def sign(x: Value) -> Value:
+    """1, -1, or +0 for a zero or NaN."""
+    return (x > 0) - (x < 0)
+
+
+_signbit = Kernel(lambda x: expression.copysign(1, x) < 0)
+
+
+@exact("signbit")
+def signbit(x: Tensor) -> Any:
+    """Whether the sign is negative; that of NaN is not."""
+    return _signbit(x, dtype=torch.bool) if x.is_floating_point() else NotImplemented
+
+
+@exact("copysign.Tensor", "copysign.Scalar")
+@real_function
+def copysign(x: Value, y: Value) -> Value:
+    """|x| with the sign of y; NaN counts as positive."""
+    return expression.copysign(x, y)
+
+
+@exact("maximum", "clamp_min", "clamp_min.Tensor")
+@pointwise
+def maximum(x: Value, y: Value) -> Value:
+    """The larger. NaN wins, and -0 is below +0."""
+    return expression.maximum(x, y)
+
+
+@exact("minimum", "clamp_max", "clamp_max.Tensor")
+@pointwise
+def minimum(x: Value, y: Value) -> Value:
+    """The smaller. NaN wins, and -0 is below +0."""
+    return expression.minimum(x, y)
+
+
+@exact("fmax")
+@pointwise
+def fmax(x: Value, y: Value) -> Value:
+    """The larger. NaN loses, and -0 is below +0."""
+    return where(isnan(x), y, where(isnan(y), x, expression.maximum(x, y)))
+
+
+@exact("fmin")
+@pointwise
+def fmin(x: Value, y: Value) -> Value:
+    """The smaller. NaN loses, and -0 is below +0."""
+    return where(isnan(x), y, where(isnan(y), x, expression.minimum(x, y)))
+
+
+@pointwise
+def _clamp(x: Value, low: Value, high: Value) -> Value:
+    return expression.clamp(x, low, high)
+
+
+@exact("clamp", "clamp.Tensor")
+def clamp(
+    x: Tensor, low: Operand | None = None, high: Operand | None = None, *, out: Tensor | None = None
+) -> Any:
+    """minimum(maximum(x, min), max)."""
+    require(low is not None or high is not None, "at least one of min and max must not be None")
+    if low is None:
+        return minimum(x, high, out=out)
+    return maximum(x, low, out=out) if high is None else _clamp(x, low, high, out=out)
+
+
+@pointwise
+def _replace(x: Value, nan: Coefficient, high: Coefficient, low: Coefficient) -> Value:
+    return where(isnan(x), nan, where(x == math.inf, high, where(x == -math.inf, low, x)))
+
+
+@exact("nan_to_num")
+def nan_to_num(
+    x: Tensor,
+    nan: float | None = None,
+    posinf: float | None = None,
+    neginf: float | None = None,
+    *,
+    out: Tensor | None = None,
+) -> Any:
+    """x, with NaN and the infinities replaced by the given numbers, each rounded once."""
+    if not x.is_floating_point():
+        return Defer() if is_integral(x.dtype) else NotImplemented
+    largest = torch.finfo(x.dtype).max
+    fills = [
+        default if given is None else round_number(given, x.dtype)
+        for given, default in ((nan, 0.0), (posinf, largest), (neginf, -largest))
+    ]
+    return _replace(x, *fills, out=out)
+
+
+@pointwise
+def _step(x: Value, at_zero: Value) -> Value:
+    return where(x == 0, at_zero, x > 0)
+
+
+@exact("heaviside")
+def heaviside(x: Tensor, values: Tensor, *, out: Tensor | None = None) -> Any:
+    """1 where x > 0, the given value where x is 0, and else 0."""
+    require(
+        x.dtype is values.dtype and (out is None or out.dtype is x.dtype),
+        "heaviside needs tensors of one dtype",
+    )
+    return _step(x, values, out=out)
+
+
+@exact("floor")
+@pointwise
+def floor(x: Value) -> Value:
+    """The largest integer that is not above x."""
+    return expression.floor(x)
+
+
+@exact("ceil")
+@pointwise
+def ceil(x: Value) -> Value:
+    """The smallest integer that is not below x."""
+    return expression.ceil(x)
+
+
+@exact("trunc")
+@pointwise
+def trunc(x: Value) -> Value:
+    """x without its fraction."""
+    return expression.trunc(x)
+
+
+@exact("frac")
+@pointwise
+def frac(x: Value) -> Value:
+    """x - trunc(x)."""
+    return x - expression.trunc(x)
+
+
+@exact("round")
+@pointwise
+def round_(x: Value) -> Value:
+    """The nearest integer, ties to even."""
+    return nearest(x)
+
+
+@formula("round.decimals")
+@pointwise
+def round_decimals(x: Value, *, decimals: int) -> Value:
+    """round(x * 10^d) / 10^d, or round(x / 10^-d) * 10^-d for a negative d; x if that overflows."""
+    scale = float(10 ** abs(decimals)) if abs(decimals) <= 308 else math.inf
+    whole = nearest(x * scale if decimals >= 0 else x / scale)
+    rounded = where(whole == 0, whole, whole / scale if decimals >= 0 else whole * scale)
+    return where(abs(whole) < math.inf, rounded, x)

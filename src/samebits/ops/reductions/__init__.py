@@ -1,0 +1,1 @@
+"""Sums, extremes, scans and sorting along dimensions."""

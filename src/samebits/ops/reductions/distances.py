@@ -1,0 +1,233 @@
+"""Distances between all pairs of points: norms of differences, so that nothing cancels.
+
+Euclidean distances of narrow floats are first estimated from a float64 matrix product, with a bound
+on its error. Only the few that this leaves undecided are computed as they are defined.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.ops.define.declare import formula, require
+from samebits.ops.reductions.norms import p_norm
+from samebits.primitives import sums
+from samebits.primitives.bypass import bypass
+from samebits.primitives.dtypes import FLOATS, scalar, working_dtype
+from samebits.primitives.elementwise import Kernel, cast, wide_kernel
+from samebits.primitives.expression import Value, copysign, maximum, narrow, power, sqrt, where
+
+aten = torch.ops.aten
+
+_BLOCK = 1 << 20  # elements of a temporary
+_WORTH_ESTIMATING = 1 << 15  # differences
+_FOUR_U = float.fromhex("0x1p-51")  # u = 2^-53 is the relative error of a float64 operation
+
+_subtract = Kernel(lambda x, y: x - y)
+
+
+def _blocks(x: Tensor, cost: int) -> Iterator[tuple[slice, slice]]:
+    """Batches and points of x, of which each needs `cost` elements of a temporary."""
+    batches, points = x.shape[:2]
+    step = max(_BLOCK // max(cost, 1), 1)
+    together = max(step // max(points, 1), 1)
+    for b in range(0, batches, together):
+        for i in range(0, points, step):
+            yield slice(b, b + together), slice(i, i + step)
+
+
+def _places(undecided: Tensor, cost: int) -> Iterator[tuple[Tensor, ...]]:
+    for part in undecided.nonzero().split(max(_BLOCK // cost, 1)):
+        yield part.unbind(1)
+
+
+def _is_worth_estimating(x: Tensor, y: Tensor, p: float) -> bool:
+    return p == 2 and x.dtype is not torch.float64 and x.numel() * y.shape[1] > _WORTH_ESTIMATING
+
+
+def _estimating(x: Tensor) -> contextlib.AbstractContextManager[object]:
+    """The bounds allow any IEEE float64 sums, such as the CPU's own. cuBLAS may emulate them."""
+    return bypass() if x.is_cpu else contextlib.nullcontext()
+
+
+def _differences(x: Tensor, y: Tensor, p: float) -> Tensor:
+    return _subtract(x, y, dtype=torch.float64 if p == 2 else working_dtype(x.dtype))
+
+
+@wide_kernel
+def _decide_distance(xx: Value, yy: Value, xy: Value, depth: Value) -> tuple[Value, Value]:
+    """The distance, and whether that is undecided, from float64 sums of m = depth - 8 products.
+
+    Let S = xx + yy, which bounds 2 * sum(|x * y|) and half the squared distance. The products are
+    exact, and adding them in any order costs at most m * u * 2S. Forming the square costs 3u * S,
+    and moving it by the radius 2u * S. The defined differences are rounded and so is the root, each
+    of which is worth 4u * S. That is (2m + 13) * u * S; the radius is more than twice as much,
+    which covers the higher orders and the rounding of the radius itself.
+    """
+    size = xx + yy
+    square, radius = size - 2 * xy, size * depth * _FOUR_U
+    lower, upper = narrow(sqrt(maximum(square - radius, 0))), narrow(sqrt(square + radius))
+    return lower, lower != upper
+
+
+def _euclidean(x: Tensor, y: Tensor, result: Tensor) -> None:
+    wide_x, wide_y = cast(x, torch.float64), cast(y, torch.float64)
+    xx, yy = (sums.dot(v, v, [2], keepdim=True, dtype=torch.float64) for v in (x, y))
+    width, dtypes = x.shape[2], (x.dtype, torch.bool)
+    for b, i in _blocks(x, min(y.shape[1], _BLOCK // 16)):  # a product needs some rows to be fast
+        with _estimating(x):
+            xy = wide_x[b, i].bmm(wide_y[b].mT)
+        block, undecided = _decide_distance(xx[b, i], yy[b].mT, xy, width + 8, dtype=dtypes)
+        for n, j, k in _places(undecided, width):
+            block[n, j, k] = sums.norm(
+                _differences(x[b, i][n, j], y[b][n, k], 2), [1], 2, dtype=x.dtype
+            )
+        result[b, i] = block
+
+
+def _batched(batch: torch.Size, *tensors: Tensor) -> list[Tensor]:
+    count = math.prod(batch)
+    return [x.expand(*batch, *x.shape[-2:]).reshape(count, *x.shape[-2:]) for x in tensors]
+
+
+def _batch_of(x: Tensor, y: Tensor, p: float) -> torch.Size:
+    require(x.ndim >= 2 and y.ndim >= 2, "cdist only supports tensors of at least 2 dimensions")
+    require(x.dtype in FLOATS and y.dtype is x.dtype, "expected one floating-point dtype")
+    require(x.shape[-1] == y.shape[-1], "X1 and X2 must have the same number of columns")
+    require(p >= 0, "expected a non-negative p")
+    return torch.broadcast_tensors(x[..., :0, :0], y[..., :0, :0])[0].shape[:-2]
+
+
+@formula("_cdist_forward", "_euclidean_dist")
+def cdist(x: Tensor, y: Tensor, p: float = 2, compute_mode: int | None = None) -> Tensor:
+    """`linalg_vector_norm` of the differences, which are taken in float64 if p is 2."""
+    require(compute_mode in (None, 0, 1, 2), "possible modes: 0, 1, 2")
+    batch = _batch_of(x, y, p)
+    x, y = _batched(batch, x, y)
+    result = x.new_zeros(len(x), x.shape[1], y.shape[1])
+    if _is_worth_estimating(x, y, p):
+        _euclidean(x, y, result)
+    elif y.numel():
+        for b, i in _blocks(x, y[0].numel()):
+            result[b, i] = p_norm(
+                _differences(x[b, i, None], y[b, None], p), p, [3], False, x.dtype
+            )
+    return result.view(*batch, *result.shape[1:])
+
+
+@formula("cdist", "_euclidean_dist", on="graph")
+def cdist_by_one_route(x: Tensor, y: Tensor, p: float = 2, compute_mode: int | None = None) -> Any:
+    """`linalg_vector_norm` of the differences, at any size and whatever `compute_mode` says."""
+    return aten._cdist_forward(x, y, p, compute_mode)
+
+
+@Kernel
+def _weight(grad: Value, distance: Value) -> Value:
+    return where(distance == 0, 0, grad / distance)
+
+
+@Kernel
+def _slope(difference: Value, distance: Value, *, p: float) -> Value:
+    """The derivative of the distance by one difference."""
+    if p == 1:
+        size: Value | float = 1
+    elif p == math.inf:
+        size = abs(difference) == distance
+    else:
+        size = power(abs(difference) / distance, p - 1)
+    return where((difference == 0) | (distance == 0), 0, copysign(size, difference))
+
+
+@wide_kernel
+def _decide_pull(
+    x: Value, total: Value, size: Value, moment: Value, reach: Value, depth: Value
+) -> tuple[Value, Value]:
+    """sum(w * (x - y)) over n = depth - 8 points, and whether that is undecided.
+
+    The operands are float64 sums of w, |w|, w * y and |w * y|, whose terms are exact. With
+    S = |x| * size + reach, their additions cost at most n * u * S. The product, the difference,
+    moving it by the radius, and the rounding of the defined differences cost u * S each. The radius
+    is more than twice that. Ends that are zeros of opposite signs have unequal reciprocals.
+    """
+    estimate, radius = x * total - moment + 0, (abs(x) * size + reach) * depth * _FOUR_U
+    lower, upper = narrow(estimate - radius), narrow(estimate + radius)
+    return lower, (lower != upper) | (1 / lower != 1 / upper)
+
+
+def _euclidean_gradient(weights: Tensor, x: Tensor, y: Tensor, result: Tensor) -> None:
+    count, dtypes = y.shape[1], (x.dtype, torch.bool)
+    wide_y = cast(y, torch.float64)
+    sizes = wide_y.abs()
+    for b, i in _blocks(x, max(count, y.shape[2])):
+        w = cast(weights[b, i], torch.float64)
+        with _estimating(x):
+            parts = w.sum(2, True), w.abs().sum(2, True), w.bmm(wide_y[b]), w.abs().bmm(sizes[b])
+        block, undecided = _decide_pull(x[b, i], *parts, count + 8, dtype=dtypes)
+        for n, j, k in _places(undecided, count):
+            differences = _differences(x[b, i][n, j, k, None], y[b][n, :, k], 2)
+            block[n, j, k] = sums.dot(w[n, j], differences, [1], dtype=x.dtype)
+        result[b, i] = block
+
+
+@formula("_cdist_backward")
+def cdist_backward(grad: Tensor, x: Tensor, y: Tensor, p: float, distances: Tensor) -> Tensor:
+    """The exact sum of (grad / distance) * d if p is 2, with differences d in float64, and else of
+    grad * sign(d) * (|d| / distance)^(p - 1). A distance of zero gives nothing.
+    """
+    batch, working = _batch_of(x, y, p), working_dtype(x.dtype)
+    require(grad.shape == distances.shape == (*batch, x.shape[-2], y.shape[-2]), "bad shapes")
+    grad, x, y, distances = _batched(batch, grad, x, y, distances)
+    result = x.new_zeros(x.shape)
+    weights = _weight(grad, distances, dtype=working) if p == 2 else grad
+    if _is_worth_estimating(x, y, p):
+        _euclidean_gradient(weights, x, y, result)
+    elif y.numel() and p != 0:
+        for b, i in _blocks(x, y[0].numel()):
+            terms = _differences(x[b, i, None], y[b, None], p)
+            if p != 2:
+                terms = cast(terms, x.dtype) if p == math.inf else terms
+                slope = _slope.given(p=scalar(p, working))
+                terms = slope(terms, distances[b, i, :, None], dtype=working)
+            result[b, i] = sums.dot(weights[b, i, :, None], terms, [2], dtype=x.dtype)
+    return result.view(*batch, *x.shape[1:])
+
+
+@formula("_cdist_backward", on="graph")
+def differentiable_cdist_backward(
+    grad: Tensor, x: Tensor, y: Tensor, p: float, distances: Tensor
+) -> Any:
+    """For p = 2, differentiated as x * sum(w) - w @ y in float64, with w = grad / distance."""
+    inputs = grad, x, y, distances
+    if p != 2 or not (torch.is_grad_enabled() and any(v.requires_grad for v in inputs)):
+        return NotImplemented
+    w = grad.double() / distances.double().masked_fill(distances == 0, math.inf)
+    result = (x.double() * w.sum(-1, keepdim=True) - w @ y.double()).to(x.dtype)
+    with torch.no_grad():
+        result.copy_(aten._cdist_backward(grad, x, y, p, distances))
+    return result
+
+
+def _above_diagonal(x: Tensor) -> Tensor:
+    return torch.ones(len(x), len(x), dtype=torch.bool, device=x.device).triu_(1)
+
+
+@formula("_pdist_forward")
+def pdist(x: Tensor, p: float = 2) -> Tensor:
+    """The part of `cdist(x, x)` above the diagonal."""
+    require(x.ndim == 2, "pdist only supports 2D tensors")
+    return cdist(x, x, p).masked_select(_above_diagonal(x))
+
+
+@formula("_pdist_backward")
+def pdist_backward(grad: Tensor, x: Tensor, p: float, distances: Tensor) -> Tensor:
+    """`_cdist_backward` with both halves of the square filled."""
+    pairs = _above_diagonal(x)
+
+    def square(values: Tensor) -> Tensor:
+        half = values.new_zeros(pairs.shape).masked_scatter_(pairs, values)
+        return torch.where(pairs, half, half.T)
+
+    return cdist_backward(square(grad), x, x, p, square(distances))
