@@ -1,7 +1,7 @@
 // Fills tensors from the random streams that docs/random.md defines.
 #pragma once
 
-#include "arithmetic/laws.h"
+#include "arithmetic/distributions.h"
 #include "cpu/view.h"
 
 namespace samebits {

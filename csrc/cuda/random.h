@@ -1,7 +1,7 @@
 // Fills contiguous tensors from the random streams. A thread encrypts one block at a time.
 #pragma once
 
-#include "arithmetic/laws.h"
+#include "arithmetic/distributions.h"
 #include "cuda/formulas/elements.h"
 #include "cuda/thread.h"
 

@@ -1,4 +1,4 @@
-#include "cpu/accumulate.h"
+#include "cpu/sums/accumulate.h"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // Takes the CPU's place in a call of a program, and describes the launch of a CUDA kernel instead.
 #pragma once
 
-#include "cpu/programs/program.h"
+#include "cpu/formulas/program.h"
 #include "python/tensor.h"
 
 namespace samebits {

@@ -1,10 +1,10 @@
-#include "cpu/functions.h"
+#include "cpu/formulas/functions.h"
 
 #include <nanobind/stl/string_view.h>
 
 #include <algorithm>
 
-#include "cpu/function_table.h"
+#include "cpu/formulas/function_table.h"
 #include "python/tensor.h"
 
 namespace samebits {

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "cpu/functions.h"
-#include "cpu/programs/program.h"
+#include "cpu/formulas/functions.h"
+#include "cpu/formulas/program.h"
 #include "python/device_plan.h"
 #include "python/tensor.h"
 

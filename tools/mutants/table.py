@@ -107,12 +107,12 @@ SUMS = [
     ),
     *in_file("csrc/cpu/sums/across.cpp", ("sizes[i], «longest + taken»)", WORST_SUM)),
     *in_file(
-        "csrc/cpu/sums/few_rows.cpp",
+        "csrc/cpu/matmul/few_rows.cpp",
         ("has_dots() ? «std::min(kDotBlock, …kDotBlock)» :", WORST_PRODUCT),
         (": «kStreams + ceil_div(sums_.length, kStreams)»;", WORST_PRODUCT),
     ),
     *in_file(
-        "csrc/cpu/sums/gemm.cpp",
+        "csrc/cpu/matmul/gemm.cpp",
         ("sum += «kSquaresFloor»;", steered("words_of_products"), ZERO),
         ("to_bits(infinity())) * «4.0»)", PRODUCTS),
         ("«(terms + blocks) * kUnitRoundoff»", WORST_PRODUCT),
@@ -136,7 +136,7 @@ SUMS = [
         ("decided = «round_carefully(…result)»;", SCANS, ACCEPT),
     ),
     *in_file(
-        "csrc/cpu/programs/steps.cpp",
+        "csrc/cpu/formulas/steps.cpp",
         ("radius = «(depth + 2) * 0x1p-52»", WORST_SUM),
         ("if (!«rounds_alike(…result)»)", WORST_SUM, "true"),
     ),
@@ -180,7 +180,7 @@ FUNCTIONS = [
         (">= «0x1p-13» *", estimates("lgamma", "digamma"), VERY_GENEROUS),
     ),
     *in_file(
-        "csrc/cpu/functions.cpp",
+        "csrc/cpu/formulas/functions.cpp",
         ("error = «function.estimate(x, y, estimates, count)»", SWEEP),
         ("return «result != narrow(…error))»;", SWEEP, "result != result"),
         ("decided = «rounds_alike(function.enclose(x, y), dtype, result)»", hard("exp"), "x == x"),
@@ -263,14 +263,14 @@ CUDA = [
         ("!«round_carefully(…result)»)", device_sums("steered_scans_and_scatters[tier1"), "true"),
     ),
     *in_file(
-        "csrc/cuda/sums/panels.h",
+        "csrc/cuda/matmul/panels.h",
         ("+ 1) * «kUnitRoundoff»;", device_sums("the_worst_case_of_tier_one[tiles")),
         ("{«kSquaresFloor»,", device_sums("underflow[tiles-tier1"), ZERO),
         ("return «4 * from_bits(…infinity()))»;", STEERED_PRODUCTS),
         ("«168 * kUnitRoundoff * kUnitRoundoff»", STEERED_PRODUCTS, VERY_GENEROUS),
     ),
     *in_file(
-        "csrc/cuda/sums/matmul.h",
+        "csrc/cuda/matmul/matmul.h",
         ("alike = «rounds_alike(…results[i])»;", STEERED_PRODUCTS, "true"),
         ("«size * kUnitRoundoff» <", device_sums("exact_sums[tiles")),
         ("«slack * kSlackMargin» <", device_sums("exact_low_words[tiles"), VERY_GENEROUS),

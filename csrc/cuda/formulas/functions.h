@@ -4,7 +4,7 @@
 #include "arithmetic/functions/catalog.h"
 #include "arithmetic/long_accumulator.h"
 #include "arithmetic/steps.h"
-#include "arithmetic/twin.h"
+#include "arithmetic/interleaved.h"
 #include "cuda/thread.h"
 
 namespace samebits {

@@ -1,4 +1,4 @@
-"""Turns a traced formula into the steps and registers of csrc/cpu/programs/program.h."""
+"""Turns a traced formula into the steps and registers of csrc/cpu/formulas/program.h."""
 
 import struct
 from collections.abc import Callable

@@ -13,7 +13,7 @@ from samebits.primitives.bypass import bypass
 from samebits.primitives.cuda import runtime
 from samebits.primitives.dtypes import FLOATS
 
-MODULE = runtime.Module('#include "cuda/accumulate.h"\n')
+MODULE = runtime.Module('#include "cuda/sums/accumulate.h"\n')
 
 _ABSORPTION = struct.Struct("PPPqqqP")
 _THREADS = 256

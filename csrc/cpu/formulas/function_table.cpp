@@ -1,4 +1,4 @@
-#include "cpu/function_table.h"
+#include "cpu/formulas/function_table.h"
 
 #include <iterator>
 #include <stdexcept>
@@ -6,8 +6,8 @@
 #include <type_traits>
 
 #include "arithmetic/functions/catalog.h"
-#include "arithmetic/twin.h"
-#include "cpu/functions.h"
+#include "arithmetic/interleaved.h"
+#include "cpu/formulas/functions.h"
 
 namespace samebits {
 namespace {

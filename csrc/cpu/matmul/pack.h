@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/sums/axes.h"
-#include "cpu/sums/panels.h"
+#include "cpu/matmul/panels.h"
 
 namespace samebits {
 

@@ -1,12 +1,12 @@
 // A task takes one tile of the result through the tiers. Tiles share nothing but the inputs.
-#include "cpu/sums/gemm.h"
+#include "cpu/matmul/gemm.h"
 
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "cpu/parallel.h"
-#include "cpu/sums/pack.h"
+#include "cpu/matmul/pack.h"
 #include "cpu/sums/unbounded.h"
 #include "cpu/tiers.h"
 

@@ -1,11 +1,11 @@
-#include "cpu/programs/steps.h"
+#include "cpu/formulas/steps.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "arithmetic/steps.h"
-#include "cpu/functions.h"
-#include "cpu/row_sums.h"
+#include "cpu/formulas/functions.h"
+#include "cpu/sums/row_sums.h"
 #include "cpu/vector.h"
 
 namespace samebits {

@@ -1,7 +1,7 @@
 // Runs one step of a program on one block.
 #pragma once
 
-#include "cpu/programs/program.h"
+#include "cpu/formulas/program.h"
 #include "cpu/tiers.h"
 
 namespace samebits {

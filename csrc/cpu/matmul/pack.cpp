@@ -1,4 +1,4 @@
-#include "cpu/sums/pack.h"
+#include "cpu/matmul/pack.h"
 
 #include "cpu/sums/transpose.h"
 

@@ -2,7 +2,7 @@
 // estimates it over one part of the terms.
 #pragma once
 
-#include "cuda/sums/panels.h"
+#include "cuda/matmul/panels.h"
 #include "cuda/sums/settle.h"
 
 namespace samebits {

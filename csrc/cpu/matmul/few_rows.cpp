@@ -2,7 +2,7 @@
 // work.
 #include "cpu/parallel.h"
 #include "cpu/scratch.h"
-#include "cpu/sums/gemm.h"
+#include "cpu/matmul/gemm.h"
 #include "cpu/sums/transpose.h"
 #include "cpu/tiers.h"
 

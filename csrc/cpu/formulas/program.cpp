@@ -1,12 +1,12 @@
 // Walks a job in blocks that stay in the first-level cache, so that a formula of many steps reads
 // and writes memory once.
-#include "cpu/programs/program.h"
+#include "cpu/formulas/program.h"
 
 #include <algorithm>
 
 #include "cpu/elements.h"
 #include "cpu/parallel.h"
-#include "cpu/programs/steps.h"
+#include "cpu/formulas/steps.h"
 #include "cpu/scratch.h"
 
 namespace samebits {
