@@ -13,7 +13,7 @@ test: lint
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 test-models: $(VENV)/developed
-	$(BIN)/python -m pytest -q -m models tests/test_pretrained.py
+	$(BIN)/python -m pytest -q -m models tests/end_to_end/test_pretrained.py
 
 test-cuda: $(VENV)/developed
 	CHECK_PTX=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n 2 --dist loadfile -m "" -k cuda $(ARGS)
@@ -56,7 +56,7 @@ sanitize: $(VENV)/developed
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/python tools/sanitize.py $(ARGS)
 
 test-large: $(VENV)/developed
-	$(BIN)/python -m pytest -q -m large tests/safety/test_large.py $(ARGS)
+	$(BIN)/python -m pytest -q -m large tests/end_to_end/safety/test_large.py $(ARGS)
 
 bench: $(VENV)/developed
 	$(BIN)/python benchmarks $(ARGS)

@@ -1,9 +1,9 @@
 import pytest
 
-import cuda_host
 import samebits
 from samebits.primitives import cpu
 from samebits.primitives.cuda import runtime
+from support.cuda import cuda_host
 
 cpu.select()
 

@@ -1,8 +1,8 @@
 """Checks each unary function with a native kernel on every float32, bfloat16 and float16 input.
 
 Then it checks float64, and the functions of two arguments, on constructed and random cases. The
-functions are called as users call them, with samebits enabled. tests/float32_sweep.py and
-tests/hard_cases.py have the references. SAMEBITS_KERNELS chooses the instruction set.
+functions are called as users call them, with samebits enabled. tests/support/oracles/float32_sweep.py and
+tests/support/inputs/hard_cases.py have the references. SAMEBITS_KERNELS chooses the instruction set.
 """
 
 import argparse
@@ -19,11 +19,11 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import torch
 
 import samebits
-from float32_sweep import BINADES, SWEPT, sweep
-from function_oracle import BINARY, as_called, bulk_reference
-from hard_cases import BEYOND_THE_SWEEP, assert_right, hard_cases
-from oracle import BF16, F16, F32, F64
 from samebits.primitives import cpu
+from support.inputs.hard_cases import BEYOND_THE_SWEEP, assert_right, hard_cases
+from support.oracles.float32_sweep import BINADES, SWEPT, sweep
+from support.oracles.function_oracle import BINARY, as_called, bulk_reference
+from support.oracles.oracle import BF16, F16, F32, F64
 
 
 def tier_counts():

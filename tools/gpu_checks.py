@@ -24,7 +24,7 @@ NEEDED = {
     )
 }
 SANITIZERS = ("memcheck", "racecheck", "synccheck")
-SELF_TEST = "tests/device/test_golden.py::test_every_primitive_passes_its_self_test"
+SELF_TEST = "tests/end_to_end/device/test_golden.py::test_every_primitive_passes_its_self_test"
 
 PIP = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--upgrade", "--target", SITE]
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider"]
@@ -101,7 +101,7 @@ def main():
     build(options.wheels, deadline)
 
     workers = min((os.cpu_count() or 1) // 2, 8) if is_installed("xdist") else 0
-    tests = [*PYTEST, "tests/device", *(["-n", str(workers)] if workers > 1 else [])]
+    tests = [*PYTEST, "tests/end_to_end/device", *(["-n", str(workers)] if workers > 1 else [])]
     steps = [Step("tests", tests, OMP_NUM_THREADS="2"), *sanitizers()]
     results = [step.passed(deadline - 75) for step in steps]  # the rest is the benchmark's
     benchmark = [sys.executable, "benchmarks/gpu.py", *for_benchmark]

@@ -13,7 +13,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build" / "sanitize"
-TESTS = ["-m", "", "tests/safety/test_native_layouts.py", "tests/safety/test_op_layouts.py"]
+TESTS = [
+    "-m",
+    "",
+    "tests/end_to_end/safety/test_native_layouts.py",
+    "tests/end_to_end/safety/test_op_layouts.py",
+]
 COMPILER = os.environ.get("CXX", "c++")
 # Optimised or inlined, the instrumented kernels would take many minutes to compile.
 FLAGS = """-O0 -Dalways_inline= -g1 -fsanitize=address,undefined,float-cast-overflow

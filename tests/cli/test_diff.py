@@ -6,8 +6,8 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from receipts import op, write
 from samebits.cli import app
+from support.inputs.receipts import op, write
 
 
 @pytest.fixture

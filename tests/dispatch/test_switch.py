@@ -10,9 +10,9 @@ import pytest
 import torch
 
 import samebits
-from oracle import assert_same_bits, data
 from samebits.dispatch.core import schemas
 from samebits.primitives import cpu
+from support.oracles.oracle import assert_same_bits, data
 
 
 def is_exact():

@@ -2,8 +2,8 @@
 
 import pytest
 
-from collective_checks import CHECKS, lose_a_rank
-from ranks import launch, results_of, run_each
+from support.processes.collective_checks import CHECKS, lose_a_rank
+from support.processes.ranks import launch, results_of, run_each
 
 
 @pytest.fixture(scope="module")

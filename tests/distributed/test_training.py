@@ -13,13 +13,13 @@ import torch
 from torch import nn
 from torch.distributed import ReduceOp
 
-import oracle
 import samebits
-import training_checks as checks
-from collective_checks import expected
-from oracle import assert_same_bits
-from ranks import LOOPBACK, launch, results_of, run_each
 from samebits.distributed import backward, load, save
+from support.oracles import oracle
+from support.oracles.oracle import assert_same_bits
+from support.processes import training_checks as checks
+from support.processes.collective_checks import expected
+from support.processes.ranks import LOOPBACK, launch, results_of, run_each
 
 pytestmark = pytest.mark.usefixtures("on")
 

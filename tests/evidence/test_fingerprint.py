@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from oracle import BF16, FLOATS, data, scattered
 from samebits import fingerprint
+from support.oracles.oracle import BF16, FLOATS, data, scattered
 
 
 def test_the_encoding_is_the_documented_one():

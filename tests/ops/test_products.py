@@ -6,7 +6,17 @@ import torch
 import torch.nn.functional as F
 
 import samebits
-from oracle import F32, F64, FLOATS, assert_same_bits, data, fractions, rounded, scattered, tensor
+from support.oracles.oracle import (
+    F32,
+    F64,
+    FLOATS,
+    assert_same_bits,
+    data,
+    fractions,
+    rounded,
+    scattered,
+    tensor,
+)
 
 pytestmark = pytest.mark.usefixtures("on")
 

@@ -4,8 +4,8 @@ from fractions import Fraction
 import pytest
 import torch
 
-import oracle
 from samebits.primitives.accumulator import Accumulator, column_totals
+from support.oracles import oracle
 
 
 def held(accumulator):

@@ -6,7 +6,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oracle import (
+from samebits.primitives import expression as e
+from samebits.primitives.dtypes import round_number
+from samebits.primitives.elementwise import Kernel, wide_kernel
+from support.oracles.oracle import (
     BF16,
     F32,
     F64,
@@ -19,9 +22,6 @@ from oracle import (
     special_values,
     tensor,
 )
-from samebits.primitives import expression as e
-from samebits.primitives.dtypes import round_number
-from samebits.primitives.elementwise import Kernel, wide_kernel
 
 pytestmark = pytest.mark.usefixtures("kernels")
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=60)

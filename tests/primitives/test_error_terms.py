@@ -13,9 +13,9 @@ from fractions import Fraction
 
 import pytest
 
-import cuda_host
-from function_oracle import precise
-from oracle import F32, F64, FORMATS, rounded
+from support.cuda import cuda_host
+from support.oracles.function_oracle import precise
+from support.oracles.oracle import F32, F64, FORMATS, rounded
 
 # An operation takes three triples, and gives one. A triple is hi, lo and the bound on their error.
 SOURCE = """

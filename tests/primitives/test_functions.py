@@ -7,7 +7,9 @@ import gmpy2
 import pytest
 import torch
 
-from function_oracle import (
+from samebits.primitives import cpu
+from samebits.primitives.cpu import mpfr
+from support.oracles.function_oracle import (
     BINARY,
     NATIVE,
     UNARY,
@@ -17,9 +19,17 @@ from function_oracle import (
     reference,
     screened,
 )
-from oracle import BF16, F16, F32, F64, FLOATS, FORMATS, assert_same_bits, data, rounded
-from samebits.primitives import cpu
-from samebits.primitives.cpu import mpfr
+from support.oracles.oracle import (
+    BF16,
+    F16,
+    F32,
+    F64,
+    FLOATS,
+    FORMATS,
+    assert_same_bits,
+    data,
+    rounded,
+)
 
 INF, NAN = math.inf, math.nan
 

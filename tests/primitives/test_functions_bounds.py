@@ -10,11 +10,11 @@ from pathlib import Path
 import gmpy2
 import pytest
 
-from function_oracle import ACTIVATIONS, BINARY, NATIVE, arguments, precise
-from hard_cases import weak_spots
-from oracle import F32, F64, data
 from samebits.primitives import cpu
 from samebits.primitives.cpu import mpfr
+from support.inputs.hard_cases import weak_spots
+from support.oracles.function_oracle import ACTIVATIONS, BINARY, NATIVE, arguments, precise
+from support.oracles.oracle import F32, F64, data
 
 ROOT = Path(__file__).parents[2]
 

@@ -4,9 +4,9 @@ import functools
 
 import pytest
 
-from function_oracle import BINARY
-from hard_cases import BEYOND_THE_SWEEP, assert_right, hard_cases
-from oracle import F32, F64
+from support.inputs.hard_cases import BEYOND_THE_SWEEP, assert_right, hard_cases
+from support.oracles.function_oracle import BINARY
+from support.oracles.oracle import F32, F64
 
 sample = functools.cache(hard_cases)
 

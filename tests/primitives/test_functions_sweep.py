@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from float32_sweep import BLOCK, CHUNK, SWEPT, sweep
-from function_oracle import as_called, screened
-from oracle import F32
+from support.oracles.float32_sweep import BLOCK, CHUNK, SWEPT, sweep
+from support.oracles.function_oracle import as_called, screened
+from support.oracles.oracle import F32
 
 NEGATIVE = 256
 

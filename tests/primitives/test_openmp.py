@@ -9,9 +9,9 @@ import sys
 import pytest
 import torch
 
-from oracle import assert_same_bits, data
 from samebits.primitives import cpu, sums
 from samebits.primitives.cpu import openmp
+from support.oracles.oracle import assert_same_bits, data
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
 

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import torch
 
-import random_oracle
-from oracle import F32, F64, FLOATS, assert_same_bits, scattered, tensor
-from random_oracle import Variates, philox, words
 from samebits.primitives import cpu
 from samebits.primitives.random import Law, fill, fill_integers, keep_mask, permutation
+from support.oracles import random_oracle
+from support.oracles.oracle import F32, F64, FLOATS, assert_same_bits, scattered, tensor
+from support.oracles.random_oracle import Variates, philox, words
 
 KEY = 0x9A3F_17C2_55E0_B86D
 CPU = torch.device("cpu")

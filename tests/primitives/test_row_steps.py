@@ -3,9 +3,9 @@ import math
 import pytest
 import torch
 
-from oracle import F32, assert_same_bits, data, exact_sum, tensor
 from samebits.primitives.elementwise import Kernel
 from samebits.primitives.expression import row_mean, row_sum
+from support.oracles.oracle import F32, assert_same_bits, data, exact_sum, tensor
 
 
 def hard_rows(length):

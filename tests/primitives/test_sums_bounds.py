@@ -11,13 +11,12 @@ from fractions import Fraction
 import pytest
 import torch
 
-import exact_sums
-import oracle
-from exact_sums import sum_of_products, threads
-from oracle import F32, F64, FORMATS, assert_same_bits
 from samebits.primitives import sums
 from samebits.primitives.elementwise import Kernel
 from samebits.primitives.expression import row_sum
+from support.oracles import exact_sums, oracle
+from support.oracles.exact_sums import sum_of_products, threads
+from support.oracles.oracle import F32, F64, FORMATS, assert_same_bits
 
 ROWS, SPARE = 32, 7
 DTYPES = [(F32, F32), (F32, F64), (F64, F64), (F64, F32)]

@@ -5,11 +5,10 @@ import math
 import pytest
 import torch
 
-import exact_sums
-import oracle
-from exact_sums import KINDS, threads, values
-from oracle import BF16, F16, F32, F64, FLOATS, assert_same_bits
 from samebits.primitives import sums
+from support.oracles import exact_sums, oracle
+from support.oracles.exact_sums import KINDS, threads, values
+from support.oracles.oracle import BF16, F16, F32, F64, FLOATS, assert_same_bits
 
 # The last few reach the kernels for few rows and for packed tiles.
 SIZES = [(1, 1, 1), (2, 3, 5), (7, 50, 1), (1, 37, 19), (3, 41, 18), (13, 9, 17)]

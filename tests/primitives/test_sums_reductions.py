@@ -5,11 +5,10 @@ from fractions import Fraction
 import pytest
 import torch
 
-import exact_sums
-import oracle
-from exact_sums import KINDS, groups, sum_of_products, threads, values
-from oracle import BF16, F16, F32, F64, FLOATS, assert_same_bits
 from samebits.primitives import cpu, sums
+from support.oracles import exact_sums, oracle
+from support.oracles.exact_sums import KINDS, groups, sum_of_products, threads, values
+from support.oracles.oracle import BF16, F16, F32, F64, FLOATS, assert_same_bits
 
 LAYOUTS = [((9, 37), [1]), ((70, 11), [0]), ((21, 2), [-1]), ((3, 5, 7), [0, 2]), ((150,), [0])]
 

@@ -4,10 +4,10 @@ import math
 import pytest
 import torch
 
-import oracle
-from exact_sums import KINDS, groups, threads, values
-from oracle import F32, FLOATS, assert_same_bits
 from samebits.primitives import cpu, sums
+from support.oracles import oracle
+from support.oracles.exact_sums import KINDS, groups, threads, values
+from support.oracles.oracle import F32, FLOATS, assert_same_bits
 
 
 def running_total(x, dim, dtype):

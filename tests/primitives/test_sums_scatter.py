@@ -4,11 +4,10 @@ import math
 import pytest
 import torch
 
-import exact_sums
-import oracle
-from exact_sums import KINDS, threads, values
-from oracle import BF16, FLOATS, assert_same_bits
 from samebits.primitives import sums
+from support.oracles import exact_sums, oracle
+from support.oracles.exact_sums import KINDS, threads, values
+from support.oracles.oracle import BF16, FLOATS, assert_same_bits
 
 
 def integers(seed, limit, count):

@@ -7,11 +7,10 @@ import random
 import pytest
 import torch
 
-import exact_sums
-import oracle
-from exact_sums import threads, values
-from oracle import BF16, F16, F32, F64, assert_same_bits
 from samebits.primitives import cpu, sums
+from support.oracles import exact_sums, oracle
+from support.oracles.exact_sums import threads, values
+from support.oracles.oracle import BF16, F16, F32, F64, assert_same_bits
 
 
 def transposes(a, b):

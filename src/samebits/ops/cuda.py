@@ -1,6 +1,6 @@
 """Where PyTorch's CUDA kernels give what its CPU kernels give, and what is done where they do not.
 
-tests/simulated_cuda/reviewed.py lists the CUDA kernels that may see floats, each with its reason.
+tests/support/cuda/simulated_cuda/reviewed.py lists the CUDA kernels that may see floats, each with its reason.
 """
 
 from typing import Any

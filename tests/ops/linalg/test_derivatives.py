@@ -3,7 +3,7 @@ import torch
 from torch import linalg
 
 import samebits
-from oracle import F64, assert_same_bits, data
+from support.oracles.oracle import F64, assert_same_bits, data
 
 FUNCTIONS = {
     "solve": lambda a: linalg.solve(a, a.flip(-1) + 1),

@@ -6,7 +6,7 @@ import torch
 from torch import linalg
 
 import samebits
-from oracle import F32, F64, assert_same_bits, data, rounded, scattered
+from support.oracles.oracle import F32, F64, assert_same_bits, data, rounded, scattered
 
 pytestmark = pytest.mark.usefixtures("on")
 

@@ -12,7 +12,7 @@ from scipy import stats
 from torch import distributions
 
 import samebits
-from oracle import F32, F64
+from support.oracles.oracle import F32, F64
 
 N = 50_000
 SIGNIFICANCE = 1e-4

@@ -7,11 +7,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
-import random_oracle
 import samebits
-from oracle import FLOATS, assert_same_bits, data, scattered, tensor
 from samebits.ops.random.keys import next_key
 from samebits.primitives import cpu
+from support.oracles import random_oracle
+from support.oracles.oracle import FLOATS, assert_same_bits, data, scattered, tensor
 
 # Each takes values in (0, 1), which it may overwrite.
 SAMPLERS = {

@@ -4,9 +4,18 @@ import pytest
 import torch
 from torch.nn import functional
 
-import random_oracle
 import samebits
-from oracle import F32, F64, FLOATS, assert_same_bits, data, rounded, scattered, tensor
+from support.oracles import random_oracle
+from support.oracles.oracle import (
+    F32,
+    F64,
+    FLOATS,
+    assert_same_bits,
+    data,
+    rounded,
+    scattered,
+    tensor,
+)
 
 pytestmark = pytest.mark.usefixtures("on")
 KEY = random_oracle.keys(7, 1)[0]

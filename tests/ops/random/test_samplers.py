@@ -8,10 +8,20 @@ import gmpy2
 import pytest
 import torch
 
-import random_oracle
 import samebits
-from oracle import BF16, F16, F32, F64, FLOATS, assert_same_bits, data, fractions, tensor
-from random_oracle import Variates, words
+from support.oracles import random_oracle
+from support.oracles.oracle import (
+    BF16,
+    F16,
+    F32,
+    F64,
+    FLOATS,
+    assert_same_bits,
+    data,
+    fractions,
+    tensor,
+)
+from support.oracles.random_oracle import Variates, words
 
 pytestmark = pytest.mark.usefixtures("on")
 KEY = random_oracle.keys(7, 1)[0]

@@ -8,7 +8,16 @@ import torch
 import torch.nn.functional as F
 
 import samebits
-from oracle import F32, F64, FLOATS, assert_same_bits, data, exact_sum, scattered, tensor
+from support.oracles.oracle import (
+    F32,
+    F64,
+    FLOATS,
+    assert_same_bits,
+    data,
+    exact_sum,
+    scattered,
+    tensor,
+)
 
 Case = collections.namedtuple("Case", "x w stride padding dilation transposed extra groups")
 CASES = [

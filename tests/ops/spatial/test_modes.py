@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import samebits
-from oracle import F64, assert_same_bits, data
+from support.oracles.oracle import F64, assert_same_bits, data
 
 WEIGHT, GRID = data(1, 2, 2, 2, 3, dtype=F64), data(2, 1, 3, 2, 2, dtype=F64)
 LAYERS = {

@@ -9,7 +9,17 @@ import torch
 import torch.nn.functional as F
 
 import samebits
-from oracle import BF16, F32, F64, FLOATS, assert_same_bits, data, fractions, scattered, tensor
+from support.oracles.oracle import (
+    BF16,
+    F32,
+    F64,
+    FLOATS,
+    assert_same_bits,
+    data,
+    fractions,
+    scattered,
+    tensor,
+)
 
 P = functools.partial
 RATIONAL = [

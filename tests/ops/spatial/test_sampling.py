@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 import samebits
-from oracle import F32, F64, FLOATS, assert_same_bits, data, scattered
+from support.oracles.oracle import F32, F64, FLOATS, assert_same_bits, data, scattered
 
 RESIZES = [
     {"mode": "linear", "size": (11,)},

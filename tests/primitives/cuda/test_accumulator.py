@@ -5,11 +5,11 @@ from fractions import Fraction
 import pytest
 import torch
 
-import oracle
 from samebits.primitives import cpu
 from samebits.primitives.accumulator import Accumulator
 from samebits.primitives.cuda.accumulator import accumulate
 from samebits.primitives.cuda.gate import Primitive
+from support.oracles import oracle
 
 pytestmark = pytest.mark.usefixtures("host_driver")
 

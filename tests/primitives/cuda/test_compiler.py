@@ -4,8 +4,8 @@ import pytest
 
 pytest.importorskip("cuda.bindings", reason="the extra samebits[cuda] is not installed")
 
-from cuda_host import ptx
 from samebits.primitives.cuda import cache, compiler, headers, runtime
+from support.cuda.cuda_host import ptx
 
 
 def kernel(expression, kind="float"):

@@ -2,12 +2,12 @@
 
 import pytest
 
-from cuda_formulas import on_device
-from function_oracle import reference
-from oracle import F32, F64, assert_same_bits
 from primitives.test_functions import hard_float32
 from primitives.test_sums_bounds import lossy_sums, noise, steer, total
 from samebits.primitives import expression as e
+from support.cuda.cuda_formulas import on_device
+from support.oracles.function_oracle import reference
+from support.oracles.oracle import F32, F64, assert_same_bits
 
 pytestmark = [pytest.mark.cuda_host, pytest.mark.usefixtures("host_driver")]
 

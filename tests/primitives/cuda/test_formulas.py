@@ -9,8 +9,15 @@ import struct
 import pytest
 import torch
 
-from cuda_formulas import FORMS, assert_same_results, compare, force, on_cpu, on_device
-from oracle import (
+from samebits.primitives import cpu
+from samebits.primitives import expression as e
+from samebits.primitives.cuda import gate, runtime, transfer
+from samebits.primitives.cuda.formulas import compiled, launch, self_test
+from samebits.primitives.cuda.gate import Primitive
+from samebits.primitives.elementwise import Kernel
+from samebits.primitives.program import compile_formula
+from support.cuda.cuda_formulas import FORMS, assert_same_results, compare, force, on_cpu, on_device
+from support.oracles.oracle import (
     BF16,
     F16,
     F32,
@@ -24,13 +31,6 @@ from oracle import (
     special_values,
     tensor,
 )
-from samebits.primitives import cpu
-from samebits.primitives import expression as e
-from samebits.primitives.cuda import gate, runtime, transfer
-from samebits.primitives.cuda.formulas import compiled, launch, self_test
-from samebits.primitives.cuda.gate import Primitive
-from samebits.primitives.elementwise import Kernel
-from samebits.primitives.program import compile_formula
 
 pytestmark = pytest.mark.usefixtures("host_driver")
 slow = pytest.mark.cuda_host

@@ -5,13 +5,13 @@ import math
 import pytest
 import torch
 
-from cuda_formulas import FORMS, compare, force, on_cpu, on_device
-from function_oracle import BINARY, NATIVE, UNARY, arguments, reference
-from hard_cases import BEYOND_THE_SWEEP, hard_cases
-from oracle import BF16, F16, F32, F64, FLOATS, assert_same_bits, data
 from samebits.primitives import cpu
 from samebits.primitives import expression as e
 from samebits.primitives.cuda.formulas import mailbox, stages
+from support.cuda.cuda_formulas import FORMS, compare, force, on_cpu, on_device
+from support.inputs.hard_cases import BEYOND_THE_SWEEP, hard_cases
+from support.oracles.function_oracle import BINARY, NATIVE, UNARY, arguments, reference
+from support.oracles.oracle import BF16, F16, F32, F64, FLOATS, assert_same_bits, data
 
 pytestmark = pytest.mark.usefixtures("host_driver")
 NEAR_TIE = torch.tensor([2.0**-53], dtype=F64)

@@ -8,14 +8,14 @@ import torch
 
 pytest.importorskip("cuda.bindings", reason="the extra samebits[cuda] is not installed")
 
-from cuda_formulas import force, on_device
-from cuda_host import ptx
-from primitives.cuda.ptx_machine import PtxDriver
 from samebits.primitives import cuda
 from samebits.primitives import expression as e
 from samebits.primitives.cuda import compiler, runtime
 from samebits.primitives.cuda.formulas import launch
 from samebits.primitives.cuda.sums.plan import MODULES
+from support.cuda.cuda_formulas import force, on_device
+from support.cuda.cuda_host import ptx
+from support.cuda.ptx_machine import PtxDriver
 
 
 @pytest.mark.parametrize("architecture", ptx.ARCHITECTURES)

@@ -5,12 +5,12 @@ import math
 import pytest
 import torch
 
-import random_oracle
-from oracle import F32, F64, FLOATS, assert_same_bits
 from samebits.primitives import cpu
 from samebits.primitives.cuda import random
 from samebits.primitives.cuda.gate import Primitive
 from samebits.primitives.random import Law
+from support.oracles import random_oracle
+from support.oracles.oracle import F32, F64, FLOATS, assert_same_bits
 
 pytestmark = pytest.mark.usefixtures("host_driver")
 KEY = 0x9A3F_17C2_55E0_B86D

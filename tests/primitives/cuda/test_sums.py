@@ -8,9 +8,6 @@ import types
 import pytest
 import torch
 
-import exact_sums
-from exact_sums import KINDS, values
-from oracle import BF16, F16, F32, F64, FLOATS, assert_same_bits
 from primitives import test_sums_bounds as bounds
 from primitives import test_sums_products as products
 from primitives import test_sums_reductions as reductions
@@ -21,6 +18,9 @@ from samebits.primitives import cpu, sums
 from samebits.primitives.cuda import runtime
 from samebits.primitives.cuda import sums as device_sums
 from samebits.primitives.cuda.sums import calls, plan
+from support.oracles import exact_sums
+from support.oracles.exact_sums import KINDS, values
+from support.oracles.oracle import BF16, F16, F32, F64, FLOATS, assert_same_bits
 
 slow = pytest.mark.cuda_host
 
@@ -375,8 +375,8 @@ def test_fragments_without_tensor_cores(host_driver):
 def test_the_product_without_tensor_cores_stays_small():
     """With 4096 shuffles in its inner loop, the assembler takes minutes."""
     pytest.importorskip("cuda.bindings", reason="the extra samebits[cuda] is not installed")
-    from cuda_host import ptx
     from samebits.primitives.cuda import compiler
+    from support.cuda.cuda_host import ptx
 
     text = compiler.compile_for(plan.MODULES["matmul"].source, "compute_75").decode()
     assert ptx.faults(text) == set()

@@ -1,0 +1,113 @@
+import inspect
+
+import pytest
+import torch
+from torch.optim import adam as adam_function
+
+import samebits
+from support.oracles.oracle import BF16, F32, F64, assert_same_bits, data, scattered
+
+pytestmark = pytest.mark.usefixtures("on")
+
+OPTIMIZERS = [
+    (torch.optim.SGD, {"lr": 0.1, "momentum": 0.9, "nesterov": True, "weight_decay": 0.01}),
+    (torch.optim.Adam, {"weight_decay": 0.1}),
+    (torch.optim.Adam, {"amsgrad": True, "maximize": True}),
+    (torch.optim.AdamW, {}),
+    (torch.optim.Adamax, {}),
+    (torch.optim.NAdam, {}),
+    (torch.optim.RAdam, {}),
+    (torch.optim.ASGD, {}),
+    (torch.optim.Adadelta, {}),
+    (torch.optim.Adagrad, {}),
+    (torch.optim.Adafactor, {}),
+    (torch.optim.RMSprop, {"centered": True, "momentum": 0.5}),
+    (torch.optim.Rprop, {}),
+]
+
+
+def train(kind, dtype=F32, **options):
+    params = [torch.nn.Parameter(data(i, *s, dtype=dtype)) for i, s in enumerate([(7, 9), (33,)])]
+    optimizer = kind(params, **options)
+    for step in range(7):
+        for p in params:
+            p.grad = data(step + 10, *p.shape, dtype=dtype, spread=6)
+        optimizer.step()
+    return params, optimizer
+
+
+@pytest.mark.parametrize("dtype", [F32, BF16])
+@pytest.mark.parametrize(("kind", "options"), OPTIMIZERS)
+def test_every_route_gives_the_same_bits(kind, options, dtype):
+    routes = [{"foreach": False}, {"foreach": True}]
+    if "fused" in inspect.signature(kind).parameters:
+        routes.append({"fused": True})
+    assert len({samebits.fingerprint(train(kind, dtype, **options, **r)) for r in routes}) == 1
+
+
+@pytest.mark.parametrize(("kind", "options"), OPTIMIZERS)
+def test_steps_are_close_to_stock(kind, options):
+    with samebits.stock():
+        want, _ = train(kind, **options)
+    torch.testing.assert_close(train(kind, **options)[0], want)
+
+
+@pytest.mark.parametrize("dtype", [F32, F64])
+@pytest.mark.parametrize("decay", [(0, False), (0.3, False), (0.3, True), (1, False)])
+@pytest.mark.parametrize(("beta1", "maximize"), [(0.9, False), (0.0, True), (0.3, False)])
+def test_adam_in_one_pass_is_pytorchs_sequence_of_ops(dtype, decay, beta1, maximize):
+    options = {"weight_decay": decay[0], "decoupled_weight_decay": decay[1], "maximize": maximize}
+    options |= {"beta1": beta1, "beta2": 0.99, "lr": 0.01, "eps": 1e-8, "amsgrad": False}
+    options |= {"grad_scale": None, "found_inf": None, "has_complex": False}
+    options |= {"capturable": False, "differentiable": False}
+    patched = inspect.getmodule(adam_function.adam)._single_tensor_adam
+    states = []
+    for single in (patched, patched.__wrapped__):
+        param = scattered(data(0, 5, 301, dtype=dtype))
+        mean, square, count = torch.zeros_like(param), torch.zeros_like(param), torch.tensor(0.0)
+        for step in range(5):
+            grad = data(step, 5, 301, dtype=dtype, spread=90)
+            single([param], [grad], [mean], [square], [], [count], **options)
+        assert param._version >= 5
+        states.append([param, mean, square, count])
+    for got, want in zip(*states, strict=True):
+        assert_same_bits(got, want)
+
+
+def test_capturable_is_refused():
+    with pytest.raises(samebits.UnsupportedOpError, match="capturable"):
+        train(torch.optim.Adam, capturable=True)
+
+
+def scaled_training(**options):
+    weight = torch.nn.Parameter(data(0, 4, 6))
+    optimizer = torch.optim.Adam([weight], **options)
+    scaler = torch.amp.GradScaler("cpu", init_scale=3e5, growth_interval=3)
+    scales = []
+    for step in range(12):
+        optimizer.zero_grad()
+        with torch.autocast("cpu", dtype=torch.float16):
+            loss = torch.nn.functional.linear(data(step, 2, 6), weight).float().sum()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        scales.append(scaler.get_scale())
+    return weight, scales
+
+
+def test_loss_scaling_skips_overflows_and_grows_again():
+    weight, scales = scaled_training()
+    with samebits.stock():
+        assert scales == scaled_training()[1]
+    assert min(scales) < scales[0] and scales != sorted(scales, reverse=True)
+    assert_same_bits(scaled_training(fused=True)[0], weight)
+
+
+@pytest.mark.parametrize("name", ["add", "div", "lerp", "addcmul", "addcdiv", "pow"])
+def test_foreach_is_the_plain_op(name):
+    xs, ys = ([data(seed, n).abs() for n in (5, 70)] for seed in (1, 2))
+    others = {"lerp": (ys, 0.3), "addcmul": (ys, ys), "addcdiv": (ys, xs)}.get(name, (ys,))
+    got = getattr(torch, f"_foreach_{name}")(xs, *others)
+    for i, x in enumerate(xs):
+        own = [other[i] if isinstance(other, list) else other for other in others]
+        assert_same_bits(got[i], getattr(torch, name)(x, *own))

@@ -1,0 +1,60 @@
+"""Ranks on GPUs and ranks on CPUs end with one model."""
+
+import functools
+import types
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed import ReduceOp
+
+import samebits
+from samebits.primitives.exchange import COMBINATIONS, Exchange
+from support.cuda import simulated_cuda
+from support.oracles.oracle import FLOATS, assert_same_bits
+from support.processes.collective_checks import expected
+from support.processes.device_checks import on_mixed_ranks, train
+from support.processes.ranks import TIMEOUT, launch
+from support.processes.training_checks import hard_gradients, mean_gradient
+
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("on")]
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_gradients_are_rounded_once(dtype):
+    rows = hard_gradients(dtype)
+    mean = mean_gradient([row.cuda() for row in rows])
+    assert_same_bits(mean.cpu(), expected(rows, ReduceOp.AVG))
+
+
+def test_a_gpu_and_a_cpu_train_together():
+    prepare = None
+    if simulated_cuda.is_installed:
+        prepare = functools.partial(simulated_cuda.install, simulated_cuda.has_kernels)
+    # The CPU's rank waits while the others compile their kernels and run the self-tests.
+    assert launch(on_mixed_ranks, 3, prepare=prepare, timeout=5 * TIMEOUT) == [train("cpu")] * 3
+
+
+def test_a_group_that_sends_only_from_gpus():
+    def all_to_all(into, x, *_):
+        assert into.is_cuda and x.is_cuda
+        into.copy_(x)
+        return types.SimpleNamespace(wait=lambda: None)
+
+    group = types.SimpleNamespace(rank=lambda: 0, size=lambda: 1, alltoall_base=all_to_all)
+    exchange = Exchange(group, carried={"cuda"})
+    assert exchange.gather_numbers(4, 5) == [[4], [5]]
+    for device in ("cpu", "cuda"):
+        exchange.reduce(x := torch.tensor([-0.0, 2], device=device), COMBINATIONS["SUM"])
+        assert_same_bits(x.cpu(), torch.tensor([0.0, 2]))
+
+
+@pytest.mark.skipif(not dist.is_nccl_available(), reason="this PyTorch has no NCCL")
+def test_nccl():
+    dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        dist.all_reduce(x := torch.tensor([-0.0, 2], device="cuda"), async_op=True).wait()
+        assert_same_bits(x.cpu(), torch.tensor([0.0, 2]))
+        assert samebits.distributed.check(x) == samebits.fingerprint(x)
+    finally:
+        dist.destroy_process_group()

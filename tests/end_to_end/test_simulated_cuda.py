@@ -1,0 +1,83 @@
+"""Runs what needs a CUDA device on the simulated one, in processes of its own."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+ROOT = Path(__file__).parents[1]
+FILES = sorted(path.name for path in (ROOT / "tests" / "device").glob("test_*.py"))
+QUICK = ["test_tables.py", "test_dispatch.py", "test_routes.py", "test_training.py"]
+
+pytestmark = pytest.mark.skipif(
+    torch.backends.cuda.is_built() or sys.platform != "linux",
+    reason="the simulated device needs Linux, and a PyTorch that was built without CUDA",
+)
+
+
+def simulate(*command):
+    return python("-m", "simulated_cuda", *command)
+
+
+def python(*arguments):
+    path = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
+    run = subprocess.run(
+        [sys.executable, *arguments],
+        cwd=ROOT,
+        env=os.environ | {"PYTHONPATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stdout[-8000:] + run.stderr[-4000:]
+    return run.stdout
+
+
+def passed(files, *options):
+    output = simulate(
+        *options, "-m", "pytest", "-q", *(f"tests/end_to_end/device/{name}" for name in files)
+    )
+    return int(re.search(r"(\d+) passed", output)[1])
+
+
+def test_the_routes():
+    assert passed(QUICK, "--no-kernels") > 100
+
+
+@pytest.mark.cuda_host
+@pytest.mark.parametrize("name", FILES)
+def test_with_the_kernels(name):
+    assert passed([name])
+
+
+@pytest.mark.cuda_host
+def test_operators_against_the_cpu():
+    output = simulate("--no-kernels", "tools/conformance", "--cuda", "--samples", "2")
+    assert re.search(r"float32: \d{3} ok", output)
+
+
+ON_ROCM = """
+import torch
+torch.version.hip = "7.0"
+import pytest, samebits, simulated_cuda
+simulated_cuda.install()
+x = torch.ones(2, 2, device="cuda")
+samebits.enable()
+for call in (x.exp, lambda: torch.nn.functional.linear(x, x), lambda: torch.rand(2, device="cuda")):
+    with pytest.raises(samebits.UnsupportedOpError, match="not MPS, ROCm or other devices"):
+        call()
+print("refused")
+"""
+
+
+@pytest.mark.cuda_host
+def test_rocm_is_refused():
+    assert python("-c", ON_ROCM) == "refused\n"
+
+
+@pytest.mark.cuda_host
+def test_the_benchmark():
+    assert "ResNet-18 step" in simulate("benchmarks/gpu.py", "--toy")
