@@ -1,8 +1,8 @@
 """Checks each unary function with a native kernel on every float32, bfloat16 and float16 input.
 
 Then it checks float64, and the functions of two arguments, on constructed and random cases. The
-functions are called as users call them, with samebits enabled. tests/support/oracles/float32_sweep.py and
-tests/support/inputs/hard_cases.py have the references. SAMEBITS_KERNELS chooses the instruction set.
+functions are called as users call them, with samebits enabled. The references are float32_sweep.py
+and hard_cases.py, in tests/support. SAMEBITS_KERNELS chooses the instruction set.
 """
 
 import argparse

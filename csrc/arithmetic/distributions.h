@@ -15,7 +15,7 @@ struct Stream {
 constexpr int64_t kPositions = int64_t{1} << 62;
 
 // Python passes these numbers: see primitives/random.py.
-enum class Law : int32_t {
+enum class Distribution : int32_t {
   uniform,      // in [a, b)
   normal,       // with mean a and deviation b
   exponential,  // with rate a
@@ -24,7 +24,7 @@ enum class Law : int32_t {
   threshold,    // the number that `bernoulli` compares with a
 };
 
-namespace laws {
+namespace distributions {
 
 SB_INLINE double smallest_positive(Dtype dtype) {
   const Format format = format_of(dtype);
@@ -139,5 +139,5 @@ struct Integers {
   }
 };
 
-}  // namespace laws
+}  // namespace distributions
 }  // namespace samebits

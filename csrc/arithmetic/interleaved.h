@@ -20,15 +20,15 @@ struct LanesOf<V, decltype(void(V::size))> {
 };
 
 template <class V>
-struct Twin {
+struct Interleaved {
   using Lane = typename LanesOf<V>::Lane;
   static constexpr int size = 2 * LanesOf<V>::size;
 
   V first, second;
 
-  Twin() = default;
-  SB_INLINE Twin(Lane value) : first(value), second(value) {}
-  SB_INLINE Twin(V first, V second) : first(first), second(second) {}
+  Interleaved() = default;
+  SB_INLINE Interleaved(Lane value) : first(value), second(value) {}
+  SB_INLINE Interleaved(V first, V second) : first(first), second(second) {}
   SB_INLINE void store(Lane* to) const {
     if constexpr (sizeof(V) == sizeof(Lane)) {
       to[0] = first, to[1] = second;
@@ -39,23 +39,23 @@ struct Twin {
   }
 
   template <class Other>
-  SB_INLINE static Twin<Other> of(Other first, Other second) {
+  SB_INLINE static Interleaved<Other> of(Other first, Other second) {
     return {first, second};
   }
   // C++ joins two truth values into an int.
-  SB_INLINE static Twin<bool> of(int first, int second);
+  SB_INLINE static Interleaved<bool> of(int first, int second);
 
-  SB_INLINE friend Twin operator-(Twin a) { return {-a.first, -a.second}; }
-  SB_INLINE friend Twin operator<<(Twin a, int count) {
+  SB_INLINE friend Interleaved operator-(Interleaved a) { return {-a.first, -a.second}; }
+  SB_INLINE friend Interleaved operator<<(Interleaved a, int count) {
     return {a.first << count, a.second << count};
   }
-  SB_INLINE friend Twin operator>>(Twin a, int count) {
+  SB_INLINE friend Interleaved operator>>(Interleaved a, int count) {
     return {a.first >> count, a.second >> count};
   }
 
   // clang-format off
 #define SB_OPERATOR(op)                                     \
-  SB_INLINE friend auto operator op(Twin a, Twin b) {       \
+  SB_INLINE friend auto operator op(Interleaved a, Interleaved b) {       \
     return of(a.first op b.first, a.second op b.second);    \
   }
   SB_OPERATOR(+) SB_OPERATOR(-) SB_OPERATOR(*) SB_OPERATOR(/) SB_OPERATOR(&) SB_OPERATOR(|)
@@ -65,13 +65,13 @@ struct Twin {
 };
 
 template <class V>
-SB_INLINE Twin<bool> Twin<V>::of(int first, int second) {
+SB_INLINE Interleaved<bool> Interleaved<V>::of(int first, int second) {
   return {first != 0, second != 0};
 }
 
 #define SB_FUNCTION_OF_TWINS(name)                                             \
   template <class V, class... Rest>                                            \
-  SB_INLINE auto name(Twin<V> a, Twin<Rest>... rest) {                         \
+  SB_INLINE auto name(Interleaved<V> a, Interleaved<Rest>... rest) {           \
     return a.of(name(a.first, rest.first...), name(a.second, rest.second...)); \
   }
 SB_FUNCTION_OF_TWINS(to_bits)
@@ -86,12 +86,12 @@ SB_FUNCTION_OF_TWINS(mul_add)
 #undef SB_FUNCTION_OF_TWINS
 
 template <class V>
-SB_INLINE bool any(Twin<V> mask) {
+SB_INLINE bool any(Interleaved<V> mask) {
   return any(mask.first | mask.second);
 }
 
 template <class V>
-SB_INLINE bool all(Twin<V> mask) {
+SB_INLINE bool all(Interleaved<V> mask) {
   return all(mask.first & mask.second);
 }
 

@@ -43,7 +43,7 @@ constexpr int64_t kGrain = 1 << 14;
 template <class Word>
 constexpr int kPerBlock = 16 / sizeof(Word);
 template <class Word>
-constexpr int kChunk = kChunkBlocks* kPerBlock<Word>;
+constexpr int kChunk = kChunkBlocks * kPerBlock<Word>;
 template <class T>
 using WordOf = typename Variates<T>::Word;
 
@@ -112,7 +112,7 @@ void draw_each(const Rows& rows, Stream stream, Function function) {
 
 template <class T>
 void draw_normal(const Rows& rows, Stream stream, double mean, double deviation) {
-  const laws::Normal<T> law = {static_cast<T>(mean), static_cast<T>(deviation)};
+  const distributions::Normal<T> distribution = {static_cast<T>(mean), static_cast<T>(deviation)};
   using Words = Vec<WordOf<T>>;
   for_each_run<WordOf<T>>(rows, stream, [&](const auto run) {
     alignas(64) WordOf<T> firsts[kChunk<T> / 2], seconds[kChunk<T> / 2];
@@ -127,7 +127,7 @@ void draw_normal(const Rows& rows, Stream stream, double mean, double deviation)
     }
     for (int64_t i = 0; i < pairs; i += Words::size) {
       Vec<T> x, y;
-      law(Vec<T>::load(xs + i), Words::load(seconds + i), x, y);
+      distribution(Vec<T>::load(xs + i), Words::load(seconds + i), x, y);
       x.store(xs + i), y.store(ys + i);
     }
     for (int64_t i = 0; i < pairs; ++i) values[2 * i] = xs[i], values[2 * i + 1] = ys[i];
@@ -135,10 +135,10 @@ void draw_normal(const Rows& rows, Stream stream, double mean, double deviation)
   });
 }
 
-void draw_bernoulli(const Rows& rows, Stream stream, laws::Bernoulli law) {
-  for_each_run<uint32_t>(rows, stream, [&rows, law](const auto run) {
+void draw_bernoulli(const Rows& rows, Stream stream, distributions::Bernoulli distribution) {
+  for_each_run<uint32_t>(rows, stream, [&rows, distribution](const auto run) {
     const auto decide = [=](auto* __restrict to) {
-      for (int i = 0; i < run.count; ++i) to[i] = law(run.words[run.skip + i]);
+      for (int i = 0; i < run.count; ++i) to[i] = distribution(run.words[run.skip + i]);
     };
     if (size_of(rows.dtype) == 1) return decide(run.to);
     alignas(64) float values[kChunk<float>];
@@ -150,36 +150,39 @@ void draw_bernoulli(const Rows& rows, Stream stream, laws::Bernoulli law) {
 void draw_threshold(const Rows& rows, Stream stream) {
   for_each_run<uint32_t>(rows, stream, [&](const auto run) {
     alignas(64) double values[kChunk<float>];
-    for (int i = 0; i < run.count; ++i) values[i] = laws::threshold(run.words[run.skip + i]);
+    for (int i = 0; i < run.count; ++i)
+      values[i] = distributions::threshold(run.words[run.skip + i]);
     write_elements(run.to, rows.dtype, 1, values, run.count);
   });
 }
 
 template <class Stored>
-void draw_integers_as(const Rows& rows, laws::Integers law) {
-  for_each_run<uint64_t>(rows, {law.key, 0}, [=](const auto run) {
+void draw_integers_as(const Rows& rows, distributions::Integers distribution) {
+  for_each_run<uint64_t>(rows, {distribution.key, 0}, [=](const auto run) {
     const uint64_t* words = run.words + run.skip;
     Stored* __restrict to = reinterpret_cast<Stored*>(run.to);
     for (int i = 0; i < run.count; ++i)
-      to[i] = static_cast<Stored>(law(words[i], run.position + i));
+      to[i] = static_cast<Stored>(distribution(words[i], run.position + i));
   });
 }
 
 }  // namespace
 
-void draw(const Rows& rows, Stream stream, Law law, double a, double b) {
+void draw(const Rows& rows, Stream stream, Distribution distribution, double a, double b) {
   const bool wide = rows.dtype == Dtype::float64;
-  switch (law) {
-    case Law::uniform:
-      return wide ? draw_each<double>(rows, stream, laws::Uniform<double>(a, b, rows.dtype))
-                  : draw_each<float>(rows, stream, laws::Uniform<float>(a, b, rows.dtype));
-    case Law::normal:
+  switch (distribution) {
+    case Distribution::uniform:
+      return wide
+                 ? draw_each<double>(rows, stream, distributions::Uniform<double>(a, b, rows.dtype))
+                 : draw_each<float>(rows, stream, distributions::Uniform<float>(a, b, rows.dtype));
+    case Distribution::normal:
       return wide ? draw_normal<double>(rows, stream, a, b)
                   : draw_normal<float>(rows, stream, a, b);
-    case Law::exponential: return draw_each<double>(rows, stream, laws::Exponential(a, rows.dtype));
-    case Law::cauchy: return draw_each<double>(rows, stream, laws::Cauchy{a, b});
-    case Law::bernoulli: return draw_bernoulli(rows, stream, laws::Bernoulli(a));
-    case Law::threshold: return draw_threshold(rows, stream);
+    case Distribution::exponential:
+      return draw_each<double>(rows, stream, distributions::Exponential(a, rows.dtype));
+    case Distribution::cauchy: return draw_each<double>(rows, stream, distributions::Cauchy{a, b});
+    case Distribution::bernoulli: return draw_bernoulli(rows, stream, distributions::Bernoulli(a));
+    case Distribution::threshold: return draw_threshold(rows, stream);
   }
 }
 
@@ -201,7 +204,7 @@ void draw_permutation(int64_t* to, int64_t count, uint64_t key) {
                 0);
 
   const uint64_t buckets = count / 2 + 1;
-  const auto bucket = [=](uint64_t word) { return laws::high_product(word, buckets); };
+  const auto bucket = [=](uint64_t word) { return distributions::high_product(word, buckets); };
   std::vector<int64_t> next(buckets + 1);
   for (const uint64_t word : words) ++next[bucket(word) + 1];
   for (uint64_t i = 1; i < buckets; ++i) next[i] += next[i - 1];

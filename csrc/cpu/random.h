@@ -14,7 +14,7 @@ struct Rows {
   const int64_t* starts;  // the position of each row's first element
 };
 
-void draw(const Rows& rows, Stream stream, Law law, double a, double b);
+void draw(const Rows& rows, Stream stream, Distribution distribution, double a, double b);
 
 // low + [0, span) modulo 2^64, for an integer dtype. A span of 0 stands for 2^64.
 void draw_integers(const Rows& rows, uint64_t key, uint64_t low, uint64_t span);

@@ -15,8 +15,8 @@ struct Draw {
   int64_t rows, length;
   Stream stream;
   Dtype dtype;
-  Law law;        // unless they are integers
-  uint64_t a, b;  // the bits of the law's parameters, or the lowest integer and the span
+  Distribution distribution;  // unless they are integers
+  uint64_t a, b;  // the bits of the distribution's parameters, or the lowest integer and the span
 };
 
 // convert(words, position, bits) gives the bits of the elements that one block's words make.
@@ -54,7 +54,8 @@ SB_INLINE void for_each_block(const Draw& p, const Convert& convert) {
   }
 }
 
-// All laws but Bernoulli's are for floats alone, so their kernels leave the other dtypes out.
+// All distributions but Bernoulli's are for floats alone, so their kernels leave the other dtypes
+// out.
 template <class T>
 SB_INLINE uint64_t encode_float(T x, Dtype dtype) {
   if (dtype == Dtype::float32) return formulas::encode(x, Dtype::float32);
@@ -76,46 +77,48 @@ SB_INLINE void draw_each(const Draw& p, const Function function) {
 template <class T>
 SB_INLINE void draw_normal(const Draw& p) {
   using Word = typename Variates<T>::Word;
-  const laws::Normal<T> law = {static_cast<T>(from_bits(p.a)), static_cast<T>(from_bits(p.b))};
+  const distributions::Normal<T> distribution = {static_cast<T>(from_bits(p.a)),
+                                                 static_cast<T>(from_bits(p.b))};
   for_each_block<Word>(p, [&](const Word* words, int64_t, uint64_t* bits) {
 #pragma unroll
     for (int i = 0; i < int{16 / sizeof(Word)}; i += 2) {
       T x, y;
-      law(Variates<T>::radius(words[i]), words[i + 1], x, y);
+      distribution(Variates<T>::radius(words[i]), words[i + 1], x, y);
       bits[i] = encode_float(x, p.dtype), bits[i + 1] = encode_float(y, p.dtype);
     }
   });
 }
 
 SB_INLINE void draw_bernoulli(const Draw& p) {
-  const laws::Bernoulli law(from_bits(p.a));
+  const distributions::Bernoulli distribution(from_bits(p.a));
   const uint64_t one = formulas::encode(1.0f, p.dtype);
   for_each_block<uint32_t>(p, [&](const uint32_t* words, int64_t, uint64_t* bits) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) bits[i] = law(words[i]) ? one : 0;
+    for (int i = 0; i < 4; ++i) bits[i] = distribution(words[i]) ? one : 0;
   });
 }
 
 SB_KERNEL_OF(256, 4, draw, Draw, p) {
   const bool wide = p.dtype == Dtype::float64;
   const double a = from_bits(p.a), b = from_bits(p.b);
-  switch (p.law) {
-    case Law::uniform:
-      return wide ? draw_each<uint64_t>(p, laws::Uniform<double>(a, b, p.dtype))
-                  : draw_each<uint32_t>(p, laws::Uniform<float>(a, b, p.dtype));
-    case Law::normal: return wide ? draw_normal<double>(p) : draw_normal<float>(p);
-    case Law::exponential: return draw_each<uint64_t>(p, laws::Exponential(a, p.dtype));
-    case Law::cauchy: return draw_each<uint64_t>(p, laws::Cauchy{a, b});
-    case Law::bernoulli: return draw_bernoulli(p);
-    case Law::threshold:
-      return draw_each<uint32_t>(p, [](uint32_t word) { return laws::threshold(word); });
+  switch (p.distribution) {
+    case Distribution::uniform:
+      return wide ? draw_each<uint64_t>(p, distributions::Uniform<double>(a, b, p.dtype))
+                  : draw_each<uint32_t>(p, distributions::Uniform<float>(a, b, p.dtype));
+    case Distribution::normal: return wide ? draw_normal<double>(p) : draw_normal<float>(p);
+    case Distribution::exponential:
+      return draw_each<uint64_t>(p, distributions::Exponential(a, p.dtype));
+    case Distribution::cauchy: return draw_each<uint64_t>(p, distributions::Cauchy{a, b});
+    case Distribution::bernoulli: return draw_bernoulli(p);
+    case Distribution::threshold:
+      return draw_each<uint32_t>(p, [](uint32_t word) { return distributions::threshold(word); });
   }
 }
 
 SB_KERNEL_OF(256, 4, draw_integers, Draw, p) {
-  const laws::Integers law(p.stream.key, p.a, p.b);
+  const distributions::Integers distribution(p.stream.key, p.a, p.b);
   for_each_block<uint64_t>(p, [&](const uint64_t* words, int64_t position, uint64_t* bits) {
-    bits[0] = law(words[0], position), bits[1] = law(words[1], position + 1);
+    bits[0] = distribution(words[0], position), bits[1] = distribution(words[1], position + 1);
   });
 }
 

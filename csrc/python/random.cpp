@@ -36,15 +36,15 @@ double work_of(const Rows& rows) { return 2.0 * rows.count * rows.length + 64.0 
 
 void fill(nb::handle out, uint64_t key, uint64_t stream, int code, double a, double b,
           nb::handle starts) {
-  require(0 <= code && code <= static_cast<int>(Law::threshold), "unknown distribution");
-  const Law law = static_cast<Law>(code);
+  require(0 <= code && code <= static_cast<int>(Distribution::threshold), "unknown distribution");
+  const Distribution distribution = static_cast<Distribution>(code);
   const Rows rows = read_rows(out, starts);
-  if (law == Law::bernoulli) {
+  if (distribution == Distribution::bernoulli) {
     require(0 <= a && a <= 1, "a probability must be between 0 and 1");
   } else {
     require(is_float(rows.dtype), "expected a floating-point tensor");
   }
-  run_kernel(work_of(rows), [&] { draw(rows, {key, stream}, law, a, b); });
+  run_kernel(work_of(rows), [&] { draw(rows, {key, stream}, distribution, a, b); });
 }
 
 void fill_integers(nb::handle out, uint64_t key, uint64_t low, uint64_t span) {
@@ -63,8 +63,8 @@ void fill_permutation(nb::handle out, uint64_t key) {
 }  // namespace
 
 void bind_random(nb::module_& module) {
-  module.def("draw", fill, nb::arg("out"), nb::arg("key"), nb::arg("stream"), nb::arg("law"),
-             nb::arg("a"), nb::arg("b"), nb::arg("starts").none());
+  module.def("draw", fill, nb::arg("out"), nb::arg("key"), nb::arg("stream"),
+             nb::arg("distribution"), nb::arg("a"), nb::arg("b"), nb::arg("starts").none());
   module.def("draw_integers", fill_integers);
   module.def("draw_permutation", fill_permutation);
 }

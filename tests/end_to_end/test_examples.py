@@ -10,7 +10,7 @@ import pytest
 import samebits
 from samebits.cli.machines import PLAINEST_KERNELS, with_threads
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 MACHINES = [
     PLAINEST_KERNELS | with_threads(2),
     *(

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import torch
 
-ROOT = Path(__file__).parents[1]
-FILES = sorted(path.name for path in (ROOT / "tests" / "device").glob("test_*.py"))
+ROOT = Path(__file__).parents[2]
+FILES = sorted(path.name for path in (ROOT / "tests/end_to_end/device").glob("test_*.py"))
 QUICK = ["test_tables.py", "test_dispatch.py", "test_routes.py", "test_training.py"]
 
 pytestmark = pytest.mark.skipif(
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.skipif(
 
 
 def simulate(*command):
-    return python("-m", "simulated_cuda", *command)
+    return python("-m", "support.cuda.simulated_cuda", *command)
 
 
 def python(*arguments):
@@ -62,7 +62,8 @@ def test_operators_against_the_cpu():
 ON_ROCM = """
 import torch
 torch.version.hip = "7.0"
-import pytest, samebits, simulated_cuda
+import pytest, samebits
+from support.cuda import simulated_cuda
 simulated_cuda.install()
 x = torch.ones(2, 2, device="cuda")
 samebits.enable()

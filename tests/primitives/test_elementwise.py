@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from samebits.primitives import expression as e
 from samebits.primitives.dtypes import round_number
-from samebits.primitives.elementwise import Kernel, wide_kernel
+from samebits.primitives.elementwise import Formula, wide_formula
 from support.oracles.oracle import (
     BF16,
     F32,
@@ -36,7 +36,7 @@ def test_any_shape_layout_and_broadcast(shape, seed, dtype):
     """PyTorch's own product and difference, one op at a time, are the reference."""
     x = scattered(data(seed, *shape, dtype=dtype), seed)
     y = data(seed + 1, *[n if seed >> d & 1 else 1 for d, n in enumerate(shape)], dtype=dtype)
-    kernel, want = Kernel(lambda a, b, c: a * b - c * a), x * y - 0.25 * x
+    kernel, want = Formula(lambda a, b, c: a * b - c * a), x * y - 0.25 * x
     assert_same_bits(kernel(x, y, 0.25), want)
     assert kernel(x, y, 0.25, out=x) is x
     assert_same_bits(x, want)
@@ -54,8 +54,8 @@ def test_threads_share_a_large_job(threads, request):
     request.addfinalizer(lambda: torch.set_num_threads(before))
     torch.set_num_threads(threads)
     x, y = data(0, 7, 101, 203), data(1, 101, 1)
-    assert_same_bits(Kernel(lambda a, b: a / b + a)(x, y), x / y + x)
-    assert_same_bits(Kernel(e.row_max)(x, dim=1), x.amax(1, keepdim=True))
+    assert_same_bits(Formula(lambda a, b: a / b + a)(x, y), x / y + x)
+    assert_same_bits(Formula(e.row_max)(x, dim=1), x.amax(1, keepdim=True))
 
 
 @pytest.mark.parametrize("dtype", [F32, F64])
@@ -69,7 +69,7 @@ def test_rounding_to_integers(step, reference, dtype):
     ]
     x = torch.cat([special_values(dtype), tensor(halves, dtype), data(0, 50, dtype=dtype, exp=2)])
     want = [math.copysign(reference(v), v) if math.isfinite(v) else v for v in x.tolist()]
-    assert_same_bits(Kernel(step)(x), torch.tensor(want, dtype=dtype))
+    assert_same_bits(Formula(step)(x), torch.tensor(want, dtype=dtype))
 
 
 @pytest.mark.parametrize(("step", "reference"), [(e.minimum, min), (e.maximum, max)])
@@ -84,19 +84,21 @@ def test_negative_zero_is_below_zero_and_nan_wins(step, reference):
         )
 
     want = torch.tensor([[one(a, b) for b in x.tolist()] for a in x.tolist()])
-    assert_same_bits(Kernel(step)(x[:, None], x), want)
+    assert_same_bits(Formula(step)(x[:, None], x), want)
 
 
 def test_the_sign_of_nan_is_positive():
     nans = torch.tensor([math.nan, -math.nan] * 9)
-    assert Kernel(e.copysign)(-2.0, nans).tolist() == [2] * 18
+    assert Formula(e.copysign)(-2.0, nans).tolist() == [2] * 18
 
 
 @pytest.mark.parametrize("shape", [(3, 5), (2, 700), (700, 2), (4, 0), (0, 4)])
 @pytest.mark.parametrize("dim", [0, -1])
 def test_row_steps_are_exact(shape, dim):
     x = data(0, *shape, spread=30)
-    centred, squares = Kernel(lambda a: (a - e.row_mean(a), e.row_sum(a, a)))(scattered(x), dim=dim)
+    centred, squares = Formula(lambda a: (a - e.row_mean(a), e.row_sum(a, a)))(
+        scattered(x), dim=dim
+    )
     rows = [fractions(row) for row in x.movedim(dim, -1)]
     means = tensor([sum(row) / len(row) if row else math.nan for row in rows], F32).unsqueeze(dim)
     assert_same_bits(centred, x - means)
@@ -106,18 +108,18 @@ def test_row_steps_are_exact(shape, dim):
 def test_results_may_overwrite_each_others_operands():
     x, y = data(0, 2000), data(1, 2000)
     want = y.clone(), x.clone(), x + y
-    Kernel(lambda a, b, _: (b, a, a + b))(x, y, z := torch.empty(2000), out=(x, y, z))
+    Formula(lambda a, b, _: (b, a, a + b))(x, y, z := torch.empty(2000), out=(x, y, z))
     for pair in zip((x, y, z), want, strict=True):
         assert_same_bits(*pair)
 
 
 def test_working_precision():
     x = torch.tensor([1 + 2.0**-7], dtype=BF16)
-    assert Kernel(lambda a: (a + 256) - 256)(x).item() == x.item()
-    assert Kernel(lambda a: e.narrow(a + 256) - 256)(x).item() == 2
-    assert Kernel(lambda a: (a + 2**30) - 2**30)(x).item() == 0
-    assert wide_kernel(lambda a: (a + 2**30) - 2**30)(x).item() == x.item()
-    assert wide_kernel(lambda a, b: (b - 0.1) * a)(torch.ones(1), 0.1).item() == rounded(
+    assert Formula(lambda a: (a + 256) - 256)(x).item() == x.item()
+    assert Formula(lambda a: e.narrow(a + 256) - 256)(x).item() == 2
+    assert Formula(lambda a: (a + 2**30) - 2**30)(x).item() == 0
+    assert wide_formula(lambda a: (a + 2**30) - 2**30)(x).item() == x.item()
+    assert wide_formula(lambda a, b: (b - 0.1) * a)(torch.ones(1), 0.1).item() == rounded(
         Fraction(rounded(0.1, F32)) - Fraction(0.1), F32
     )
 
@@ -125,7 +127,7 @@ def test_working_precision():
 @pytest.mark.parametrize("length", range(1, 17))
 def test_narrowing_a_double_rounds_it_at_every_length(length):
     x = data(0, length, dtype=F64)
-    lost = wide_kernel(lambda a: a - e.narrow(a))(x, dtype=F32)
+    lost = wide_formula(lambda a: a - e.narrow(a))(x, dtype=F32)
     assert_same_bits(lost, tensor([v - rounded(v, F32) for v in x.tolist()], F32))
 
 
@@ -133,8 +135,8 @@ def test_what_cannot_be_read_never_reaches_a_kernel():
     x = torch.ones(2)
     for operand in (x.to("meta"), x.to_sparse(), x.cfloat(), x.cfloat().conj().imag, "2", None):
         with pytest.raises((RuntimeError, AttributeError)):
-            Kernel(lambda a, b: a + b)(x, operand)
+            Formula(lambda a, b: a + b)(x, operand)
     with pytest.raises(RuntimeError, match="malformed"):
-        Kernel(e.power)(x)
+        Formula(e.power)(x)
     with pytest.raises(TypeError, match="cannot branch"):
-        Kernel(lambda a: a if a > 0 else -a)(x)
+        Formula(lambda a: a if a > 0 else -a)(x)

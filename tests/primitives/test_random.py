@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from samebits.primitives import cpu
-from samebits.primitives.random import Law, fill, fill_integers, keep_mask, permutation
+from samebits.primitives.random import Distribution, fill, fill_integers, keep_mask, permutation
 from support.oracles import random_oracle
 from support.oracles.oracle import F32, F64, FLOATS, assert_same_bits, scattered, tensor
 from support.oracles.random_oracle import Variates, philox, words
@@ -16,8 +16,8 @@ CPU = torch.device("cpu")
 COUNT = 1102  # crosses a chunk of either width, and fills no vector
 
 
-def drawn(dtype, law, a=0.0, b=1.0, count=COUNT, **options):
-    return fill(torch.empty(count, dtype=dtype), KEY, law, a, b, **options)
+def drawn(dtype, distribution, a=0.0, b=1.0, count=COUNT, **options):
+    return fill(torch.empty(count, dtype=dtype), KEY, distribution, a, b, **options)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_the_first_block_is_the_published_one(kernels):
 
 @pytest.mark.parametrize(("stream", "start"), [(0, 0), (1, 3), (2**64 - 1, 2**34 - 9), (7, 2**61)])
 def test_words_at_any_counter(kernels, stream, start):
-    got = drawn(F64, Law.THRESHOLD, stream=stream, starts=torch.tensor([start]))
+    got = drawn(F64, Distribution.THRESHOLD, stream=stream, starts=torch.tensor([start]))
     assert (got * 2**32 - 0.5).tolist() == words(KEY, 32, COUNT, stream, start)
 
 
@@ -54,14 +54,14 @@ def test_variates_are_their_definitions(kernels, dtype):
     low, high = own.real(-0.3), own.real(1.7)
     uniform = tensor((own.uniform(ws) * (high - low) + low).tolist(), dtype)
     ceiling = torch.nextafter(tensor([1.7], dtype), tensor([0], dtype))
-    assert_same_bits(drawn(dtype, Law.UNIFORM, -0.3, 1.7), torch.minimum(uniform, ceiling))
+    assert_same_bits(drawn(dtype, Distribution.UNIFORM, -0.3, 1.7), torch.minimum(uniform, ceiling))
     x, y = wide.circle(long)
-    for law, a, want in [
-        (Law.NORMAL, -0.3, own.normal(ws) * high + low),
-        (Law.EXPONENTIAL, 0.3, wide.exponential(long) / 0.3),
-        (Law.CAUCHY, -0.3, y / x * 1.7 - 0.3),
+    for distribution, a, want in [
+        (Distribution.NORMAL, -0.3, own.normal(ws) * high + low),
+        (Distribution.EXPONENTIAL, 0.3, wide.exponential(long) / 0.3),
+        (Distribution.CAUCHY, -0.3, y / x * 1.7 - 0.3),
     ]:
-        assert_same_bits(drawn(dtype, law, a, 1.7), tensor(want.tolist(), dtype))
+        assert_same_bits(drawn(dtype, distribution, a, 1.7), tensor(want.tolist(), dtype))
 
 
 @pytest.mark.parametrize("dtype", [F32, F64])
@@ -86,9 +86,9 @@ def test_uniform_reaches_every_number_below_its_upper_end(kernels, dtype, high):
     ends = [torch.tensor(high, dtype=dtype)]
     for _ in range(3):
         ends.append(torch.nextafter(ends[-1], torch.tensor(-math.inf, dtype=dtype)))
-    values = drawn(dtype, Law.UNIFORM, ends[-1].item(), high)
+    values = drawn(dtype, Distribution.UNIFORM, ends[-1].item(), high)
     assert set(values.tolist()) == {x.item() for x in ends[1:]}
-    assert set(drawn(dtype, Law.UNIFORM, high, high).tolist()) == {high}
+    assert set(drawn(dtype, Distribution.UNIFORM, high, high).tolist()) == {high}
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.int8, torch.int64, *FLOATS])
@@ -96,7 +96,7 @@ def test_bernoulli_compares_exactly(kernels, dtype):
     threshold = (words(KEY, 32, 1)[0] + 0.5) / 2**32
     for p in [0, 1e-300, 0.3, threshold, math.nextafter(threshold, 1), 1]:
         want = random_oracle.coins(KEY, p, 70).to(dtype)
-        assert_same_bits(drawn(dtype, Law.BERNOULLI, p, count=70), want)
+        assert_same_bits(drawn(dtype, Distribution.BERNOULLI, p, count=70), want)
 
 
 @pytest.mark.parametrize(
@@ -121,24 +121,24 @@ def test_permutation_sorts_the_words(kernels, count):
     assert permutation(count, KEY, CPU).tolist() == want
 
 
-@pytest.mark.parametrize("law", list(Law))
+@pytest.mark.parametrize("distribution", list(Distribution))
 @pytest.mark.parametrize("dtype", [F32, F64])
-def test_a_value_depends_on_its_position_alone(kernels, dtype, law):
+def test_a_value_depends_on_its_position_alone(kernels, dtype, distribution):
     threads = torch.get_num_threads()
     try:
         torch.set_num_threads(1)
-        whole = drawn(dtype, law, 0.4, count=100_003)
+        whole = drawn(dtype, distribution, 0.4, count=100_003)
         torch.set_num_threads(3)
-        assert_same_bits(drawn(dtype, law, 0.4, count=100_003), whole)
+        assert_same_bits(drawn(dtype, distribution, 0.4, count=100_003), whole)
     finally:
         torch.set_num_threads(threads)
     for count in (0, 1, 7, 1025):
-        assert_same_bits(drawn(dtype, law, 0.4, count=count), whole[:count])
+        assert_same_bits(drawn(dtype, distribution, 0.4, count=count), whole[:count])
     strided = scattered(torch.zeros(3, 5, 7, dtype=dtype), seed=1)
-    assert_same_bits(fill(strided, KEY, law, 0.4), whole[:105].view(3, 5, 7))
+    assert_same_bits(fill(strided, KEY, distribution, 0.4), whole[:105].view(3, 5, 7))
     starts = torch.tensor([99_001, 0, 5, 1022, 5])
     rows = torch.stack([whole[start : start + 9] for start in starts])
-    assert_same_bits(drawn(dtype, law, 0.4, count=(5, 9), starts=starts), rows)
+    assert_same_bits(drawn(dtype, distribution, 0.4, count=(5, 9), starts=starts), rows)
 
 
 @pytest.mark.parametrize(
@@ -155,15 +155,15 @@ def test_bad_input():
     x = torch.zeros(6)
     for starts in ([-1], [2**62], [0] * 4, [], [0.0]):
         with pytest.raises(RuntimeError, match=r"position|start"):
-            fill(x, KEY, Law.NORMAL, starts=torch.tensor(starts))
+            fill(x, KEY, Distribution.NORMAL, starts=torch.tensor(starts))
     with pytest.raises(RuntimeError, match="floating-point"):
-        fill(x.long(), KEY, Law.NORMAL)
+        fill(x.long(), KEY, Distribution.NORMAL)
     with pytest.raises(RuntimeError, match="integer"):
         fill_integers(x, KEY, 0, 5)
     with pytest.raises(RuntimeError, match="probability"):
-        fill(x, KEY, Law.BERNOULLI, math.nan)
+        fill(x, KEY, Distribution.BERNOULLI, math.nan)
     with pytest.raises(RuntimeError, match="contiguous"):
-        cpu.native.draw(x[::2], KEY, 0, Law.NORMAL, 0.0, 1.0, None)
+        cpu.native.draw(x[::2], KEY, 0, Distribution.NORMAL, 0.0, 1.0, None)
     with pytest.raises(ValueError, match="step 1"):
         keep_mask(KEY, 0.5, (4,), np.s_[::2,], CPU)
     assert not x.any()

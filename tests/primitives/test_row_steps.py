@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from samebits.primitives.elementwise import Kernel
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import row_mean, row_sum
 from support.oracles.oracle import F32, assert_same_bits, data, exact_sum, tensor
 
@@ -21,7 +21,9 @@ def hard_rows(length):
 def test_row_sums_are_exact(length, kernels):
     a = hard_rows(length)
     b = data(2, *a.shape).sign()
-    got = Kernel(lambda a, b: (row_sum(a), row_mean(a), row_mean(a, a), row_sum(a, b)))(a, b, dim=1)
+    got = Formula(lambda a, b: (row_sum(a), row_mean(a), row_mean(a, a), row_sum(a, b)))(
+        a, b, dim=1
+    )
     for sums, factors, divisor in zip(
         got, ([a], [a], [a, a], [a, b]), (1, length, length, 1), strict=True
     ):

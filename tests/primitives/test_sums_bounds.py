@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from samebits.primitives import sums
-from samebits.primitives.elementwise import Kernel
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import row_sum
 from support.oracles import exact_sums, oracle
 from support.oracles.exact_sums import sum_of_products, threads
@@ -175,7 +175,7 @@ def test_the_worst_case_of_a_sum(kernels, large, steps):
     for view in both_layouts(x):
         assert_same_bits(sums.total(view, [1]), want)
     assert_same_bits(sums.total(x[0], [0]), want[0])
-    assert_same_bits(Kernel(row_sum)(x, dim=1)[:, 0], want)
+    assert_same_bits(Formula(row_sum)(x, dim=1)[:, 0], want)
 
 
 @functools.cache

@@ -7,7 +7,7 @@ import torch
 
 
 def test_the_page_is_current():
-    tool = runpy.run_path(str(Path(__file__).parents[1] / "tools" / "op_table.py"))
+    tool = runpy.run_path(str(Path(__file__).parents[2] / "tools" / "op_table.py"))
     page = tool["PAGE"].read_text(encoding="utf-8")
     version = re.search(r"for PyTorch (\d+\.\d+);", page)[1]
     if not torch.__version__.startswith(f"{version}."):

@@ -142,12 +142,16 @@ SUMS = [
     ),
     *in_file(
         "src/samebits/ops/reductions/distances.py",
-        ("xy, «width + 8», dtype", tests("ops/test_distances", "estimates"), GENEROUS),
-        ("*parts, «count + 8», dtype", tests("ops/test_distances", "estimates"), VERY_GENEROUS),
+        ("xy, «width + 8», dtype", tests("ops/reductions/test_distances", "estimates"), GENEROUS),
+        (
+            "*parts, «count + 8», dtype",
+            tests("ops/reductions/test_distances", "estimates"),
+            VERY_GENEROUS,
+        ),
     ),
     *in_file(
         "src/samebits/ops/reductions/quotients.py",
-        ("torch.cat([head, tail, «r»])", tests("ops/test_embedding", "quotients")),
+        ("torch.cat([head, tail, «r»])", tests("ops/nn/test_embedding", "quotients")),
     ),
 ]
 

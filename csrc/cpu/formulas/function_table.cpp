@@ -12,7 +12,7 @@
 namespace samebits {
 namespace {
 
-using Wide = Twin<Twin<Doubles>>;
+using Wide = Interleaved<Interleaved<Doubles>>;
 static_assert(kEstimateStep == Wide::size);
 
 // Doubles, or twins of them, from as many floats.

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "cpu/elements.h"
-#include "cpu/parallel.h"
 #include "cpu/formulas/steps.h"
+#include "cpu/parallel.h"
 #include "cpu/scratch.h"
 
 namespace samebits {

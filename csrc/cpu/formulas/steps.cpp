@@ -135,15 +135,13 @@ void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, int6
 #undef SB_CASE
     case Opcode::fma:
       if (sizeof(T) == 8 || dtype == Dtype::float32) {
-        return map(
-            out, n, [](auto x, auto y, auto z) { return fma(x, y, z); }, a, b, c);
+        return map(out, n, [](auto x, auto y, auto z) { return fma(x, y, z); }, a, b, c);
       }
       return map_as_doubles(
           out, n, [dtype](auto x, auto y, auto z) { return fma_rounded_to(x, y, z, dtype); }, a, b,
           c);
     case Opcode::narrow:
-      return map_as_doubles(
-          out, n, [dtype](auto x) { return round_to(x, dtype); }, a);
+      return map_as_doubles(out, n, [dtype](auto x) { return round_to(x, dtype); }, a);
     case Opcode::fmod:  // the remainder is representable, so every C library gives the same
       for (int64_t i = 0; i < n; ++i) out[i] = std::fmod(a[i], b[i]);
       return;

@@ -1,8 +1,8 @@
 // A few rows times a matrix that is read once, in place, since packing it would be most of the
 // work.
+#include "cpu/matmul/gemm.h"
 #include "cpu/parallel.h"
 #include "cpu/scratch.h"
-#include "cpu/matmul/gemm.h"
 #include "cpu/sums/transpose.h"
 #include "cpu/tiers.h"
 

@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "cpu/parallel.h"
 #include "cpu/matmul/pack.h"
+#include "cpu/parallel.h"
 #include "cpu/sums/unbounded.h"
 #include "cpu/tiers.h"
 

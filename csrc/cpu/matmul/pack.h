@@ -1,8 +1,8 @@
 // Widens blocks of a matrix of any layout into panels, and measures its lines on the way.
 #pragma once
 
-#include "cpu/sums/axes.h"
 #include "cpu/matmul/panels.h"
+#include "cpu/sums/axes.h"
 
 namespace samebits {
 

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "arithmetic/functions/catalog.h"
+#include "arithmetic/interleaved.h"
 #include "arithmetic/long_accumulator.h"
 #include "arithmetic/steps.h"
-#include "arithmetic/interleaved.h"
 #include "cuda/thread.h"
 
 namespace samebits {
@@ -13,8 +13,8 @@ namespace formulas {
 using Function = FunctionCode;
 
 // The values that only MPFR decides. A kernel writes down those that it lacks and goes on with a
-// guess; the host answers, and runs it again until it lacks none. See mailbox.py.
-struct Mailbox {
+// guess; the host answers, and runs it again until it lacks none. See mpfr_queue.py.
+struct MpfrQueue {
   struct Question {
     int64_t topic, x, y;  // 256 * function + dtype, and the bits of the arguments
   };
@@ -120,11 +120,11 @@ SB_INLINE bool round_estimate(Estimate<double> estimate, Dtype dtype, float& res
 
 // Rounds the enclosure of a function at x and y, or else looks its value up.
 SB_OUTLINE double round_or_ask(Enclosure<double> enclosure, Function function, double x, double y,
-                               Dtype dtype, Mailbox mailbox) {
+                               Dtype dtype, MpfrQueue queue) {
   double result;
   if (rounds_alike(enclosure, dtype, result)) return result;
   const int64_t topic = 256 * static_cast<int>(function) + static_cast<int>(dtype);
-  return mailbox.ask({topic, bit_cast<int64_t>(x), bit_cast<int64_t>(y)}, result);
+  return queue.ask({topic, bit_cast<int64_t>(x), bit_cast<int64_t>(y)}, result);
 }
 
 SB_INLINE bool is_outside_domain(Function function, double x) {
@@ -132,9 +132,9 @@ SB_INLINE bool is_outside_domain(Function function, double x) {
 }
 
 template <Function kFunction>
-SB_OUTLINE double from_second_tier(double x, double y, Dtype dtype, Mailbox mailbox) {
+SB_OUTLINE double from_second_tier(double x, double y, Dtype dtype, MpfrQueue queue) {
   if (is_outside_domain(kFunction, x)) return not_a_number();
-  return round_or_ask(Tiers<kFunction>::second(x, y), kFunction, x, y, dtype, mailbox);
+  return round_or_ask(Tiers<kFunction>::second(x, y), kFunction, x, y, dtype, queue);
 }
 
 // One register of kCount elements as a lane type.
@@ -144,7 +144,7 @@ SB_INLINE auto lanes_of(const float (*r)[kRegisters], int place) {
     return double{r[0][place]};
   } else {
     const auto first = lanes_of<kCount / 2>(r, place);
-    return Twin<decltype(lanes_of<kCount / 2>(r, place))>(
+    return Interleaved<decltype(lanes_of<kCount / 2>(r, place))>(
         first, lanes_of<kCount / 2>(r + kCount / 2, place));
   }
 }
@@ -153,14 +153,14 @@ SB_INLINE auto lanes_of(const float (*r)[kRegisters], int place) {
 // x. Tier 1 takes up to four elements at once: loading a coefficient costs more than using it.
 template <Function kFunction, int kCount, class T, int kRegisters>
 SB_INLINE void evaluate(T (*r)[kRegisters], int target, int x, int y, Dtype dtype,
-                        const Mailbox& mailbox) {
+                        const MpfrQueue& queue) {
   if constexpr (kCount > 4) {
-    evaluate<kFunction, kCount / 2>(r, target, x, y, dtype, mailbox);
-    evaluate<kFunction, kCount / 2>(r + kCount / 2, target, x, y, dtype, mailbox);
+    evaluate<kFunction, kCount / 2>(r, target, x, y, dtype, queue);
+    evaluate<kFunction, kCount / 2>(r + kCount / 2, target, x, y, dtype, queue);
   } else if constexpr (sizeof(T) == 8) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      r[i][target] = from_second_tier<kFunction>(r[i][x], r[i][y], dtype, mailbox);
+      r[i][target] = from_second_tier<kFunction>(r[i][x], r[i][y], dtype, queue);
     }
   } else {
     const auto estimate = Tiers<kFunction>::first(lanes_of<kCount>(r, x), lanes_of<kCount>(r, y));
@@ -181,7 +181,7 @@ SB_INLINE void evaluate(T (*r)[kRegisters], int target, int x, int y, Dtype dtyp
       for (int i = 0; i < kCount; ++i) {
         if (decided[i]) continue;
         results[i] =
-            static_cast<float>(from_second_tier<kFunction>(r[i][x], r[i][y], dtype, mailbox));
+            static_cast<float>(from_second_tier<kFunction>(r[i][x], r[i][y], dtype, queue));
       }
     }
 #pragma unroll
@@ -191,9 +191,9 @@ SB_INLINE void evaluate(T (*r)[kRegisters], int target, int x, int y, Dtype dtyp
 
 // The same for one element and as a call, for kernels that would grow too long.
 template <Function kFunction, class T>
-SB_OUTLINE T evaluate_elsewhere(T x, T y, Dtype dtype, Mailbox mailbox) {
+SB_OUTLINE T evaluate_elsewhere(T x, T y, Dtype dtype, MpfrQueue queue) {
   T r[1][2] = {{x, y}};
-  evaluate<kFunction, 1>(r, 0, 0, 1, dtype, mailbox);
+  evaluate<kFunction, 1>(r, 0, 0, 1, dtype, queue);
   return r[0][0];
 }
 

@@ -32,24 +32,24 @@ SB_INLINE Estimate<double> estimate_any(Function function, double x, double y) {
 #define SB_CASE(name) \
   case Function::name: enclosure = Tiers<Function::name>::second(x, y); break;
 SB_OUTLINE double from_any_second_tier(Function function, double x, double y, Dtype dtype,
-                                       Mailbox mailbox) {
+                                       MpfrQueue queue) {
   if (is_outside_domain(function, x)) return not_a_number();
   Enclosure<double> enclosure = {not_a_number()};
   switch (function) { SB_FUNCTIONS(SB_CASE) }
-  return round_or_ask(enclosure, function, x, y, dtype, mailbox);
+  return round_or_ask(enclosure, function, x, y, dtype, queue);
 }
 #undef SB_CASE
 
 template <class T>
-SB_INLINE T evaluate_any(Function function, T x, T y, Dtype dtype, const Mailbox& mailbox) {
+SB_INLINE T evaluate_any(Function function, T x, T y, Dtype dtype, const MpfrQueue& queue) {
   if constexpr (sizeof(T) == 4) {
     if (float result; round_estimate(estimate_any(function, x, y), dtype, result)) return result;
   }
-  return static_cast<T>(from_any_second_tier(function, x, y, dtype, mailbox));
+  return static_cast<T>(from_any_second_tier(function, x, y, dtype, queue));
 }
 
 template <class T>
-SB_OUTLINE void interpret(const uint64_t* words, T* r, Mailbox mailbox) {
+SB_OUTLINE void interpret(const uint64_t* words, T* r, MpfrQueue queue) {
   for (;; ++words) {
     const auto step = bit_cast<Instruction>(*words);
     const auto dtype = static_cast<Dtype>(step.dtype);
@@ -65,7 +65,7 @@ SB_OUTLINE void interpret(const uint64_t* words, T* r, Mailbox mailbox) {
       case Opcode::fmod: out = static_cast<T>(exact_remainder(a, b)); break;
       case Opcode::narrow: out = narrowed(a, dtype); break;
       case Opcode::function:
-        out = evaluate_any(static_cast<Function>(step.function), a, b, dtype, mailbox);
+        out = evaluate_any(static_cast<Function>(step.function), a, b, dtype, queue);
         break;
       default: return;
     }
@@ -106,7 +106,7 @@ struct Interpreter {
   }
   template <int>
   SB_INLINE void run(int segment, T (*r)[kRegisters]) const {
-    interpret(p.words + segment, *r, p.mailbox);
+    interpret(p.words + segment, *r, p.queue);
   }
 
   template <class Walker>

@@ -43,7 +43,7 @@ constexpr Byte kNoRegister = 255;
 
 template <int kWords, int kTensors>
 struct Parameters {
-  Mailbox mailbox;
+  MpfrQueue queue;
   uint64_t words[kWords];
   Grid grid;
   Strided tensors[kTensors];

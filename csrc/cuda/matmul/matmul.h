@@ -108,8 +108,7 @@ SB_INLINE uint64_t round_slots(const Contraction& p, const Finish& finish, Dtype
     double bias[kTogether] = {}, results[kTogether];
     int64_t at[kTogether];
     if (finish.beta != 0) {
-      load(
-          p.data[kBias], bias_dtype, [&](int i) { return offset_of(tile.bias, first + i); }, bias);
+      load(p.data[kBias], bias_dtype, [&](int i) { return offset_of(tile.bias, first + i); }, bias);
     }
     uint32_t decided = 0;
 #pragma unroll

@@ -80,8 +80,7 @@ class Carrier {
   // Both at once, for any dtype.
   SB_INLINE void carry(int first, int terms) const {
     double values[kCount];
-    load_from(
-        addresses(first), dtype_, [](int) { return 0; }, values);
+    load_from(addresses(first), dtype_, [](int) { return 0; }, values);
     write(terms, [&](int i) { return values[i]; });
   }
 

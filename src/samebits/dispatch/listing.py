@@ -24,8 +24,8 @@ def listed_ops() -> list[ListedOp]:
     for name, entry in sorted(catalogue.aten().items()):
         family = schemas.family(name)
         declared = {on: d for on, d in entry.declarations.items() if not on.startswith("cuda")}
-        if graph := declared.pop("graph", None):
-            declared.setdefault("dense", graph)
+        if above := declared.pop("autograd", None):
+            declared.setdefault("dense", above)
         for on, declaration in declared.items():
             inputs = "" if on == "dense" else on
             rows[family, inputs, declaration.kind.value, declaration.definition].append(name)

@@ -9,7 +9,7 @@ from samebits.primitives.accumulator import Accumulator
 from samebits.primitives.bypass import bypass
 from samebits.primitives.exchange import Exchange
 
-Run = tuple[int, int, int]  # an accumulator's number, a place in it, and a length
+Run = tuple[int, int, int]  # an accumulator's number, a position in it, and a length
 
 
 class Totals:
@@ -42,8 +42,8 @@ class Totals:
         with bypass():
             x = x.detach().to(self._device).resolve_conj().resolve_neg()
             terms, start = _real(x).reshape(-1), 0
-            for number, place, length in self._runs[name]:
-                self._pieces[number][0].add(terms[start : start + length], place)
+            for number, position, length in self._runs[name]:
+                self._pieces[number][0].add(terms[start : start + length], position)
                 start += length
 
     def means(self, names: Collection[str], count: int) -> dict[str, Tensor]:
@@ -51,15 +51,15 @@ class Totals:
         with bypass():
             means = {name: torch.empty_like(self._templates[name].detach()) for name in names}
             vectors = {name: _vector_for(mean) for name, mean in means.items()}
-            places: list[list[tuple[int, Tensor]]] = [[] for _ in self._pieces]
+            positions: list[list[tuple[int, Tensor]]] = [[] for _ in self._pieces]
             for name, vector in vectors.items():
-                for (number, place, _), part in self._parts(name, vector):
-                    places[number].append((place, part))
-            for (piece, dtype), parts in zip(self._pieces, places, strict=True):
+                for (number, position, _), part in self._parts(name, vector):
+                    positions[number].append((position, part))
+            for (piece, dtype), parts in zip(self._pieces, positions, strict=True):
                 if parts:
                     values = self._exchange.total(piece, count, dtype)
-                    for place, part in parts:
-                        part.copy_(values[place : place + len(part)])
+                    for position, part in parts:
+                        part.copy_(values[position : position + len(part)])
                 piece.planes.clear()
             for name, mean in means.items():
                 if not mean.is_contiguous():

@@ -1,6 +1,6 @@
 """Where PyTorch's CUDA kernels give what its CPU kernels give, and what is done where they do not.
 
-tests/support/cuda/simulated_cuda/reviewed.py lists the CUDA kernels that may see floats, each with its reason.
+tests/support/cuda/simulated_cuda/reviewed.py lists the CUDA kernels that may see floats, and why.
 """
 
 from typing import Any
@@ -83,10 +83,10 @@ def _widening_first(softmax: Any) -> Any:
 
 
 for _name in ("_softmax", "_log_softmax"):
-    untouched(_name, on="cuda graph")(_widening_first(getattr(torch.ops.aten, _name).default))
+    untouched(_name, on="cuda autograd")(_widening_first(getattr(torch.ops.aten, _name).default))
 
 
-@untouched("renorm", on="cuda graph")
+@untouched("renorm", on="cuda autograd")
 def renorm(x: Tensor, *options: Any) -> Any:
     """PyTorch's derivatives work in float64 on the CPU, and in float32 on CUDA."""
     if not is_differentiated(x):
@@ -95,7 +95,7 @@ def renorm(x: Tensor, *options: Any) -> Any:
     return torch.ops.aten._to_copy.default(x.cpu().renorm(*options), device=x.device)
 
 
-@untouched("renorm_", on="cuda graph")
+@untouched("renorm_", on="cuda autograd")
 def renorm_(x: Tensor, *options: Any) -> Any:
     """As `renorm`."""
     return x.copy_(renorm(x, *options)) if is_differentiated(x) else NotImplemented

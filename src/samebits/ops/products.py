@@ -127,7 +127,7 @@ def _rows(x: Tensor) -> Tensor:
     return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
-@exact("matmul", on="graph")
+@exact("matmul", on="autograd")
 def matmul(a: Tensor, b: Tensor) -> Any:
     """a @ b. The gradient of a single matrix or vector is one exact sum over the whole batch."""
     if not _is_ordinary(a, b) or (a.ndim <= 2 and b.ndim <= 2):
@@ -145,7 +145,7 @@ def matmul(a: Tensor, b: Tensor) -> Any:
     return _reshaped(product, batch + product.shape[1:])
 
 
-@exact("linear", on="graph")
+@exact("linear", on="autograd")
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
     """x @ weight.T + bias, in any layout. Each gradient is one exact sum too."""
     if not _is_ordinary(x, weight) or weight.ndim > 2:
@@ -172,7 +172,7 @@ def linear_without_graph(x: Tensor, weight: Tensor, bias: Tensor | None = None) 
     return sums.matmul(x, weight.t(), bias=bias)
 
 
-@exact("linalg_vecdot", on="graph")
+@exact("linalg_vecdot", on="autograd")
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Any:
     """sum(conj(x) * y) along a dimension, for a batch as for a single pair."""
     if is_integral(x.dtype) or x.dtype is not y.dtype or max(x.ndim, y.ndim) == 0:
@@ -181,7 +181,7 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Any:
     return _reshaped(torch.bmm(_rows(x)[:, None], _rows(y)[..., None]), x.shape[:-1])
 
 
-@exact("tensordot", on="graph")
+@exact("tensordot", on="autograd")
 def tensordot(a: Tensor, b: Tensor, a_dims: list[int], b_dims: list[int]) -> Any:
     """The sum of products over the paired dimensions, in any layout."""
     if not (a_dims and _is_ordinary(a, b)):
@@ -195,7 +195,7 @@ def tensordot(a: Tensor, b: Tensor, a_dims: list[int], b_dims: list[int]) -> Any
     return _reshaped(torch.mm(a, b.t()), kept_a + kept_b)
 
 
-@formula("einsum", on="graph")
+@formula("einsum", on="autograd")
 def einsum(equation: str, operands: list[Tensor], *, path: list[int] | None = None) -> Any:
     """Exact products of pairs, from left to right; a label that only one of a pair has is summed
     first. A sum of one term is still a sum, and so never an exact -0.
@@ -209,11 +209,11 @@ def einsum(equation: str, operands: list[Tensor], *, path: list[int] | None = No
         output = "..." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
     if len(operands) > 2:
         return _pair_by_pair(terms, operands, output)
-    places = collections.defaultdict(list)
+    positions = collections.defaultdict(list)
     for i, (labels, x) in enumerate(zip(terms, operands, strict=True)):
         for dim, label in enumerate(labels.replace("...", "." * (x.ndim - len(labels) + 3))):
-            places[label].append((i, dim))
-    for label, found in places.items():
+            positions[label].append((i, dim))
+    for label, found in positions.items():
         if label not in f".{output}" and all(operands[i].shape[dim] == 1 for i, dim in found):
             # PyTorch would only multiply. A term of zero makes it add.
             padded = list(operands)

@@ -27,7 +27,7 @@ leave_alone(
     native_channel_shuffle im2col select_scatter slice_scatter diagonal_scatter select_backward
     slice_backward diagonal_backward complex _pack_padded_sequence reflection_pad1d
     reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d""",
-    "Copies values, each to a place of its own.",
+    "Copies values, each to a position of its own.",
 )
 leave_alone(
     """index _unsafe_index index_select gather take embedding masked_select masked_scatter

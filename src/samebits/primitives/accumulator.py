@@ -5,13 +5,13 @@ from torch import Tensor
 
 from samebits.primitives import cpu, cuda, sums
 
-_PLACES_PER_LEFTOVER = (
-    16  # a leftover takes 16 bytes, so together they stay within 1 for each place
+_POSITIONS_PER_LEFTOVER = (
+    16  # a leftover takes 16 bytes, so together they stay within 1 for each position
 )
 
 
 class Accumulator:
-    """The sum at a place is the real sum of its float64 `planes` and of its leftovers.
+    """The sum at a position is the real sum of its float64 `planes` and of its leftovers.
 
     A term is added to the first plane, the error of that addition to the next, and so on. What the
     last one cannot hold is a leftover. When those are no longer rare, they get another plane.
@@ -24,24 +24,24 @@ class Accumulator:
         self._count = 0
 
     def add(self, terms: Tensor, first: int = 0) -> None:
-        """Adds a vector of floats at the places from `first` on."""
+        """Adds a vector of floats at the positions from `first` on."""
         if not self.planes:
             for _ in range(2 if terms.dtype is torch.float64 else 1):
                 self._grow(terms)
         self._absorb(terms, first)
-        if self._count * _PLACES_PER_LEFTOVER > self.length:
-            places, values = self.leftovers()
+        if self._count * _POSITIONS_PER_LEFTOVER > self.length:
+            positions, values = self.leftovers()
             self._leftovers, self._count = [], 0
             self._grow(terms)
-            self._absorb(values, places)
+            self._absorb(values, positions)
 
     def leftovers(self) -> tuple[Tensor, Tensor]:
-        """Their places, which may repeat, and their values."""
+        """Their positions, which may repeat, and their values."""
         if not self._leftovers:
-            places = torch.empty(0, dtype=torch.int64, device=self.device)
-            return places, places.view(torch.float64)
-        all_places, all_values = zip(*self._leftovers, strict=True)
-        return torch.cat(all_places), torch.cat(all_values)
+            positions = torch.empty(0, dtype=torch.int64, device=self.device)
+            return positions, positions.view(torch.float64)
+        all_positions, all_values = zip(*self._leftovers, strict=True)
+        return torch.cat(all_positions), torch.cat(all_values)
 
     def _grow(self, like: Tensor) -> None:
         self.planes.append(like.new_zeros(self.length, dtype=torch.float64))
@@ -66,12 +66,12 @@ def column_totals(rows: Tensor, divisor: int = 1, dtype: torch.dtype | None = No
 
 
 def rounded(
-    planes: Tensor, places: Tensor, values: Tensor, divisor: int, dtype: torch.dtype
+    planes: Tensor, positions: Tensor, values: Tensor, divisor: int, dtype: torch.dtype
 ) -> Tensor:
     """For each column of `planes`, its sum with the leftovers there, divided and rounded once."""
     result = column_totals(planes, divisor, dtype)
-    if len(places):
-        columns, index = places.unique(return_inverse=True)
+    if len(positions):
+        columns, index = positions.unique(return_inverse=True)
         own = torch.arange(len(columns), device=planes.device).repeat(len(planes))
         result[columns] = sums.scatter_total(
             planes.new_zeros(len(columns)),

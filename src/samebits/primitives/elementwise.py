@@ -17,7 +17,7 @@ Operand = Tensor | float
 Dtypes = torch.dtype | tuple[torch.dtype, ...] | None
 
 
-class Kernel:
+class Formula:
     """A function of `expression.Value`s, callable on tensors and numbers, which broadcast.
 
     It works in float32, or in float64 if it is `wide` or its first result is float64, and rounds
@@ -30,9 +30,9 @@ class Kernel:
         self._programs: dict[int, bytes] = {}
         self.given = functools.lru_cache(maxsize=256, typed=True)(self._given)
 
-    def _given(self, **options: Any) -> Kernel:
+    def _given(self, **options: Any) -> Formula:
         """The kernel with some of its formula's keyword arguments fixed."""
-        return Kernel(functools.partial(self.formula, **options), wide=self.wide)
+        return Formula(functools.partial(self.formula, **options), wide=self.wide)
 
     def __call__(
         self, *operands: Operand, dtype: Dtypes = None, out: Any = None, dim: int | None = None
@@ -61,8 +61,8 @@ class Kernel:
         return result
 
 
-def wide_kernel(formula: Callable[..., Any]) -> Kernel:
-    return Kernel(formula, wide=True)
+def wide_formula(formula: Callable[..., Any]) -> Formula:
+    return Formula(formula, wide=True)
 
 
 def float_result_type(operands: tuple[Any, ...]) -> torch.dtype:
@@ -83,7 +83,7 @@ def promoted(operands: tuple[Any, ...], dtype: torch.dtype) -> list[Any]:
     return [promote(x) for x in operands]
 
 
-identity, _wide_identity = Kernel(lambda x: x), wide_kernel(lambda x: x)
+identity, _wide_identity = Formula(lambda x: x), wide_formula(lambda x: x)
 
 
 def _sticky(x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Exact reductions over a process group: exchange shards, combine each in one place, gather.
+"""Exact reductions over a process group: exchange shards, combine each in one position, gather.
 
 The only call made of the group is its all-to-all, which moves bytes. Tensors are contiguous
 vectors. Long ones go piece by piece, so that the buffers stay small and in the cache.
@@ -16,7 +16,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from samebits.primitives.accumulator import Accumulator, column_totals, rounded
-from samebits.primitives.elementwise import Kernel
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import maximum, minimum
 
 PIECE, SHARD = 1 << 21, 1 << 16
@@ -29,18 +29,18 @@ Combine = Callable[[Tensor], Tensor]
 
 # Adding +0 makes an exact zero +0. Rounding a sum of two to float32 and then to p <= 11 bits is
 # rounding it once, since 24 >= 2p + 2 (Figueroa).
-_add = Kernel(lambda a, b: a + b + 0.0)
+_add = Formula(lambda a, b: a + b + 0.0)
 
 
-def _folding(kernel: Kernel) -> Combine:
+def _folding(kernel: Formula) -> Combine:
     return lambda rows: functools.reduce(kernel, rows[1:], rows[0].clone())
 
 
 COMBINATIONS: dict[str, Combine] = {
     "SUM": lambda rows: _add(*rows.unbind()) if len(rows) == 2 else column_totals(rows),
     "AVG": lambda rows: column_totals(rows, len(rows)),
-    "MIN": _folding(Kernel(minimum)),
-    "MAX": _folding(Kernel(maximum)),
+    "MIN": _folding(Formula(minimum)),
+    "MAX": _folding(Formula(maximum)),
 }
 
 
@@ -96,7 +96,7 @@ class Exchange:
         return self._swap(torch.cat([x] * self.size), own, counts or own)
 
     def gather_numbers(self, *numbers: int) -> list[list[int]]:
-        """For each of the numbers, what every rank has in its place."""
+        """For each of the numbers, what every rank has in its position."""
         row = torch.tensor([numbers], dtype=torch.int64, device="cpu")
         return self.gather(row).T.tolist()
 
@@ -144,11 +144,11 @@ class Exchange:
 
     def total(self, accumulator: Accumulator, divisor: int, dtype: torch.dtype) -> Tensor:
         """The sums of all ranks' accumulators, divided and rounded once, on every rank."""
-        planes, (places, values) = accumulator.planes, accumulator.leftovers()
+        planes, (positions, values) = accumulator.planes, accumulator.leftovers()
         if self.size == 1 and planes:
             rows = torch.stack(planes) if len(planes) > 1 else planes[0][None]
-            return rounded(rows, places, values, divisor, dtype)
-        depths, spills = self.gather_numbers(len(planes), len(places))
+            return rounded(rows, positions, values, divisor, dtype)
+        depths, spills = self.gather_numbers(len(planes), len(positions))
         if not any(depths):
             return values.new_zeros(accumulator.length, dtype=dtype)
         shards = self._shards(accumulator.length)
@@ -162,16 +162,18 @@ class Exchange:
             )
             self._start(into, [own * sends for sends in senders], x, counts)()
         if any(spills):
-            places, values = self._to_owners(places, values, shards)
-        return self.gather(rounded(rows, places, values, divisor, dtype), shards)
+            positions, values = self._to_owners(positions, values, shards)
+        return self.gather(rounded(rows, positions, values, divisor, dtype), shards)
 
     def _to_owners(
-        self, places: Tensor, values: Tensor, shards: list[int]
+        self, positions: Tensor, values: Tensor, shards: list[int]
     ) -> tuple[Tensor, Tensor]:
-        """Sends each value to the rank whose shard has its place, which then counts from there."""
+        """Sends each value to the rank whose shard has its index, which then counts from there."""
         starts = [0, *itertools.accumulate(shards)]
-        places, order = places.sort()
-        counts = torch.searchsorted(places, places.new_tensor(starts)).diff()
+        positions, order = positions.sort()
+        counts = torch.searchsorted(positions, positions.new_tensor(starts)).diff()
         ones = [1] * self.size
         splits = counts.tolist(), self._swap(counts, ones, ones).tolist()
-        return self._swap(places, *splits) - starts[self.rank], self._swap(values[order], *splits)
+        return self._swap(positions, *splits) - starts[self.rank], self._swap(
+            values[order], *splits
+        )

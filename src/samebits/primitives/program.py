@@ -12,23 +12,23 @@ _CHANGES_EXTENT = {"row_sum", "row_mean", "row_max", "expand"}
 
 
 def _schedule(results: list[Value], operands: list[Value]) -> list[tuple[Value, list[int]]]:
-    """Each distinct step after its sources, which are named by place; operands have the first."""
+    """Each distinct step after its sources, which are named by index; operands have the first."""
     steps: list[tuple[Value, list[int]]] = [(operand, []) for operand in operands]
-    places = {id(operand): i for i, operand in enumerate(operands)}
+    positions = {id(operand): i for i, operand in enumerate(operands)}
     shared: dict[tuple[Any, ...], int] = {}
 
-    def place(value: Value) -> int:
-        if id(value) not in places:
-            sources = [place(source) for source in value.sources]
+    def position(value: Value) -> int:
+        if id(value) not in positions:
+            sources = [position(source) for source in value.sources]
             key = (value.opcode, repr(value.detail), *sources)
             if key not in shared:
                 shared[key] = len(steps)
                 steps.append((value, sources))
-            places[id(value)] = shared[key]
-        return places[id(value)]
+            positions[id(value)] = shared[key]
+        return positions[id(value)]
 
     # A result is a step of its own, which no other reads: it may round to a narrower dtype.
-    last = [(result, [place(source) for source in result.sources]) for result in results]
+    last = [(result, [position(source) for source in result.sources]) for result in results]
     return steps + last
 
 

@@ -15,7 +15,7 @@ from samebits.primitives import cpu, cuda
 from samebits.primitives.bypass import bypass
 
 
-class Law(enum.IntEnum):
+class Distribution(enum.IntEnum):
     """A distribution, and what its parameters a and b mean."""
 
     UNIFORM = 0  # in [a, b)
@@ -38,7 +38,7 @@ def _in_logical_order(out: Tensor, write: Callable[[Tensor], None]) -> Tensor:
 def fill(
     out: Tensor,
     key: int,
-    law: Law,
+    distribution: Distribution,
     a: float = 0.0,
     b: float = 1.0,
     *,
@@ -51,7 +51,9 @@ def fill(
     consecutive positions from its start on.
     """
     kernels = cuda if out.is_cuda else cpu.native
-    return _in_logical_order(out, lambda x: kernels.draw(x, key, stream, law, a, b, starts))
+    return _in_logical_order(
+        out, lambda x: kernels.draw(x, key, stream, distribution, a, b, starts)
+    )
 
 
 def fill_integers(out: Tensor, key: int, low: int, high: int) -> Tensor:
@@ -92,4 +94,4 @@ def keep_mask(
             first = part.start * stride
             steps = torch.arange(first, first + count * stride, stride, device=device)
             positions = steps if positions is None else positions[..., None] + steps
-    return fill(mask, key, Law.BERNOULLI, 1 - p, starts=positions)
+    return fill(mask, key, Distribution.BERNOULLI, 1 - p, starts=positions)

@@ -51,7 +51,7 @@ def test_only_the_composites_that_compute_are_refused_for_want_of_review():
     names = [name for name in schemas.all_names() if name.startswith("aten::")]
     unreviewed = [n for n in names if n not in catalogue.reviewed()]
     families = {name.removesuffix(".*") for name, _ in ops.declarations() if name.endswith(".*")}
-    left = [n for n in unreviewed if composites.is_unvouched(n) or schemas.family(n) in families]
+    left = [n for n in unreviewed if composites.is_unreviewed(n) or schemas.family(n) in families]
     expected = ("fbgemm_linear_fp16_weight", "_grid_sampler_2d_cpu_fallback_backward")
     assert [name for name in left if not name.startswith(expected, len("aten::"))] == []
 

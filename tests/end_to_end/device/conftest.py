@@ -1,4 +1,4 @@
-"""These tests need a CUDA device: a real one, or that of `python -m simulated_cuda`."""
+"""These tests need a CUDA device: a real one, or that of support.cuda.simulated_cuda."""
 
 import contextlib
 import warnings

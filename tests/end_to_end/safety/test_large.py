@@ -48,7 +48,7 @@ def test_offsets_past_two_to_the_31(call):
 def test_draws_at_positions_past_two_to_the_32():
     def draw(start, count):
         starts = torch.tensor([start])
-        return random.fill(torch.empty(count), 5, random.Law.UNIFORM, starts=starts)
+        return random.fill(torch.empty(count), 5, random.Distribution.UNIFORM, starts=starts)
 
     for edge in (2**31, 2**32, 2**34):
         assert_same_bits(draw(edge - 50, 100)[50:], draw(edge, 50))
@@ -86,10 +86,10 @@ def test_an_elementwise_result_and_its_sum_and_fingerprint():
 
 @large
 def test_a_draw():
-    x = random.fill(torch.empty(COUNT, dtype=torch.bool), 7, random.Law.BERNOULLI, 0.5)
+    x = random.fill(torch.empty(COUNT, dtype=torch.bool), 7, random.Distribution.BERNOULLI, 0.5)
     for start in (0, 2**31 - 500, COUNT - 1000):
         part, starts = torch.empty(1000, dtype=torch.bool), torch.tensor([start])
-        random.fill(part, 7, random.Law.BERNOULLI, 0.5, starts=starts)
+        random.fill(part, 7, random.Distribution.BERNOULLI, 0.5, starts=starts)
         assert torch.equal(x[start : start + 1000], part)
 
 

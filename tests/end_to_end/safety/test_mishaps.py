@@ -62,7 +62,7 @@ def huge(*shape, dtype=torch.float32):
 
 def test_pytorchs_kernel_is_not_tried_once_memory_has_run_out(on, monkeypatch):
     rehearsed = []
-    monkeypatch.setattr(rehearsal, "rehearse", lambda *args: rehearsed.append(args))
+    monkeypatch.setattr(stock_errors, "raise_as_stock", lambda *args: rehearsed.append(args))
     with pytest.raises(RuntimeError, match="memory"):
         huge(2**47).exp()
     assert not rehearsed

@@ -10,7 +10,7 @@ import torch
 
 from samebits.primitives import accumulator, cpu, random, sums
 from samebits.primitives import expression as e
-from samebits.primitives.elementwise import Kernel, cast
+from samebits.primitives.elementwise import Formula, cast
 from support.inputs.layouts import Source, allocate, assert_same_results, batches
 from support.oracles.oracle import BF16, F16, F32, F64, FLOATS, assert_same_bits
 
@@ -91,14 +91,14 @@ def scatter_total(t):
     return sums.scatter_total(base, dim, t.index(places, count), source, **options)
 
 
-@Kernel
+@Formula
 def every_step(x, y, z):
     a = e.where(x < y, e.fma(x, y, z), e.fmod(x, y)) + e.copysign(e.sqrt(abs(z)), -y)
     b = e.minimum(e.floor(x), e.nearest(y)) / e.maximum(e.narrow(a), z) - (x <= z) * (x == y)
     return a, b, e.fma(a, b, x != z)
 
 
-@Kernel
+@Formula
 def every_row_step(x, y):
     peak = e.row_max(x)
     return (x - peak) / e.row_sum(x, y) + e.row_mean(y), e.row_sum(x - peak) + e.row_mean(x, x)
@@ -121,7 +121,7 @@ def function(t):
     operands = [t(*shape) for _ in range(count)]
     wide = [cast(x, t.dtype if t.dtype is F64 else F32).flatten() for x in operands]
     alone = cpu.native.evaluate_function(name, t.dtype, *(x.clone().contiguous() for x in wide))
-    return Kernel(lambda *values: e.function(name, *values))(*operands), alone
+    return Formula(lambda *values: e.function(name, *values))(*operands), alone
 
 
 def casts(t):
@@ -133,11 +133,17 @@ def casts(t):
 
 
 def draws(t):
-    law, key, shape = t.pick(*random.Law), t.random.getrandbits(64), t.shape(room=40000)
-    floats = random.fill(t(*shape, distinct=True), key, law, 0.25, t.pick(1.0, 1e30))
+    distribution, key, shape = (
+        t.pick(*random.Distribution),
+        t.random.getrandbits(64),
+        t.shape(room=40000),
+    )
+    floats = random.fill(t(*shape, distinct=True), key, distribution, 0.25, t.pick(1.0, 1e30))
     rows, length = t.size(least=1), t.size(520)
     starts = t.index(2**62, rows).clone().contiguous()
-    placed = random.fill(t(rows, length, distinct=True), key, law, 0.25, stream=7, starts=starts)
+    placed = random.fill(
+        t(rows, length, distinct=True), key, distribution, 0.25, stream=7, starts=starts
+    )
     to = t.pick(*INTEGERS)
     out = t.tensor(shape, to, lambda n: np.zeros(n * to.itemsize, np.uint8), distinct=True)
     integers = random.fill_integers(out, key, 3, t.pick(4, 100, torch.iinfo(to).max))
@@ -196,7 +202,7 @@ def test_the_cases_reach_every_entry_point_that_takes_a_tensor(monkeypatch):
 
 @batches
 def test_a_destination_on_its_operands_is_refused_or_written_after_they_are_read(tight, batch):
-    kernel, written = Kernel(lambda x, y: x * 3 - y), 0
+    kernel, written = Formula(lambda x, y: x * 3 - y), 0
     for seed in range(batch * 1000, batch * 1000 + 150):
         t = Source(seed)
         shape = t.shape(room=t.pick(300, 300, 40000))
@@ -262,7 +268,9 @@ def test_the_sanitizer_sees_an_overrun_by_one_element(kernels, allocator, length
     if (child := os.fork()) == 0:
         try:
             os.dup2(writing, 2)
-            sums.total(x, [0]) if access == "READ" else random.fill(x, 1, random.Law.UNIFORM)
+            sums.total(x, [0]) if access == "READ" else random.fill(
+                x, 1, random.Distribution.UNIFORM
+            )
         finally:
             os._exit(0)
     os.close(writing)

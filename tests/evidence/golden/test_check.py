@@ -13,7 +13,7 @@ from samebits.ops.linalg import householder
 from samebits.ops.losses import regression
 from samebits.ops.nn import softmax
 from samebits.ops.random import layers
-from samebits.primitives.elementwise import Kernel
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import exp, fma, row_max, row_sum
 
 
@@ -29,7 +29,7 @@ def test_every_record_has_a_case():
 
 def test_every_declared_op_and_dtype_has_a_fingerprint():
     """The only gaps that are found are those that this test makes."""
-    script = Path(__file__).parents[2] / "golden_coverage.py"
+    script = Path(__file__).parents[2] / "support/processes/golden_coverage.py"
     forgotten = "special_entr", "hspmm/sparse:complex64", "_foreach_sinh", "tensordot:float16"
     run = subprocess.run([sys.executable, script, *forgotten], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
@@ -43,7 +43,7 @@ def test_every_declared_op_and_dtype_has_a_fingerprint():
     ]
 
 
-@Kernel
+@Formula
 def softmax_by_reciprocal(x):
     e = exp(x - row_max(x))
     return e * (1 / row_sum(e))
@@ -53,12 +53,17 @@ def softmax_by_reciprocal(x):
     ("name", "module", "attribute", "variant"),
     [
         ("_softmax", softmax, "_softmax", softmax_by_reciprocal),
-        ("mse_loss", losses, "_squared_error", Kernel(lambda x, t: fma(x, x - t, -t * (x - t)))),
+        (
+            "mse_loss",
+            regression,
+            "_squared_error",
+            Formula(lambda x, t: fma(x, x - t, -t * (x - t))),
+        ),
         (
             "native_dropout",
             layers,
             "_masked",
-            Kernel(lambda x, kept, scale: x * kept / (1 / scale)),
+            Formula(lambda x, kept, scale: x * kept / (1 / scale)),
         ),
         ("linalg_qr/panels", householder, "PANEL", 16),
     ],

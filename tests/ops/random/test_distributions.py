@@ -23,12 +23,12 @@ def _seeded(on):
     torch.manual_seed(0)
 
 
-def assert_follows(x, law):
-    """Kolmogorov and Smirnov's test, with each atom of a discrete law spread evenly."""
+def assert_follows(x, distribution):
+    """Kolmogorov and Smirnov's test, with each atom of a discrete distribution spread evenly."""
     x = x.double().numpy()
-    levels = law.cdf(x)
-    if hasattr(law, "pmf"):
-        levels -= np.random.default_rng(0).random(len(x)) * law.pmf(x)
+    levels = distribution.cdf(x)
+    if hasattr(distribution, "pmf"):
+        levels -= np.random.default_rng(0).random(len(x)) * distribution.pmf(x)
     assert stats.kstest(levels, "uniform").pvalue > SIGNIFICANCE
 
 
@@ -41,7 +41,7 @@ def assert_frequencies(outcomes, probabilities):
 
 @pytest.mark.parametrize("dtype", [F32, F64])
 @pytest.mark.parametrize(
-    ("method", "parameters", "law"),
+    ("method", "parameters", "distribution"),
     [
         ("uniform_", (-2, 5), stats.uniform(-2, 7)),
         ("normal_", (1, 3), stats.norm(1, 3)),
@@ -53,8 +53,8 @@ def assert_frequencies(outcomes, probabilities):
         ("random_", (-3, 11), stats.randint(-3, 11)),
     ],
 )
-def test_fills(dtype, method, parameters, law):
-    assert_follows(getattr(torch.empty(N, dtype=dtype), method)(*parameters), law)
+def test_fills(dtype, method, parameters, distribution):
+    assert_follows(getattr(torch.empty(N, dtype=dtype), method)(*parameters), distribution)
 
 
 @pytest.mark.parametrize("dtype", [F32, F64])
@@ -211,14 +211,18 @@ def _families():
 @pytest.mark.parametrize("name", _families())
 def test_each_distribution_samples_and_differentiates_as_in_stock(name):
     t = torch.tensor([0.8, 0.3, 0.55], requires_grad=True)
-    law = _families()[name](t)
+    distribution = _families()[name](t)
     # In stock too, Wishart's retries overwrite a mask that its backward pass needs.
     options = {"max_try_correction": 0} if name == "Wishart" else {}
-    x = law.rsample((1500,), **options) if law.has_rsample else law.sample((1500,))
-    (gradient,) = torch.autograd.grad(law.log_prob(x).sum() + x.sum(), t)
+    x = (
+        distribution.rsample((1500,), **options)
+        if distribution.has_rsample
+        else distribution.sample((1500,))
+    )
+    (gradient,) = torch.autograd.grad(distribution.log_prob(x).sum() + x.sum(), t)
     assert gradient.isfinite().all()
     with samebits.stock():
-        theirs = law.sample((1500,))
+        theirs = distribution.sample((1500,))
     assert (x.shape, x.dtype) == (theirs.shape, theirs.dtype)
     last = [draws.detach().reshape(1500, -1)[:, -1].numpy() for draws in (x, theirs)]
     assert stats.ks_2samp(*last, method="asymp").pvalue > SIGNIFICANCE

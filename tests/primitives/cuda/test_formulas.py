@@ -14,7 +14,7 @@ from samebits.primitives import expression as e
 from samebits.primitives.cuda import gate, runtime, transfer
 from samebits.primitives.cuda.formulas import compiled, launch, self_test
 from samebits.primitives.cuda.gate import Primitive
-from samebits.primitives.elementwise import Kernel
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.program import compile_formula
 from support.cuda.cuda_formulas import FORMS, assert_same_results, compare, force, on_cpu, on_device
 from support.oracles.oracle import (
@@ -396,7 +396,7 @@ def test_many_rows_share_a_warp_and_long_ones_a_block(rows, length, dtype, form)
 def declared():
     """Each kernel of the ops that can be traced without options, and its number of operands."""
     found = {}
-    for kernel in [x for x in gc.get_objects() if type(x) is Kernel]:
+    for kernel in [x for x in gc.get_objects() if type(x) is Formula]:
         if not getattr(kernel.formula, "__module__", "").startswith("samebits"):
             continue
         for count in range(1, 17):

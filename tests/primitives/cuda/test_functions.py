@@ -7,7 +7,7 @@ import torch
 
 from samebits.primitives import cpu
 from samebits.primitives import expression as e
-from samebits.primitives.cuda.formulas import mailbox, stages
+from samebits.primitives.cuda.formulas import mpfr_queue, stages
 from support.cuda.cuda_formulas import FORMS, compare, force, on_cpu, on_device
 from support.inputs.hard_cases import BEYOND_THE_SWEEP, hard_cases
 from support.oracles.function_oracle import BINARY, NATIVE, UNARY, arguments, reference
@@ -67,7 +67,7 @@ def test_hard_cases(name, dtype):
 @pytest.mark.parametrize("form", FORMS)
 def test_answers_from_mpfr_reach_later_steps_and_in_place_results(form, monkeypatch, host_driver):
     force(monkeypatch, form)
-    monkeypatch.setattr(mailbox, "_FIRST_ROOM", 2)
+    monkeypatch.setattr(mpfr_queue, "_FIRST_ROOM", 2)
     x = torch.cat([NEAR_TIE, data(0, 31, dtype=F64)]).repeat(2).view(4, 16)
 
     def formula(x):
@@ -119,8 +119,8 @@ def test_a_repeated_question_is_answered_once(host_driver):
     ],
 )
 def test_the_host_waits_only_where_mpfr_may_be_needed(formula, dtype, waits, monkeypatch):
-    calls, run = [], mailbox.run_until_answered
-    monkeypatch.setattr(mailbox, "run_until_answered", lambda *args: calls.append(run(*args)))
+    calls, run = [], mpfr_queue.run_until_answered
+    monkeypatch.setattr(mpfr_queue, "run_until_answered", lambda *args: calls.append(run(*args)))
     compare(formula, data(0, 9, dtype=dtype))
     assert bool(calls) == waits
 

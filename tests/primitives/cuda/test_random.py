@@ -8,7 +8,7 @@ import torch
 from samebits.primitives import cpu
 from samebits.primitives.cuda import random
 from samebits.primitives.cuda.gate import Primitive
-from samebits.primitives.random import Law
+from samebits.primitives.random import Distribution
 from support.oracles import random_oracle
 from support.oracles.oracle import F32, F64, FLOATS, assert_same_bits
 
@@ -31,20 +31,22 @@ def test_the_self_test_passes(name):
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize("law", list(Law), ids=lambda law: law.name)
-def test_every_law(law, dtype):
+@pytest.mark.parametrize(
+    "distribution", list(Distribution), ids=lambda distribution: distribution.name
+)
+def test_every_distribution(distribution, dtype):
     for count, offset in [(0, 0), (1, 0), (1102, 8), (515, 1)]:
-        compare("draw", count, dtype, KEY, 2**64 - 1, law, 0.3, 1.7, None, offset=offset)
+        compare("draw", count, dtype, KEY, 2**64 - 1, distribution, 0.3, 1.7, None, offset=offset)
     ends = [(0, 1), (1, 1), (1e-44, 1e-40), (-3e38, 3e38), (-1e308, 1e308), (math.inf, math.nan)]
-    for a, b in ends[: 3 if law is Law.BERNOULLI else None]:
-        compare("draw", 64, dtype, KEY, 0, law, a, b, None)
+    for a, b in ends[: 3 if distribution is Distribution.BERNOULLI else None]:
+        compare("draw", 64, dtype, KEY, 0, distribution, a, b, None)
     starts = torch.tensor([99_001, 0, 5, 2**34 - 2, 2**62 - 1, 3])
     for length in (1, 2, 3, 4, 9):
-        compare("draw", 6 * length, dtype, KEY, 3, law, 0.4, 1.0, starts)
+        compare("draw", 6 * length, dtype, KEY, 3, distribution, 0.4, 1.0, starts)
 
 
 def test_the_words_are_the_oracles_when_threads_take_several_blocks():
-    got = compare("draw", 40_001, F64, KEY, 7, Law.THRESHOLD, 0.0, 1.0, None)
+    got = compare("draw", 40_001, F64, KEY, 7, Distribution.THRESHOLD, 0.0, 1.0, None)
     assert (got[-90:] * 2**32 - 0.5).tolist() == random_oracle.words(KEY, 32, 90, 7, 40_001 - 90)
 
 
@@ -52,7 +54,7 @@ def test_the_words_are_the_oracles_when_threads_take_several_blocks():
 def test_bernoulli_compares_exactly(dtype):
     threshold = (random_oracle.words(KEY, 32, 1)[0] + 0.5) / 2**32
     for p in [0, 1e-300, 0.3, threshold, math.nextafter(threshold, 1), 1]:
-        got = compare("draw", 70, dtype, KEY, 0, Law.BERNOULLI, p, 1.0, None)
+        got = compare("draw", 70, dtype, KEY, 0, Distribution.BERNOULLI, p, 1.0, None)
         assert_same_bits(got, random_oracle.coins(KEY, p, 70).to(dtype))
 
 
@@ -80,14 +82,14 @@ def test_permutation(count):
 def test_bad_input_gets_the_errors_of_the_cpu():
     x, words = torch.zeros(6), torch.zeros(6, dtype=torch.int64)
     for name, *args in [
-        ("draw", x[::2], KEY, 0, Law.NORMAL, 0.0, 1.0, None),
-        ("draw", words, KEY, 0, Law.NORMAL, 0.0, 1.0, None),
+        ("draw", x[::2], KEY, 0, Distribution.NORMAL, 0.0, 1.0, None),
+        ("draw", words, KEY, 0, Distribution.NORMAL, 0.0, 1.0, None),
         ("draw", x, KEY, 0, 6, 0.0, 1.0, None),
-        ("draw", x, KEY, 0, Law.BERNOULLI, math.nan, 1.0, None),
-        ("draw", x, KEY, 0, Law.NORMAL, 0.0, 1.0, words[:4]),
-        ("draw", x, KEY, 0, Law.NORMAL, 0.0, 1.0, torch.zeros(1)),
-        ("draw", words, KEY, 0, Law.BERNOULLI, 0.0, 1.0, words[:2]),
-        ("draw", x.cfloat(), KEY, 0, Law.NORMAL, 0.0, 1.0, None),
+        ("draw", x, KEY, 0, Distribution.BERNOULLI, math.nan, 1.0, None),
+        ("draw", x, KEY, 0, Distribution.NORMAL, 0.0, 1.0, words[:4]),
+        ("draw", x, KEY, 0, Distribution.NORMAL, 0.0, 1.0, torch.zeros(1)),
+        ("draw", words, KEY, 0, Distribution.BERNOULLI, 0.0, 1.0, words[:2]),
+        ("draw", x.cfloat(), KEY, 0, Distribution.NORMAL, 0.0, 1.0, None),
         ("draw_integers", x, KEY, 0, 5),
         ("draw_permutation", x, KEY),
     ]:
@@ -97,5 +99,5 @@ def test_bad_input_gets_the_errors_of_the_cpu():
             getattr(random, name)(*args)
         assert str(got.value) == str(wanted.value)
     with pytest.raises(RuntimeError, match="trapped"):
-        random.draw(x, KEY, 0, Law.NORMAL, 0.0, 1.0, torch.tensor([-1]))
+        random.draw(x, KEY, 0, Distribution.NORMAL, 0.0, 1.0, torch.tensor([-1]))
     assert not x.any()

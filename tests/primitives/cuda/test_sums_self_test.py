@@ -102,7 +102,7 @@ def expanded(source, seen):
 
 @functools.cache
 def faulty_module():
-    source = expanded("".join(f'#include "cuda/sums/{x}.h"\n' for x in plan.MODULES), set())
+    source = expanded("".join(module.source for module in plan.MODULES.values()), set())
     for number, (name, (text, change, _)) in enumerate(FAULTS.items(), 1):
         assert source.count(text) == 1, name
         change = re.sub(r"(?<!&)&(?!&)", text, change).replace("FAULT", f"(fault == {number})")

@@ -39,7 +39,7 @@ def watched(key, function):
 
     def implementation(*args, **kwargs):
         global depth
-        hides = key[1] != "graph"
+        hides = key[1] != "autograd"
         depth += hides
         try:
             result = function(*args, **kwargs)
@@ -109,7 +109,7 @@ def takes(key, sample, dtype):
     with contextlib.suppress(RuntimeError, TypeError, ValueError):
         args = converted(args, old, dtype)
         kwargs = {name: converted(x, old, dtype) for name, x in kwargs.items()}
-        with watching(key[0]), torch.set_grad_enabled(key[1] == "graph"):
+        with watching(key[0]), torch.set_grad_enabled(key[1] == "autograd"):
             schemas.overload(key[0])(*args, **kwargs)
         return any(call[:2] == (key, dtype) for call in calls)
     return False
@@ -117,7 +117,7 @@ def takes(key, sample, dtype):
 
 def is_spelling(name, reached):
     relatives = (other for other, _ in reached if schemas.family(other) == schemas.family(name))
-    return is_passed_on(name) and any(schemas.is_spelling_of(name, other) for other in relatives)
+    return is_passed_on(name) and any(schemas.is_variant_of(name, other) for other in relatives)
 
 
 def gaps(recorded):

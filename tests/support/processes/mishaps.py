@@ -11,7 +11,7 @@ import torch
 
 import samebits
 from samebits.primitives import accumulator, cpu, random, sums
-from samebits.primitives.elementwise import Kernel
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import exp, row_sum
 
 
@@ -37,7 +37,7 @@ def starve():
     x = torch.randn(1 << 17, dtype=torch.float64)
     index, m = torch.randint(20000, x.shape), x.float().view(256, 512)
     undecided = torch.cat([x * 1e100, x * 1e-100, x, x * -1e100, -x])
-    totals, long_rows = Kernel(lambda v: row_sum(exp(v))), x.float().repeat(2).view(8, -1)
+    totals, long_rows = Formula(lambda v: row_sum(exp(v))), x.float().repeat(2).view(8, -1)
 
     def leftovers():
         planes = [x * 1e100]
@@ -86,7 +86,7 @@ def interrupt():
         "scatter": lambda: sums.scatter_total(
             hard.new_zeros(1, 1 << 16), 0, index, hard[:, None].expand(5, 1 << 16),
             rows=torch.arange(len(index)) % 5),
-        "formula": lambda: Kernel(lambda v: row_sum(exp(v)))(x[:4096].expand(1 << 22, -1), dim=1),
+        "formula": lambda: Formula(lambda v: row_sum(exp(v)))(x[:4096].expand(1 << 22, -1), dim=1),
         "MPFR": lambda: torch.special.bessel_y1(x),
         "MPFR in one thread's share": lambda: torch.special.bessel_y1(last_is_slow),
         "MPFR series": lambda: torch.special.modified_bessel_k0(x / 25),

@@ -61,9 +61,9 @@ def aten() -> dict[str, Entry]:
 
 
 def _derives(variant: str, name: str, on: Inputs) -> bool:
-    if on == "cuda graph":
+    if on == "cuda autograd":
         return False
     # Above autograd there is no spelling to derive unless it is a composite too.
-    return schemas.is_composite(variant) == (on == "graph") and schemas.is_spelling_of(
+    return schemas.is_composite(variant) == (on == "autograd") and schemas.is_variant_of(
         variant, name
     )

@@ -9,7 +9,7 @@ from torch import Tensor
 from samebits.dispatch.core.stock import BELOW, Call, StockKernel
 from samebits.primitives.bypass import bypass
 
-Place = int | str  # of a positional argument, or of a keyword
+ArgumentKey = int | str  # of a positional argument, or of a keyword
 
 SUPPORTED = ("cpu",) if torch.version.hip else ("cpu", "cuda")
 """ROCm's devices are called "cuda" too."""
@@ -19,33 +19,35 @@ _CPU_KEYS = {
     f"{layout}CUDA": torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, f"{layout}CPU"))
     for layout in ("", "Sparse", "SparseCsr")
 }
-_ROUTES = {
+_INPUT_KINDS = {
     "Undefined": "factory",
     **{
-        layout + device: route if device == "Meta" else route + kind
-        for device, route in (("CPU", ""), ("CUDA", "cuda "), ("Meta", "meta"))
+        layout + device: inputs if device == "Meta" else inputs + kind
+        for device, inputs in (("CPU", ""), ("CUDA", "cuda "), ("Meta", "meta"))
         for layout, kind in (("", "dense"), ("Sparse", "sparse"), ("SparseCsr", "sparse"))
         if device != "CUDA" or "cuda" in SUPPORTED
     },
 }
-routes: dict[int, str] = {}
+input_kinds: dict[int, str] = {}
 """By the bits of the dispatch keys, for calls without a `device`."""
 
 
-def route_of(keys: Any, kwargs: dict[str, Any]) -> str:
+def input_kind(keys: Any, kwargs: dict[str, Any]) -> str:
     """Which kind of tensors a call is about: dense, sparse, either on cuda, meta, or other."""
     raw = keys.raw_repr()
-    route = routes.get(raw)
-    if route is None:
-        route = routes[raw] = _ROUTES.get((keys & BELOW).highestPriorityTypeId().name, "other")
-    if route == "factory":
-        route = "dense" if kwargs.get("layout") in (None, torch.strided) else "other"
+    inputs = input_kinds.get(raw)
+    if inputs is None:
+        inputs = input_kinds[raw] = _INPUT_KINDS.get(
+            (keys & BELOW).highestPriorityTypeId().name, "other"
+        )
+    if inputs == "factory":
+        inputs = "dense" if kwargs.get("layout") in (None, torch.strided) else "other"
     device = kwargs.get("device")
     if device is None or device.type == "cpu":
-        return route
+        return inputs
     if device.type not in SUPPORTED:
         return "meta" if device.type == "meta" else "other"
-    return f"cuda {route}" if route in ("dense", "sparse") else route
+    return f"cuda {inputs}" if inputs in ("dense", "sparse") else inputs
 
 
 def tensors_in(values: Iterable[Any]) -> list[Tensor]:
@@ -66,11 +68,11 @@ def _mapped(call: Call, change: Callable[[Any], Any]) -> tuple[tuple[Any, ...], 
     return tuple(map(each, args)), {name: each(x) for name, x in kwargs.items()}
 
 
-def _at(call: Call, places: Iterable[Place]) -> list[Tensor]:
-    return tensors_in(call[2][p] if isinstance(p, str) else call[1][p] for p in places)
+def _at(call: Call, arguments: Iterable[ArgumentKey]) -> list[Tensor]:
+    return tensors_in(call[2][p] if isinstance(p, str) else call[1][p] for p in arguments)
 
 
-def on_one_device(call: Call, written: Collection[Place]) -> Call:
+def on_one_device(call: Call, written: Collection[ArgumentKey]) -> Call:
     """The call with all its tensors on one device. Only 0-dim inputs may come from the CPU."""
     keys, args, kwargs = call
     tensors = tensors_in((*args, *kwargs.values()) if kwargs else args)
@@ -110,29 +112,29 @@ def plain_copy_on_cpu(call: Call) -> tuple[tuple[Any, ...], dict[str, Any]]:
 def copy_on_cpu(call: Call) -> Call:
     """The same call on the CPU, with tensors that are laid out and overlap as the given ones do."""
     memories: dict[int, Any] = {}
-    twins: dict[int, Tensor] = {}
+    copies: dict[int, Tensor] = {}
 
-    def twin(x: Any) -> Any:
+    def copied(x: Any) -> Any:
         if not (isinstance(x, Tensor) and x.is_cuda) or x.layout is not torch.strided:
             return _for_cpu(x)
         if x._is_zerotensor():
             return torch.zeros_like(x, device=_CPU)
-        if id(x) not in twins:
+        if id(x) not in copies:
             storage = x.untyped_storage()
             if storage._cdata not in memories:
                 memories[storage._cdata] = storage.cpu()
             layout = x.storage_offset(), x.shape, x.stride()
             copy = x.new_empty(0, device=_CPU).set_(memories[storage._cdata], *layout)
             copy = copy.conj() if x.is_conj() else copy
-            twins[id(x)] = copy._neg_view() if x.is_neg() else copy
-        return twins[id(x)]
+            copies[id(x)] = copy._neg_view() if x.is_neg() else copy
+        return copies[id(x)]
 
     keys = _CPU_KEYS.get((call[0] & BELOW).highestPriorityTypeId().name, call[0])
     with bypass():
-        return keys, *_mapped(call, twin)
+        return keys, *_mapped(call, copied)
 
 
-def through_cpu(kernel: StockKernel, call: Call, written: Collection[Place]) -> Any:
+def through_cpu(kernel: StockKernel, call: Call, written: Collection[ArgumentKey]) -> Any:
     """Runs PyTorch's CPU kernel for a call on a GPU."""
     _, args, kwargs = call
     devices = [x.device for x in tensors_in((*args, *kwargs.values())) if x.is_cuda]

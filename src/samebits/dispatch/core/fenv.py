@@ -21,7 +21,7 @@ def warn() -> None:
 
 def call_in_default(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     def call() -> Any:
-        modes.share_with_workers()  # those that start from here on would inherit the strange one
+        modes.share_with_workers()  # those that start from here on would inherit the changed one
         due, on_first_sight[:] = on_first_sight[:], []
         for callback in due:
             callback()

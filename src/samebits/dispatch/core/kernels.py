@@ -13,9 +13,9 @@ from torch.autograd import forward_ad
 
 from samebits.dispatch.core import devices, fenv, foreign, refusal, schemas, stock, stock_errors
 from samebits.dispatch.core.catalogue import Entry
-from samebits.dispatch.core.devices import Place
+from samebits.dispatch.core.devices import ArgumentKey
 from samebits.dispatch.core.stock import Call
-from samebits.dispatch.core.variants import Doubtful, spell
+from samebits.dispatch.core.variants import IrregularOutput, variant_of
 from samebits.dispatch.patches.patching import is_active
 from samebits.errors import UnsupportedOpError
 from samebits.ops import cuda
@@ -42,7 +42,7 @@ _PLAIN = functools.reduce(
     ),
 ).raw_repr()
 _COEFFICIENTS = ("alpha", "beta", "value")
-_routes = devices.routes
+_input_kinds = devices.input_kinds
 _BAD_INPUT = (RuntimeError, LookupError, ValueError, TypeError, ArithmeticError, AttributeError)
 # On the CPU, PyTorch reports exhausted memory as a plain RuntimeError.
 _NO_MEMORY = re.compile("DefaultCPUAllocator|bad_alloc|bad allocation")
@@ -86,7 +86,7 @@ class Operator:
             return None
         if declaration.implementation is None:
             return lambda *args, **kwargs: Defer()
-        return spell(declaration.implementation, self.name, self.entry.origins.get(on))
+        return variant_of(declaration.implementation, self.name, self.entry.origins.get(on))
 
     @functools.cached_property
     def implementations(self) -> dict[str, Kernel | None]:
@@ -97,8 +97,8 @@ class Operator:
         return not is_random(self.name)
 
     @functools.cached_property
-    def written(self) -> list[Place]:
-        """The places, or keywords, of the arguments that the op writes."""
+    def written(self) -> list[ArgumentKey]:
+        """The positions, or keywords, of the arguments that the op writes."""
         return [
             argument.name if argument.kwarg_only else i
             for i, argument in enumerate(schemas.handle(self.name).schema().arguments)
@@ -106,12 +106,12 @@ class Operator:
         ]
 
     @functools.cached_property
-    def scalars(self) -> list[tuple[Place, bool]]:
-        return stock_errors.scalar_places(self.name)
+    def scalars(self) -> list[tuple[ArgumentKey, bool]]:
+        return stock_errors.scalar_arguments(self.name)
 
     @functools.cached_property
     def first_scalar(self) -> float:
-        return min((place for place, _ in self.scalars if isinstance(place, int)), default=math.inf)
+        return min((key for key, _ in self.scalars if isinstance(key, int)), default=math.inf)
 
     def kernel(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         if thread.is_bypassed() or (stock.open_blocks and stock.is_chosen()):
@@ -121,17 +121,17 @@ class Operator:
         if _autocast_is_on() and self.entry.declarations:  # our own nested ops must not be cast
             with torch._C._DisableAutocast():
                 return self.kernel(keys, *args, **kwargs)
-        route = _routes.get(keys.raw_repr())
-        if route != "dense" or "device" in kwargs:
-            route = devices.route_of(keys, kwargs)
-            if route.startswith("cuda "):
-                return self.on_cuda.run(keys, args, kwargs, route.removeprefix("cuda "))
-        return self.run(keys, args, kwargs, route)
+        inputs = _input_kinds.get(keys.raw_repr())
+        if inputs != "dense" or "device" in kwargs:
+            inputs = devices.input_kind(keys, kwargs)
+            if inputs.startswith("cuda "):
+                return self.on_cuda.run(keys, args, kwargs, inputs.removeprefix("cuda "))
+        return self.run(keys, args, kwargs, inputs)
 
-    def run(self, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any], route: str) -> Any:
-        function = self.implementations.get(route)
+    def run(self, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: str) -> Any:
+        function = self.implementations.get(inputs)
         if function is None:
-            return self.unvouched((keys, args, kwargs), route)
+            return self.undeclared((keys, args, kwargs), inputs)
         if (kwargs or len(args) > self.first_scalar) and stock_errors.has_huge_scalar(
             self.scalars, args, kwargs
         ):
@@ -139,10 +139,10 @@ class Operator:
         try:
             result = function(*args, **kwargs)
         except Exception as error:
-            return self.recover((keys, args, kwargs), route, error)
+            return self.recover((keys, args, kwargs), inputs, error)
         if type(result) is Tensor:
             return result
-        return self.finish((keys, args, kwargs), route, result)
+        return self.finish((keys, args, kwargs), inputs, result)
 
     def untouched_kernel(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         """PyTorch's kernel, for any tensors, but with its inputs read before it writes."""
@@ -152,17 +152,17 @@ class Operator:
             return fenv.call_in_default(self.untouched_kernel, keys, *args, **kwargs)
         return self.stock(keys, self.read_first(args, kwargs), kwargs)
 
-    def finish(self, call: Call, route: str, result: Any) -> Any:
+    def finish(self, call: Call, inputs: str, result: Any) -> Any:
         if result is NotImplemented:
-            return self.unvouched(call, route)
+            return self.undeclared(call, inputs)
         if isinstance(result, Defer):
             keys, args, kwargs = call
             if result.args:
                 args, kwargs = result.args, result.kwargs
-            return self.vouched((keys, self.read_first(args, kwargs), kwargs), result)
+            return self.deferred((keys, self.read_first(args, kwargs), kwargs), result)
         return result
 
-    def vouched(self, call: Call, word: Defer | None = None) -> Any:
+    def deferred(self, call: Call, word: Defer | None = None) -> Any:
         """PyTorch's kernel, on an implementation's word, or else because it is all integers."""
         return self.stock(*call)
 
@@ -171,18 +171,18 @@ class Operator:
 
         It raises for dense tensors that overlap in part; others it would read while it writes.
         """
-        for place in self.written:
-            out = kwargs[place] if isinstance(place, str) else args[place]
+        for key in self.written:
+            out = kwargs[key] if isinstance(key, str) else args[key]
             if isinstance(out, Tensor):
                 args = tuple([_apart(x, out) for x in args])
         return args
 
-    def recover(self, call: Call, route: str, error: Exception) -> Any:
-        if isinstance(error, Doubtful):
+    def recover(self, call: Call, inputs: str, error: Exception) -> Any:
+        if isinstance(error, IrregularOutput):
             self.raise_as_stock(call)
             return error.store()
         if type(error) is NotImplementedError:
-            return self.unvouched(call, route, str(error))
+            return self.undeclared(call, inputs, str(error))
         if isinstance(error, UnsupportedOpError):
             raise UnsupportedOpError(f"{self.name} cannot run, because {error}") from None
         keys, args, kwargs = call
@@ -194,18 +194,18 @@ class Operator:
         raise error
 
     def raise_as_stock(self, call: Call) -> None:
-        stock_errors.rehearse(self.stock, call, self.written)
+        stock_errors.raise_as_stock(self.stock, call, self.written)
 
-    def unvouched(self, call: Call, route: str, reason: str = "") -> Any:
+    def undeclared(self, call: Call, inputs: str, reason: str = "") -> Any:
         keys, args, kwargs = call
-        if route == "meta" or self.is_allowed():
+        if inputs == "meta" or self.is_allowed():
             return self.stock(*call)
         values = (*args, *kwargs.values())
         # Beside integer tensors, PyTorch converts a real coefficient to their dtype.
         others = (x for k, x in kwargs.items() if k not in _COEFFICIENTS or type(x) is not float)
         has_floats = refusal.touches_floats((*args, *others) if self.entry.declarations else values)
         function = self.implementations["complex"]
-        if route == "dense" and function and (has_floats or kwargs) and _is_complex(values):
+        if inputs == "dense" and function and (has_floats or kwargs) and _is_complex(values):
             try:
                 result = function(*args, **kwargs)
             except Exception as error:
@@ -213,11 +213,11 @@ class Operator:
             return self.finish(call, "complex", result)
         if self.integers_pass and not (has_floats or reason):
             # Integers are the same everywhere. The result is judged too: erf(1) is a float.
-            result = self.vouched((keys, self.read_first(args, kwargs), kwargs))
+            result = self.deferred((keys, self.read_first(args, kwargs), kwargs))
             if refusal.touches_floats((result,)) and not isinstance(result, float):
                 refusal.refuse(self.name, (*values, result))
             return result
-        if route in ("dense", "complex") and self.entry.declarations and not refusal.warn_only:
+        if inputs in ("dense", "complex") and self.entry.declarations and not refusal.warn_only:
             self.raise_as_stock(call)  # bad input is not a matter of reproducibility
         return refusal.refuse_or_run(self.name, self.stock, call, reason)
 
@@ -238,14 +238,14 @@ class CudaOperator(Operator):
         # The kernel that calls other ops is found under the CPU's key: CUDA may have a fused one.
         self.composite = stock.displaced(name, "CPU") if dense and dense.composed else None
 
-    def run(self, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any], route: str) -> Any:
-        if self.composite and route == "dense" and schemas.has_kernel(self.name, "CUDA"):
+    def run(self, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: str) -> Any:
+        if self.composite and inputs == "dense" and schemas.has_kernel(self.name, "CUDA"):
             return self.composite(keys, args, kwargs)
         if self.is_ours and self.family not in BETWEEN_DEVICES:
             keys, args, kwargs = devices.on_one_device((keys, args, kwargs), self.written)
-        return super().run(keys, args, kwargs, route)
+        return super().run(keys, args, kwargs, inputs)
 
-    def vouched(self, call: Call, word: Defer | None = None) -> Any:
+    def deferred(self, call: Call, word: Defer | None = None) -> Any:
         _, args, kwargs = call
         if type(word) is not DeferToCpu and (
             not self.is_ours
@@ -277,11 +277,11 @@ def _needs_no_graph(keys: Any, args: tuple[Any, ...]) -> bool:
     return not (torch.is_grad_enabled() and torch._C._any_requires_grad(*args))
 
 
-def graph_kernel(name: str, entry: Entry, displaced: stock.StockKernel, on: Inputs) -> Kernel:
+def autograd_kernel(name: str, entry: Entry, displaced: stock.StockKernel, on: Inputs) -> Kernel:
     """The kernel of an op that we take apart above autograd."""
     implementation = entry.declarations[on].implementation
     assert implementation
-    function = spell(implementation, name, entry.origins.get(on))
+    function = variant_of(implementation, name, entry.origins.get(on))
     dense = entry.declarations.get("dense") if schemas.is_composite(name) else None
     shortcut = dense.implementation if dense and "dense" not in entry.origins else None
 
@@ -296,16 +296,18 @@ def graph_kernel(name: str, entry: Entry, displaced: stock.StockKernel, on: Inpu
                 result = shortcut(*args, **kwargs)
             if result is NotImplemented:
                 result = function(*args, **kwargs)
-        except (*_BAD_INPUT, Doubtful) as error:
-            is_doubt = isinstance(error, Doubtful)
-            if isinstance(error, UnsupportedOpError) or not (is_doubt or _may_be_bad_input(error)):
+        except (*_BAD_INPUT, IrregularOutput) as error:
+            is_irregular = isinstance(error, IrregularOutput)
+            if isinstance(error, UnsupportedOpError) or not (
+                is_irregular or _may_be_bad_input(error)
+            ):
                 raise
             with bypass(), torch.no_grad(), torch.random.fork_rng(devices=[]):
                 try:
-                    _rehearse_graph(name, displaced, (keys, args, kwargs))
+                    _raise_as_stock_above_autograd(name, displaced, (keys, args, kwargs))
                 except _BAD_INPUT as stock_error:
                     raise stock_error from None
-            if isinstance(error, Doubtful):
+            if isinstance(error, IrregularOutput):
                 return error.store()
             if type(error) is not NotImplementedError:
                 raise
@@ -316,7 +318,7 @@ def graph_kernel(name: str, entry: Entry, displaced: stock.StockKernel, on: Inpu
     return kernel
 
 
-def _rehearse_graph(name: str, displaced: stock.StockKernel, call: Call) -> None:
+def _raise_as_stock_above_autograd(name: str, displaced: stock.StockKernel, call: Call) -> None:
     keys, args, kwargs = call
     args = tuple(map(stock_errors.copied, args))
     kwargs = {keyword: stock_errors.copied(x) for keyword, x in kwargs.items()}
@@ -331,15 +333,15 @@ def cuda_kernel(name: str, entry: Entry) -> Kernel:
     """Takes the place of a CUDA kernel that differs from the CPU's, which is left alone."""
     implementation = entry.declarations["cuda"].implementation
     assert implementation
-    function = spell(implementation, name, entry.origins.get("cuda"))
+    function = variant_of(implementation, name, entry.origins.get("cuda"))
     own, operator = stock.displaced(name, "CUDA"), Operator(name, entry)
-    places = stock.tensor_places(name)
+    positions = stock.tensor_positions(name)
 
     def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         word = function(*args, **kwargs) if is_active() else Defer()
         if word.args:
             args, kwargs = word.args, word.kwargs
-        call = keys, stock.with_tensors(args, places), kwargs
+        call = keys, stock.with_tensors(args, positions), kwargs
         if type(word) is DeferToCpu:
             return devices.through_cpu(operator.stock, call, operator.written)
         return own(*call)

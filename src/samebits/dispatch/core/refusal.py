@@ -1,4 +1,4 @@
-"""What happens to a call that no declaration vouches for."""
+"""What happens to a call that no declaration covers."""
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator

@@ -54,7 +54,7 @@ def signature(name: str) -> Signature:
 _TENSOR_OPTIONS = {"dtype", "layout", "device", "pin_memory"}
 
 
-def is_spelling_of(variant: str, name: str) -> bool:
+def is_variant_of(variant: str, name: str) -> bool:
     """Whether an overload of the same family is the in-place or out= spelling of `name`."""
     own, other = signature(name), signature(variant)
     if own.outs or own.mutates_first > other.mutates_first:

@@ -102,15 +102,15 @@ class Redispatch:
         return schemas.handle(self._name).redispatch_boxed
 
     @functools.cached_property
-    def _tensor_places(self) -> list[int]:
-        return tensor_places(self._name)
+    def _tensor_positions(self) -> list[int]:
+        return tensor_positions(self._name)
 
     def call(self, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raw = keys.raw_repr()
         masked = self._masked.get(raw)
         if masked is None:
             masked = self._masked[raw] = keys & self._mask
-        for i in self._tensor_places:
+        for i in self._tensor_positions:
             if type(args[i]) in _NUMBERS:
                 # A scalar in a tensor's place reaches Python as a number, which few ops take back.
                 if raw not in self._entries:
@@ -143,14 +143,14 @@ def _registered_key(name: str, backend: Any) -> Any:
     )
 
 
-def tensor_places(name: str) -> list[int]:
+def tensor_positions(name: str) -> list[int]:
     arguments = schemas.handle(name).schema().arguments
     return [i for i, a in enumerate(arguments) if str(a.type) == "Tensor" and not a.kwarg_only]
 
 
-def with_tensors(args: tuple[Any, ...], places: list[int]) -> tuple[Any, ...]:
-    """The arguments, with tensors for the numbers at these places."""
-    for i in places:
+def with_tensors(args: tuple[Any, ...], positions: list[int]) -> tuple[Any, ...]:
+    """The arguments, with tensors for the numbers at these positions."""
+    for i in positions:
         if type(args[i]) in _NUMBERS:
             partner = next((x for x in args if isinstance(x, Tensor)), 0)
             args = (*args[:i], _as_tensor(args[i], partner), *args[i + 1 :])

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from samebits.dispatch.core import schemas
-from samebits.dispatch.core.devices import Place
+from samebits.dispatch.core.devices import ArgumentKey
 from samebits.dispatch.core.stock import Call, StockKernel
 from samebits.ops.define.declare import unchecked
 from samebits.primitives.bypass import bypass
@@ -59,20 +59,22 @@ def copied(x: Any) -> Any:
     return x.clone() if isinstance(x, Tensor) else x
 
 
-def _stand_ins(arguments: dict[Place, Any], written: Container[Place]) -> dict[Place, Any]:
+def _stand_ins(
+    arguments: dict[ArgumentKey, Any], written: Container[ArgumentKey]
+) -> dict[ArgumentKey, Any]:
     """Copies of what is written, which overlap in part wherever the originals do."""
-    stand_ins = {place: copied(x) if place in written else x for place, x in arguments.items()}
-    for place, out in arguments.items():
-        sharing = [p for p, x in arguments.items() if place in written and overlaps_in_part(x, out)]
+    stand_ins = {key: copied(x) if key in written else x for key, x in arguments.items()}
+    for key, out in arguments.items():
+        sharing = [p for p, x in arguments.items() if key in written and overlaps_in_part(x, out)]
         if sharing:
             memory = out.untyped_storage().clone()
-            for p in (place, *sharing):
+            for p in (key, *sharing):
                 x = arguments[p]
                 stand_ins[p] = x.new_empty(0).set_(memory, x.storage_offset(), x.shape, x.stride())
     return stand_ins
 
 
-def rehearse(kernel: StockKernel, call: Call, written: Container[Place]) -> None:
+def raise_as_stock(kernel: StockKernel, call: Call, written: Container[ArgumentKey]) -> None:
     """Raises what PyTorch raises, if anything. No tensor is written, and no generator advances."""
     keys, args, kwargs = call
     require_memory((args, list(kwargs.values())))
@@ -91,7 +93,7 @@ def rehearse(kernel: StockKernel, call: Call, written: Container[Place]) -> None
                 generator.set_state(state)
 
 
-def scalar_places(name: str) -> list[tuple[Place, bool]]:
+def scalar_arguments(name: str) -> list[tuple[ArgumentKey, bool]]:
     """Where an op takes a Scalar, and whether that is an operand, and so read in float32."""
     return [
         (argument.name if argument.kwarg_only else i, argument.name in _OPERANDS)
@@ -102,14 +104,11 @@ def scalar_places(name: str) -> list[tuple[Place, bool]]:
 
 
 def has_huge_scalar(
-    places: Iterable[tuple[Place, bool]], args: tuple[Any, ...], kwargs: dict[str, Any]
+    scalars: Iterable[tuple[ArgumentKey, bool]], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> bool:
     """Whether a finite scalar would be read as an infinity, which some ops do not allow."""
-    for place, is_operand in places:
-        if isinstance(place, str):
-            value = kwargs.get(place)
-        else:
-            value = args[place] if place < len(args) else None
+    for key, is_operand in scalars:
+        value = kwargs.get(key) if isinstance(key, str) else args[key] if key < len(args) else None
         if isinstance(value, (int, float)) and _LARGEST_HALF < abs(value) < math.inf:
             dtype = next((x.dtype for x in args if isinstance(x, Tensor)), None)
             if dtype in FLOATS:

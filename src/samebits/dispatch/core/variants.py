@@ -15,7 +15,7 @@ from samebits.ops.define.declare import Defer, require
 Function = Callable[..., Any]
 
 
-class Doubtful(Exception):
+class IrregularOutput(Exception):
     """Only some ops allow this destination: it has another dtype, or overlaps an input in part."""
 
     def __init__(self, store: Callable[[], Any]) -> None:
@@ -48,7 +48,7 @@ def require_distinct_elements(out: Tensor) -> None:
 def in_place(function: Function) -> Function:
     offer = _takes_out(function)
 
-    def spelled(target: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+    def variant(target: Tensor, /, *args: Any, **kwargs: Any) -> Any:
         if offer:
             result = function(target, *args, **kwargs, out=target)
         else:
@@ -61,10 +61,10 @@ def in_place(function: Function) -> Function:
         )
         _check_destination(target, result)
         if any(overlaps_in_part(x, target) for x in args):
-            raise Doubtful(lambda: target.copy_(result))
+            raise IrregularOutput(lambda: target.copy_(result))
         return target.copy_(result)
 
-    return spelled
+    return variant
 
 
 def _store(out: Tensor, result: Tensor) -> None:
@@ -91,7 +91,7 @@ def into_out(function: Function, name: str, origin: str) -> Function:
         a.name for a in schemas.handle(origin).schema().arguments if a.kwarg_only
     ]
 
-    def spelled(*args: Any, **kwargs: Any) -> Any:
+    def variant(*args: Any, **kwargs: Any) -> Any:
         destinations = {argument: kwargs.pop(argument) for argument in names}
         outs = tuple(destinations.values())
         if takes_dtype and kwargs.get("dtype") is None:
@@ -124,17 +124,17 @@ def into_out(function: Function, name: str, origin: str) -> Function:
 
         for out, value in pairs:
             if out.dtype != value.dtype or any(overlaps_in_part(x, out) for x in args):
-                raise Doubtful(store)
+                raise IrregularOutput(store)
         return store()
 
-    return spelled
+    return variant
 
 
 def _flat(values: Any) -> list[Any]:
     return [x for value in values for x in (value if isinstance(value, (list, tuple)) else [value])]
 
 
-def spell(function: Function, name: str, origin: str | None) -> Function:
+def variant_of(function: Function, name: str, origin: str | None) -> Function:
     """`function`, declared for the overload `origin`, as the overload `name`."""
     if not origin:
         return function

@@ -19,12 +19,12 @@ from torch import Tensor
 
 Job = Callable[[], list[Tensor]]
 
-_lanes: weakref.WeakKeyDictionary[Any, "Lane"] = weakref.WeakKeyDictionary()
+_queues: weakref.WeakKeyDictionary[Any, "JobQueue"] = weakref.WeakKeyDictionary()
 _tasks: weakref.WeakKeyDictionary[Any, concurrent.futures.Future[Any]] = weakref.WeakKeyDictionary()
 
 
 class _Thread(threading.local):
-    lane: object = None  # the mark of the lane that this thread serves
+    queue: object = None  # the mark of the queue that this thread serves
     blocks = False
     newest: Any = None  # a Work that must keep its Python object until the caller has it
 
@@ -32,18 +32,18 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-class Lane:
+class JobQueue:
     def __init__(self) -> None:
         self.has_greeted = False
         self._mark = object()
         self._executor = concurrent.futures.ThreadPoolExecutor(
-            1, "samebits-collectives", functools.partial(setattr, _thread, "lane", self._mark)
+            1, "samebits-collectives", functools.partial(setattr, _thread, "queue", self._mark)
         )
         self._last: concurrent.futures.Future[Any] | None = None
 
     def drain(self) -> None:
-        # A callback on the lane's own thread has its turn right after the job that it follows.
-        if _thread.lane is not self._mark:
+        # A callback on the queue's own thread has its turn right after the job that it follows.
+        if _thread.queue is not self._mark:
             while (last := self._last) is not None and not last.done():
                 concurrent.futures.wait([last])
 
@@ -53,7 +53,7 @@ class Lane:
         A job on `gpus` is queued at once on the caller's streams, for which the future then waits.
         """
         start: Any = torch.futures.Future(devices=list(gpus))
-        if gpus or not in_background or _thread.blocks or _thread.lane is self._mark:
+        if gpus or not in_background or _thread.blocks or _thread.queue is self._mark:
             self.drain()
             start.set_result(job())
             return _work_of(start).boxed()
@@ -89,7 +89,7 @@ def _teach_work_to_wait() -> None:
             return stock_wait(work, timeout)
         if _thread.newest is work:
             _thread.newest = None
-        if work.is_completed() and _thread.lane is not None:  # from one of its own callbacks
+        if work.is_completed() and _thread.queue is not None:  # from one of its own callbacks
             work.get_future().wait()
             return True
         seconds = timeout.total_seconds() if isinstance(timeout, datetime.timedelta) else timeout
@@ -102,18 +102,18 @@ def _teach_work_to_wait() -> None:
     dist.Work.wait = wait  # type: ignore[method-assign, assignment]
 
 
-def lane_of(group: Any) -> Lane:
-    return _lanes.get(group) or _lanes.setdefault(group, Lane())
+def queue_of(group: Any) -> JobQueue:
+    return _queues.get(group) or _queues.setdefault(group, JobQueue())
 
 
 def drain(group: Any) -> None:
-    if lane := _lanes.get(group):
-        lane.drain()
+    if queue := _queues.get(group):
+        queue.drain()
 
 
 def drain_all() -> None:
-    for lane in list(_lanes.values()):
-        lane.drain()
+    for queue in list(_queues.values()):
+        queue.drain()
 
 
 def blocking(function: Callable[..., Any], *args: Any) -> Any:

@@ -208,8 +208,8 @@ class _Collective:
             else:
                 outputs = list(refusal.leaves(args[:1]))
                 job = functools.partial(_run, steps, op, group, named.get("timeout", -1), outputs)
-                lane, gpus = background.lane_of(group), {x.device for x in outputs if x.is_cuda}
-                work = lane.run(job, in_background=named.get("async_op", True), gpus=gpus)
+                queue, gpus = background.queue_of(group), {x.device for x in outputs if x.is_cuda}
+                work = queue.run(job, in_background=named.get("async_op", True), gpus=gpus)
                 return (args[0], work) if self.returns_outputs else work
         background.drain(group)
         return self.stock(keys, args, kwargs)
@@ -235,11 +235,11 @@ def _run(
     steps: list[Step], op: str, group: Any, milliseconds: int, outputs: list[Tensor]
 ) -> list[Tensor]:
     timeout = datetime.timedelta(milliseconds=milliseconds) if milliseconds >= 0 else None
-    exchange, lane = Exchange(group, timeout, carried_by(group)), background.lane_of(group)
+    exchange, queue = Exchange(group, timeout, carried_by(group)), background.queue_of(group)
     with bypass(), torch.inference_mode(any(x.is_inference() for x in outputs)), torch.no_grad():
-        if not lane.has_greeted:
+        if not queue.has_greeted:
             require_one_contract(exchange)
-            lane.has_greeted = True
+            queue.has_greeted = True
         for step in steps:
             step(exchange, COMBINATIONS[op])
     return outputs

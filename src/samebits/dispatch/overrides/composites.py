@@ -1,4 +1,4 @@
-"""Refuses composites that nobody has vouched for.
+"""Refuses composites that nobody has reviewed.
 
 A composite is taken apart above the key where our kernels sit. Nothing makes its C++ code call
 other ops, though: an extension's plain `m.def("op", function)` registers one too.
@@ -23,10 +23,10 @@ def is_compiled(name: str) -> bool:
     return any(x.startswith(f"{schemas.COMPOSITE}[alias]") and _COMPILED.search(x) for x in lines)
 
 
-def is_unvouched(name: str) -> bool:
+def is_unreviewed(name: str) -> bool:
     """For an op that is not among the reviewed ones."""
     entry = catalogue.aten().get(name)
-    if (entry and "graph" in entry.declarations) or not schemas.is_composite(name):
+    if (entry and "autograd" in entry.declarations) or not schemas.is_composite(name):
         return False
     return name.startswith("aten::") or is_compiled(name)
 

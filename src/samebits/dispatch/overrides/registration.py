@@ -34,8 +34,8 @@ Registration = tuple[str, str, kernels.Kernel]  # op, dispatch key, kernel
 _lock = stock.lock_for_forks()
 
 
-def _graph_keys(name: str) -> dict[str, str]:
-    """Where a graph implementation goes, and for each place where its stock kernel is found."""
+def _autograd_keys(name: str) -> dict[str, str]:
+    """The keys of an implementation above autograd, each with that of its stock kernel."""
     if not schemas.is_composite(name):
         return {"Autograd": "AutogradCPU"}
     # torch.func takes composites apart by itself, calling their C++ code directly.
@@ -51,22 +51,24 @@ def _aten_registrations() -> list[Registration]:
     """Worked out once, before any of them displaces a kernel of PyTorch's."""
     found = autocast.kernels() + vmap.kernels()
     for name, entry in catalogue.aten().items():
-        if "graph" in entry.declarations:
-            for key, stock_key in _graph_keys(name).items():
+        if "autograd" in entry.declarations:
+            for key, stock_key in _autograd_keys(name).items():
                 displaced = ordering.fixed(name, stock.displaced(name, stock_key))
-                found.append((name, key, kernels.graph_kernel(name, entry, displaced, "graph")))
+                found.append(
+                    (name, key, kernels.autograd_kernel(name, entry, displaced, "autograd"))
+                )
         if "cuda" in entry.declarations and schemas.has_kernel(name, "CUDA"):
             found.append((name, "CUDA", kernels.cuda_kernel(name, entry)))
-        if "cuda graph" in entry.declarations:
+        if "cuda autograd" in entry.declarations:
             displaced = stock.displaced(name, "AutogradCUDA")
-            kernel = kernels.graph_kernel(name, entry, displaced, "cuda graph")
+            kernel = kernels.autograd_kernel(name, entry, displaced, "cuda autograd")
             found.append((name, "AutogradCUDA", kernel))
         if not schemas.is_composite(name) and _needs_kernel(name, entry):
             found.append((name, "BackendSelect", kernels.Operator(name, entry).kernel))
         elif not schemas.is_composite(name) and _may_read_what_it_wrote(name, entry):
             found.append((name, "BackendSelect", kernels.Operator(name, entry).untouched_kernel))
     for name in sorted(ordering.COMPOSITES - catalogue.aten().keys()):
-        for key, stock_key in _graph_keys(name).items():
+        for key, stock_key in _autograd_keys(name).items():
             found.append(
                 (name, key, _kernel(ordering.fixed(name, stock.displaced(name, stock_key))))
             )
@@ -100,7 +102,7 @@ class Registrations:
                     kernel = collectives.kernel_of(name)
                     kernel = kernel or kernels.Operator(name, catalogue.Entry()).kernel
                     self.register(name, "BackendSelect", kernel)
-                if name not in self._guarded_composites and _is_unvouched_composite(name):
+                if name not in self._guarded_composites and _is_unreviewed_composite(name):
                     self._guarded_composites.add(name)
                     self.register(name, schemas.COMPOSITE, composites.guard(name))
 
@@ -155,8 +157,8 @@ def _is_unknown(name: str) -> bool:
     return not (name.startswith("aten::") and schemas.is_composite(name))
 
 
-def _is_unvouched_composite(name: str) -> bool:
-    return name not in catalogue.reviewed() and _is_judged(name) and composites.is_unvouched(name)
+def _is_unreviewed_composite(name: str) -> bool:
+    return name not in catalogue.reviewed() and _is_judged(name) and composites.is_unreviewed(name)
 
 
 def _needs_kernel(name: str, entry: catalogue.Entry) -> bool:

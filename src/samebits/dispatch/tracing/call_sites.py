@@ -25,7 +25,7 @@ _RUN_BACKWARD = torch.autograd.graph._engine_run_backward.__code__
 _next_node = torch._C._autograd._get_sequence_nr
 
 
-class Place(NamedTuple):
+class CallSite(NamedTuple):
     line: str
     module: str = ""
     node: str = ""  # in a backward pass, where the line and the module are those of the forward op
@@ -37,11 +37,11 @@ class _File(NamedTuple):
 
 
 class _Nodes:
-    """The places of the newest autograd nodes of one thread, which numbers them in order."""
+    """The sites of the newest autograd nodes of one thread, which numbers them in order."""
 
     def __init__(self) -> None:
         self.end = _next_node()
-        self.places: collections.deque[Place] = collections.deque(maxlen=_NODES_KEPT)
+        self.sites: collections.deque[CallSite] = collections.deque(maxlen=_NODES_KEPT)
 
 
 class _Thread(threading.local):
@@ -54,7 +54,7 @@ class _Thread(threading.local):
 _thread = _Thread()
 _files: dict[str, _File] = {}
 _main_nodes = _thread.nodes
-_interned = functools.lru_cache(maxsize=4096)(Place)
+_interned = functools.lru_cache(maxsize=4096)(CallSite)
 
 
 def _file(frame: FrameType) -> _File:
@@ -75,7 +75,7 @@ def _described(name: str, package: object) -> _File:
     return _File("/".join(parts[-depth:]), not (is_installed or name.startswith("<")))
 
 
-def here() -> Place:
+def here() -> CallSite:
     """The innermost line of the user's own code, or else of a library's."""
     frame: FrameType | None = sys._getframe(1)
     node = torch._C._current_autograd_node()
@@ -83,17 +83,17 @@ def here() -> Place:
     library_line = ""
     while frame:
         code = frame.f_code
-        if code is _RUN_BACKWARD and node and (place := _forward_place(node)):
-            return Place(place.line, place.module, node_name)
+        if code is _RUN_BACKWARD and node and (site := _forward_site(node)):
+            return CallSite(site.line, site.module, node_name)
         file = _files.get(code.co_filename) or _file(frame)
         if file.is_users:
-            return Place(f"{file.label}:{frame.f_lineno}", _thread.module, node_name)
+            return CallSite(f"{file.label}:{frame.f_lineno}", _thread.module, node_name)
         if file.label and not library_line:
             library_line = f"{file.label}:{frame.f_lineno}"
         frame = frame.f_back
-    if node and (place := _forward_place(node)):  # autograd's thread for a device
-        return Place(place.line, place.module, node_name)
-    return Place(library_line, _thread.module, node_name)
+    if node and (site := _forward_site(node)):  # autograd's thread for a device
+        return CallSite(site.line, site.module, node_name)
+    return CallSite(library_line, _thread.module, node_name)
 
 
 def entry_line() -> str:
@@ -109,17 +109,17 @@ def _users_line(frame: FrameType | None) -> str:
     return f"{_file(frame).label}:{frame.f_lineno}" if frame else ""
 
 
-def _forward_place(node: Any) -> Place | None:
-    nodes = _thread.nodes if _thread.nodes.places else _main_nodes
+def _forward_site(node: Any) -> CallSite | None:
+    nodes = _thread.nodes if _thread.nodes.sites else _main_nodes
     age = nodes.end - first_number(node)
-    return nodes.places[-age] if 0 < age <= len(nodes.places) else None
+    return nodes.sites[-age] if 0 < age <= len(nodes.sites) else None
 
 
 def note_nodes() -> None:
     """Call it in each op: autograd numbers a node just before it runs the node's forward op."""
     nodes, end = _thread.nodes, _next_node()
     if end != nodes.end:
-        nodes.places.extend([_interned(*here())] * min(end - nodes.end, _NODES_KEPT))
+        nodes.sites.extend([_interned(*here())] * min(end - nodes.end, _NODES_KEPT))
         nodes.end = end
 
 

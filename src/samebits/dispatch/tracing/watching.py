@@ -107,7 +107,7 @@ class Op:
         self.may_draw = kernels.is_random(name)
         self.role = self._role()
         takes_numbers = torch._C._should_allow_numbers_as_tensors(self.name.partition("::")[2])
-        self._number_places = [
+        self._number_positions = [
             i
             for i, a in enumerate(arguments)
             if self._aten and takes_numbers and str(a.type) == "Tensor" and not a.kwarg_only
@@ -131,7 +131,7 @@ class Op:
         return Role.COMPUTES if any("Tensor" in str(result.type) for result in returns) else None
 
     def run(self, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        for i in self._number_places:
+        for i in self._number_positions:
             if type(args[i]) in _NUMBERS:
                 # Only a new call takes a number for a tensor. The keys above ours are still off.
                 op, _, overload = self._overload.partition(".")

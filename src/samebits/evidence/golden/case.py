@@ -44,14 +44,14 @@ class Inputs:
 
     def __init__(self, dtype: torch.dtype, device: torch.device, differentiated: bool) -> None:
         self.dtype, self.device, self.differentiated = dtype, device, differentiated
-        self.places, self.variables = itertools.count(), list[Tensor]()
+        self.positions, self.variables = itertools.count(), list[Tensor]()
 
     def __call__(self, value: Any, dtype: torch.dtype | None = None) -> Any:
         if isinstance(value, list):
             return [self(item) for item in value]
         if not isinstance(value, Recipe):
             return value
-        x = prepare(value, dtype or self.dtype, next(self.places), self.device)
+        x = prepare(value, dtype or self.dtype, next(self.positions), self.device)
         if self.differentiated and is_float(x) and not (value.is_constant or dtype):
             self.variables.append(x.requires_grad_())
         return x

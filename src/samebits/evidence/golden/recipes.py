@@ -20,7 +20,7 @@ from samebits.primitives.bypass import bypass
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Recipe:
-    """Makes a value on the CPU, from the case's dtype and the argument's place among its inputs."""
+    """Makes a value on the CPU, from the case's dtype and the argument's position."""
 
     make: Callable[[torch.dtype, int], Any]
     is_constant: bool = False  # no gradient is taken for it
@@ -28,10 +28,12 @@ class Recipe:
 
     def then(self, step: Callable[[Tensor], Any]) -> "Recipe":
         """The step may only move, select or negate values."""
-        return dataclasses.replace(self, make=lambda dtype, place: step(self.make(dtype, place)))
+        return dataclasses.replace(
+            self, make=lambda dtype, position: step(self.make(dtype, position))
+        )
 
     def of(self, dtype: torch.dtype) -> "Recipe":
-        return dataclasses.replace(self, make=lambda _, place: self.make(dtype, place))
+        return dataclasses.replace(self, make=lambda _, position: self.make(dtype, position))
 
     def constant(self) -> "Recipe":
         return dataclasses.replace(self, is_constant=True)
@@ -41,8 +43,8 @@ class Recipe:
 
 
 @functools.lru_cache(maxsize=1024)
-def _made(recipe: Recipe, dtype: torch.dtype, place: int) -> Any:
-    return recipe.make(dtype, place)
+def _made(recipe: Recipe, dtype: torch.dtype, position: int) -> Any:
+    return recipe.make(dtype, position)
 
 
 DTYPE = Recipe(lambda dtype, _: dtype)
@@ -50,14 +52,14 @@ DEVICE = Recipe(lambda *_: None)
 GENERATOR = Recipe(lambda *_: None)
 
 
-def prepare(recipe: Recipe, dtype: torch.dtype, place: int, device: torch.device) -> Any:
+def prepare(recipe: Recipe, dtype: torch.dtype, position: int, device: torch.device) -> Any:
     """A new copy of the recipe's value, on the device."""
     if recipe is DEVICE:
         return device
     if recipe is GENERATOR:
         return torch.Generator(device).manual_seed(2**40 + 7)
     with bypass():
-        value = _made(recipe, dtype, place)
+        value = _made(recipe, dtype, position)
         if not isinstance(value, Tensor):
             return value
         value = value.clone()
@@ -114,12 +116,12 @@ def _truncated(x: Tensor, dtype: torch.dtype) -> Tensor:
 def _numbers(doubles: Callable[[torch.dtype, int], Tensor]) -> Recipe:
     """From a function of a real float dtype and a seed."""
 
-    def make(dtype: torch.dtype, place: int) -> Tensor:
+    def make(dtype: torch.dtype, position: int) -> Tensor:
         if dtype.is_complex:
             real = dtype.to_real()
-            return torch.complex(make(real, 2 * place), make(real, 2 * place + 1))
+            return torch.complex(make(real, 2 * position), make(real, 2 * position + 1))
         return _truncated(
-            doubles(dtype if dtype.is_floating_point else torch.float32, place), dtype
+            doubles(dtype if dtype.is_floating_point else torch.float32, position), dtype
         )
 
     return Recipe(make)
@@ -199,8 +201,8 @@ def rows(length: int) -> Recipe:
 
 @functools.cache
 def integers(*shape: int, low: int = 0, high: int) -> Recipe:
-    def make(_: torch.dtype, place: int) -> Tensor:
-        return (_words(math.prod(shape), "integers", place) % (high - low) + low).view(shape)
+    def make(_: torch.dtype, position: int) -> Tensor:
+        return (_words(math.prod(shape), "integers", position) % (high - low) + low).view(shape)
 
     return Recipe(make)
 
@@ -212,7 +214,7 @@ def mask(*shape: int) -> Recipe:
 
 def signs(*shape: int) -> Recipe:
     return Recipe(
-        lambda dtype, place: (2 * integers(*shape, high=2).make(dtype, place) - 1).to(dtype)
+        lambda dtype, position: (2 * integers(*shape, high=2).make(dtype, position) - 1).to(dtype)
     )
 
 
@@ -227,18 +229,21 @@ def blank(*shape: int) -> Recipe:
 
 
 def sparse(*shape: int, layout: torch.layout = torch.sparse_coo) -> Recipe:
-    """A COO tensor has about two entries for each place that it names, in no order."""
+    """A COO tensor has about two entries for each position that it names, in no order."""
 
-    def make(dtype: torch.dtype, place: int) -> Tensor:
+    def make(dtype: torch.dtype, position: int) -> Tensor:
         size = math.prod(shape)
         if layout is not torch.sparse_coo:
-            stored = mask(*shape).make(dtype, place)
+            stored = mask(*shape).make(dtype, position)
             return (
-                uniform(*shape).make(dtype, place).masked_fill(stored, 0).to_sparse(layout=layout)
+                uniform(*shape)
+                .make(dtype, position)
+                .masked_fill(stored, 0)
+                .to_sparse(layout=layout)
             )
-        places = integers(size, high=size // 2).make(dtype, place) * 2
-        indices = [places // math.prod(shape[d + 1 :]) % n for d, n in enumerate(shape)]
-        values = uniform(size, low=-1, high=1).make(dtype, place)
+        positions = integers(size, high=size // 2).make(dtype, position) * 2
+        indices = [positions // math.prod(shape[d + 1 :]) % n for d, n in enumerate(shape)]
+        values = uniform(size, low=-1, high=1).make(dtype, position)
         return torch.sparse_coo_tensor(torch.stack(indices), values, shape, check_invariants=True)
 
     return Recipe(make)

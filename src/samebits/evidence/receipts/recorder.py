@@ -255,15 +255,15 @@ class Recorder:
         self._write(op.family, inputs, shapes[1], choice.hex())
 
     def _write(self, op: str, inputs: _Inputs, outputs: str, digest: str) -> None:
-        place = call_sites.here()
-        where = {"at": place.line, "module": place.module, "backward": place.node}
+        site = call_sites.here()
+        where = {"at": site.line, "module": site.module, "backward": site.node}
         details = {key: text for key, text in where.items() if text} | inputs.details
         record = Record(op, inputs.shapes, outputs, digest, details)
         trail = self._thread.trail
         if trail is not None:
-            earlier = trail.get((op, place.line))
+            earlier = trail.get((op, site.line))
             if earlier or len(trail) < _TRAIL:
-                trail[op, place.line] = _joined(earlier, record) if earlier else record
+                trail[op, site.line] = _joined(earlier, record) if earlier else record
         elif not self._thread.loading:
             self._journal.write(record)
 

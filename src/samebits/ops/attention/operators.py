@@ -10,7 +10,13 @@ from torch import Tensor
 
 from samebits.ops.attention.tiles import Attention, kept_gain
 from samebits.ops.define.axes import broadcast_shape
-from samebits.ops.define.declare import above_transforms, formula, insist, leave_alone, require
+from samebits.ops.define.declare import (
+    above_transforms,
+    formula,
+    leave_alone,
+    require,
+    require_safe,
+)
 from samebits.ops.define.derivatives import Rule, Tensors, autocast_lower, without_autocast
 from samebits.ops.random.keys import next_key
 from samebits.primitives import random
@@ -123,10 +129,10 @@ def _rule(dropout: float, causal: bool, scale: float) -> Rule:
         out = _thinned(weights, inputs[4], dropout) @ v.where(finite, 0.0)
         return [(out * torch.where(spoilt, math.nan, 1.0)).to(inputs[0].dtype)]
 
-    def gradient(inputs: Tensors, grads: Tensors, places: Sequence[int]) -> Tensors:
-        wanted = [i in places for i in range(4)]
+    def gradient(inputs: Tensors, grads: Tensors, positions: Sequence[int]) -> Tensors:
+        wanted = [i in positions for i in range(4)]
         gradients = torch.ops.samebits.attention_backward(grads[0], wanted, *inputs, *options)
-        return [gradients[i] for i in places]
+        return [gradients[i] for i in positions]
 
     return Rule(plain, lambda inputs: [torch.ops.samebits.attention(*inputs, *options)], gradient)
 
@@ -147,7 +153,7 @@ def _checked_scale(
     require(min(q.ndim, k.ndim, v.ndim) >= 2, "expected at least 2 dimensions")
     features = q.shape[-1]
     require(k.shape[-1] == features, "queries and keys must have as many features")
-    insist(k.shape[-2] == v.shape[-2], "attention needs one value for each key")
+    require_safe(k.shape[-2] == v.shape[-2], "attention needs one value for each key")
     return _rounded(1 / math.sqrt(features or 1) if scale is None else scale, dtype)
 
 
@@ -214,7 +220,7 @@ def _shaped(out: Tensor, lead: Sequence[int]) -> Tensor:
     return torch.ops.aten._unsafe_view.default(out.contiguous(), (*lead, *out.shape[2:]))
 
 
-@formula("scaled_dot_product_attention", on="graph")
+@formula("scaled_dot_product_attention", on="autograd")
 def attention(
     q: Tensor,
     k: Tensor,
@@ -262,7 +268,7 @@ def attention_without_graph(
     return _shaped(_forward(q, k, v, mask, _seed(dropout), dropout, causal, scale), lead)
 
 
-@formula("_scaled_dot_product_attention_math", on="graph")
+@formula("_scaled_dot_product_attention_math", on="autograd")
 def attention_and_weights(
     q: Tensor,
     k: Tensor,
@@ -302,7 +308,9 @@ def _flash_inputs(
     q: Tensor, k: Tensor, v: Tensor, dropout: float, causal: bool, mask: Any, scale: float | None
 ) -> tuple[Any, ...]:
     require(not dropout, "this op has no dropout")
-    insist(_is_regular(q, k, v, None, True), "expected (batch, heads, length, features) inputs")
+    require_safe(
+        _is_regular(q, k, v, None, True), "expected (batch, heads, length, features) inputs"
+    )
     require(q.shape[3] == v.shape[3], "queries and values must have as many features")
     require(mask is None or (mask.ndim in (2, 4) and mask.is_floating_point()), "bad mask")
     scale = _checked_scale(q, k, v, mask, dropout, scale)
@@ -343,5 +351,5 @@ def flash_attention_backward(
 ) -> tuple[Tensor, ...]:
     """The gradients of `scaled_dot_product_attention`."""
     inputs = _flash_inputs(q, k, v, dropout, causal, attn_mask, scale)
-    insist(grad.shape == q.shape, "the gradient must have the output's shape")
+    require_safe(grad.shape == q.shape, "the gradient must have the output's shape")
     return _backward(grad, (True, True, True, False), *inputs)[:3]

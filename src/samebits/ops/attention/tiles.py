@@ -18,7 +18,7 @@ from torch import Tensor
 from samebits.primitives import random, sums
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import working_dtype
-from samebits.primitives.elementwise import Kernel
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import Value, exp, log, maximum, row_max, row_sum, where
 
 TILE = 1 << 20  # scores held at once
@@ -52,7 +52,7 @@ class _Pairs:
         return self.only(exp(s - top))
 
 
-@Kernel
+@Formula
 def _weigh(s: Value, *rest: Value, **options: Any) -> tuple[Value, Value, Value]:
     pairs = _Pairs(rest, **options)
     top = pairs.top(s)
@@ -61,12 +61,12 @@ def _weigh(s: Value, *rest: Value, **options: Any) -> tuple[Value, Value, Value]
     return top, total, e if pairs.keep is None else e * pairs.keep
 
 
-_divide = Kernel(lambda a, b: a / b)
-_divide_and_scale = Kernel(lambda a, b, gain: a / b * gain)
-_log_total = Kernel(lambda top, total: where(top == -math.inf, 0, top + log(total)))
+_divide = Formula(lambda a, b: a / b)
+_divide_and_scale = Formula(lambda a, b, gain: a / b * gain)
+_log_total = Formula(lambda top, total: where(top == -math.inf, 0, top + log(total)))
 
 
-@Kernel
+@Formula
 def _along_rows(s: Value, dp: Value, *rest: Value, whole: bool, **options: Any) -> Any:
     """The scores' gradient, then the weights if the columns are `whole`, or else the row sums."""
     pairs = _Pairs(rest, **options)
@@ -79,7 +79,7 @@ def _along_rows(s: Value, dp: Value, *rest: Value, whole: bool, **options: Any) 
     return (ds, pairs.thinned(p)) if whole else (ds, top, total, mean)
 
 
-@Kernel
+@Formula
 def _from_row_sums(
     s: Value, dp: Value, top: Value, total: Value, mean: Value, *rest: Value, **options: Any
 ) -> tuple[Value, Value]:
@@ -193,7 +193,7 @@ class Attention:
                 present = past if present is None else present & past
         return s, present
 
-    def run(self, kernel: Kernel, tile: _Tile, present: Tensor | None, *operands: Tensor) -> Any:
+    def run(self, kernel: Formula, tile: _Tile, present: Tensor | None, *operands: Tensor) -> Any:
         """Runs a formula on the operands and on those of `_Pairs`."""
         if present is not None:
             operands += (present,)
@@ -245,7 +245,7 @@ class Attention:
         row_sums = [grad.new_empty(shape, dtype=self.working) for _ in range(0 if whole else 3)]
         kernel = _along_rows.given(whole=whole)
 
-        def derivatives(kernel: Kernel, tile: _Tile, *known: Tensor) -> Any:
+        def derivatives(kernel: Formula, tile: _Tile, *known: Tensor) -> Any:
             s, present = self.scores(tile)
             dp = sums.matmul(tile.queries(grad), tile.keys(self.v).mT, dtype=self.working)
             return present, *self.run(kernel, tile, present, s, dp, *known)

@@ -10,14 +10,14 @@ from torch import Tensor
 from samebits.ops.complex.parts import Complex, choose, complex_dtype, complex_pointwise
 from samebits.ops.define.declare import exact, formula, require
 from samebits.ops.define.pointwise import wide_pointwise
-from samebits.primitives.elementwise import Kernel
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import Value, as_value, cos, function, sin, where
 
 ONE = Complex(as_value(1), as_value(0))
 
 
 def _part_by_part(combine: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Tensor]:
-    general, interleaved = complex_pointwise(combine, wide=False), Kernel(combine)
+    general, interleaved = complex_pointwise(combine, wide=False), Formula(combine)
 
     def op(x: Any, y: Any) -> Tensor:
         if isinstance(x, Tensor) and isinstance(y, Tensor) and x.dtype is y.dtype:

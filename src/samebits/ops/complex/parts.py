@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from samebits.primitives.dtypes import result_type
-from samebits.primitives.elementwise import Kernel, promoted
+from samebits.primitives.elementwise import Formula, promoted
 from samebits.primitives.expression import Real, Value, copysign, fma, maximum, where
 
 
@@ -129,7 +129,7 @@ def complex_pointwise(
         result = formula(*map(Complex, parts[::2], parts[1::2]))
         return (result.re, result.im) if isinstance(result, Complex) else result
 
-    kernel = Kernel(traced, wide=wide)
+    kernel = Formula(traced, wide=wide)
 
     @functools.wraps(formula)
     def op(*operands: Any) -> Tensor:

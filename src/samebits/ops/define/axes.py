@@ -69,7 +69,7 @@ def along(values: Tensor, dim: int, ndim: int) -> Tensor:
     return values.view(-1, *[1] * (ndim - 1 - dim % ndim))
 
 
-def positions(x: Tensor, dim: int) -> Tensor:
+def index_along(x: Tensor, dim: int) -> Tensor:
     """Each element's index along `dim`, to be broadcast against x."""
     return along(torch.arange(x.shape[dim], device=x.device), dim, x.ndim)
 

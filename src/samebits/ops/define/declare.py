@@ -9,18 +9,18 @@ import torch
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-Inputs = Literal["dense", "complex", "sparse", "graph", "cuda", "cuda graph"]
+Inputs = Literal["dense", "complex", "sparse", "autograd", "cuda", "cuda autograd"]
 """What an implementation is for.
 
 dense    Strided tensors, below autograd. It gives NotImplemented for what is not its business:
          such a call runs in PyTorch if it is all integers, and is refused otherwise.
 complex  Calls with a complex argument that the dense implementation passed up.
 sparse   Calls with a sparse argument, below autograd.
-graph    Any tensors, above autograd, which differentiates the ops that it calls. It takes the
+autograd Any tensors, above autograd, which differentiates the ops that it calls. It takes the
          place of a composite of PyTorch's, which runs if it gives NotImplemented. A dense
          implementation of the same composite is a shortcut, tried first if no graph is needed.
 cuda     Strided CUDA tensors, for an op that is left alone on the CPU. It gives a `Defer`.
-cuda graph  As graph, but for CUDA tensors alone, and not for a composite.
+cuda autograd  As autograd, but for CUDA tensors alone, and not for a composite.
 """
 
 
@@ -91,7 +91,7 @@ ABOVE_TRANSFORMS: set[str] = set()
 
 
 def above_transforms(names: str) -> None:
-    """Makes graph ops run before torch.func sees them, as one that uses a `Rule` has to."""
+    """Makes ops above autograd run before torch.func sees them, as a `Rule` needs."""
     ABOVE_TRANSFORMS.update(f"aten::{name}" for name in names.split())
 
 
@@ -102,11 +102,11 @@ def refuse_composites(overloads: str, reason: str) -> None:
         raise NotImplementedError(reason)
 
     for name in overloads.split():
-        _add(name, "graph", Declaration(Kind.REFUSED, reason, refuse))
+        _add(name, "autograd", Declaration(Kind.REFUSED, reason, refuse))
 
 
 class Defer:
-    """Returned by an implementation that vouches for PyTorch's kernel on these arguments.
+    """Returned by an implementation that trusts PyTorch's kernel on these arguments.
 
     Without any, the call's own are used. In-place and out= spellings run their own kernel.
     """
@@ -118,7 +118,7 @@ class Defer:
 
 
 class DeferToCpu(Defer):
-    """Vouches only for PyTorch's CPU kernel, which then runs on copies of a GPU's tensors."""
+    """Trusts only PyTorch's CPU kernel, which then runs on copies of a GPU's tensors."""
 
     __slots__ = ()
 
@@ -142,7 +142,7 @@ def is_unchecked(error: Exception) -> bool:
     return "unchecked" in vars(error)
 
 
-def insist(condition: object, message: str) -> None:
+def require_safe(condition: object, message: str) -> None:
     """Rejects bad input that PyTorch does not check for, in these very words."""
     if not condition:
         raise unchecked(message)

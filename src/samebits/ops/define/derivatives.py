@@ -19,7 +19,7 @@ Function = Callable[[Tensors], Tensors]
 
 @dataclasses.dataclass(frozen=True)
 class Rule:
-    """`gradient` takes the inputs, the outputs' gradients and the places of the wanted inputs."""
+    """`gradient` takes the inputs, the outputs' gradients and the wanted inputs' positions."""
 
     plain: Function
     value: Function | None = None
@@ -37,31 +37,31 @@ def _grad(outputs: Tensors, inputs: Tensors, grads: Tensors) -> Tensors:
     return torch.autograd.grad(outputs, inputs, grads, create_graph=True, materialize_grads=True)
 
 
-def _variables(tensors: Tensors, places: Sequence[int]) -> tuple[Tensors, Tensors]:
-    """The tensors with a variable of its own at each place, and those variables."""
+def _variables(tensors: Tensors, positions: Sequence[int]) -> tuple[Tensors, Tensors]:
+    """The tensors with a variable of its own at each position, and those variables."""
     tensors = list(tensors)
-    for i in places:
+    for i in positions:
         x = tensors[i]
         tensors[i] = x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
-    return tensors, [tensors[i] for i in places]
+    return tensors, [tensors[i] for i in positions]
 
 
-def _pullback(rule: Rule, count: int, places: Sequence[int]) -> Rule:
-    """From the inputs and the outputs' gradients to the gradients at `places`."""
+def _pullback(rule: Rule, count: int, positions: Sequence[int]) -> Rule:
+    """From the inputs and the outputs' gradients to the gradients at `positions`."""
 
     def plain(tensors: Tensors) -> Tensors:
-        inputs, variables = _variables(tensors[:count], places)
+        inputs, variables = _variables(tensors[:count], positions)
         return _grad(rule.plain(inputs), variables, tensors[count:])
 
     gradient = rule.gradient
-    return Rule(plain, gradient and (lambda x: gradient(x[:count], x[count:], places)))
+    return Rule(plain, gradient and (lambda x: gradient(x[:count], x[count:], positions)))
 
 
-def _pushforward(rule: Rule, count: int, places: Sequence[int]) -> Rule:
-    """From the inputs and the tangents at `places` to the outputs' tangents."""
+def _pushforward(rule: Rule, count: int, positions: Sequence[int]) -> Rule:
+    """From the inputs and the tangents at `positions` to the outputs' tangents."""
 
     def plain(tensors: Tensors) -> Tensors:
-        inputs, variables = _variables(tensors[:count], places)
+        inputs, variables = _variables(tensors[:count], positions)
         outputs = rule.plain(inputs)
         # A pullback is linear in the outputs' gradients, and its transpose is the pushforward.
         grads = [torch.zeros_like(y, requires_grad=True) for y in outputs]
@@ -114,16 +114,18 @@ class _Apply(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> Any:
         inputs = ctx.saved_tensors
-        places = [i for i, wanted in enumerate(ctx.needs_input_grad[1:]) if wanted]
-        results = _pullback(ctx.rule, len(inputs), places)(*inputs, *grads)
-        by_place = dict(zip(places, results, strict=True))
-        return None, *map(by_place.get, range(len(inputs)))
+        positions = [i for i, wanted in enumerate(ctx.needs_input_grad[1:]) if wanted]
+        results = _pullback(ctx.rule, len(inputs), positions)(*inputs, *grads)
+        by_position = dict(zip(positions, results, strict=True))
+        return None, *map(by_position.get, range(len(inputs)))
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Any) -> Any:
         inputs = ctx.saved_tensors
-        places = [i for i, t in enumerate(tangents) if t is not None and t.is_floating_point()]
-        return _pushforward(ctx.rule, len(inputs), places)(*inputs, *(tangents[i] for i in places))
+        positions = [i for i, t in enumerate(tangents) if t is not None and t.is_floating_point()]
+        return _pushforward(ctx.rule, len(inputs), positions)(
+            *inputs, *(tangents[i] for i in positions)
+        )
 
     @staticmethod
     def vmap(info: Any, dims: Sequence[int | None], rule: Rule, *tensors: Any) -> Any:

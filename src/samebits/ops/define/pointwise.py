@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from samebits.primitives.dtypes import is_integral, result_type
-from samebits.primitives.elementwise import Kernel, promoted
+from samebits.primitives.elementwise import Formula, promoted
 from samebits.primitives.expression import Value
 
 Coefficient = Annotated[Any, "a Value that takes no part in type promotion"]
@@ -35,7 +35,7 @@ def pointwise(
     def traced(*values: Value, **options: Any) -> Any:
         return formula(**dict(zip(varying_names, values, strict=True)), **options)
 
-    kernel = Kernel(traced, wide=wide)
+    kernel = Formula(traced, wide=wide)
 
     @functools.wraps(formula)
     def op(*args: Any, out: Any = None, **kwargs: Any) -> Any:

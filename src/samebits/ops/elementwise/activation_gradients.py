@@ -43,7 +43,7 @@ def _out_of_place(op: Op) -> Op:
 
 for _name, _kind in (("silu", exact), ("mish", formula), ("logit", formula)):
     _op = getattr(torch.ops.aten, _name).default
-    _kind(_name, on="graph")(_in_float32(_op, in_place=False))
-    _kind(f"{_name}_", on="graph")(_in_float32(_op, in_place=True))
-formula("elu_", on="graph")(_out_of_place(torch.ops.aten.elu.default))
-formula("celu_", on="graph")(_out_of_place(torch.ops.aten.celu.default))
+    _kind(_name, on="autograd")(_in_float32(_op, in_place=False))
+    _kind(f"{_name}_", on="autograd")(_in_float32(_op, in_place=True))
+formula("elu_", on="autograd")(_out_of_place(torch.ops.aten.elu.default))
+formula("celu_", on="autograd")(_out_of_place(torch.ops.aten.celu.default))

@@ -6,13 +6,13 @@ from torch import Tensor
 from samebits.ops.define.axes import along
 from samebits.ops.define.declare import formula, require
 from samebits.primitives.dtypes import FLOATS
-from samebits.primitives.elementwise import Kernel, Operand
+from samebits.primitives.elementwise import Formula, Operand
 from samebits.primitives.expression import Value, minimum, nearest, where
 
 Snapped = tuple[Tensor, Tensor]  # the values, and where they were not clamped
 
 
-@Kernel
+@Formula
 def _snap(x: Value, scale: Value, zero: Value, low: Value, high: Value) -> tuple[Value, Value]:
     level = nearest(x * (1 / scale)) + zero
     kept = where(level >= low, minimum(level, high), low)

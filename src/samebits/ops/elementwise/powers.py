@@ -10,7 +10,7 @@ from samebits.ops.define.declare import exact, formula, require
 from samebits.ops.define.pointwise import pointwise
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import is_integral, result_type, scalar, working_dtype
-from samebits.primitives.elementwise import Kernel, Operand, promoted, wide_kernel
+from samebits.primitives.elementwise import Formula, Operand, promoted, wide_formula
 from samebits.primitives.expression import Value, power, rsqrt, sqrt, where
 from samebits.primitives.multiprecision import integer_power
 
@@ -21,24 +21,24 @@ def _radicand(x: Value) -> Value:
 
 
 _SHORTCUTS = {
-    0: Kernel(lambda x: where(x, 1, 1)),
-    1: Kernel(lambda x: x),
-    2: Kernel(lambda x: x * x),
-    -1: Kernel(lambda x: 1 / x),
-    0.5: Kernel(lambda x: sqrt(_radicand(x))),
-    -0.5: Kernel(lambda x: rsqrt(_radicand(x))),
+    0: Formula(lambda x: where(x, 1, 1)),
+    1: Formula(lambda x: x),
+    2: Formula(lambda x: x * x),
+    -1: Formula(lambda x: 1 / x),
+    0.5: Formula(lambda x: sqrt(_radicand(x))),
+    -0.5: Formula(lambda x: rsqrt(_radicand(x))),
 }
 
 # The square of a float32 is exact in float64, so these round once there, and once more to the
 # result. The first rounding could mislead the second only by landing on a number of 25 bits, and
 # the tests show, on all 2^23 significands, that it does so only where it is exact.
 _NARROW_SHORTCUTS = {
-    3: wide_kernel(lambda x: (x * x) * x),
-    4: wide_kernel(lambda x: (x * x) * (x * x)),
-    -2: wide_kernel(lambda x: 1 / (x * x)),
+    3: wide_formula(lambda x: (x * x) * x),
+    4: wide_formula(lambda x: (x * x) * (x * x)),
+    -2: wide_formula(lambda x: 1 / (x * x)),
 }
 
-_plain_power, _wide_power = Kernel(power), wide_kernel(power)
+_plain_power, _wide_power = Formula(power), wide_formula(power)
 
 
 @pointwise
@@ -82,7 +82,7 @@ def pow_tensor(x: Operand, y: Operand, *, out: Tensor | None = None) -> Any:
     return _pow_integers(x, y, dtype, out)
 
 
-_is_long = wide_kernel(lambda n: abs(n) >= 2**53)
+_is_long = wide_formula(lambda n: abs(n) >= 2**53)
 
 
 def _pow_integers(x: Operand, n: Tensor, dtype: torch.dtype, out: Tensor | None) -> Tensor:
@@ -110,13 +110,13 @@ def ldexp(x: Tensor, n: Tensor) -> Any:
     return x * (n - last - middle).clamp(-1022, 1023).exp2() * middle.exp2() * last.exp2()
 
 
-@formula("ldexp.Tensor", on="graph")
+@formula("ldexp.Tensor", on="autograd")
 def differentiable_ldexp(x: Tensor, n: Tensor) -> Any:
     """The same steps, differentiated. PyTorch's derivative takes 2^-1 as 0 for an integer n."""
     return ldexp(x, n) if x.layout == n.layout == torch.strided else NotImplemented
 
 
-@formula("ldexp_", on="graph")
+@formula("ldexp_", on="autograd")
 def differentiable_ldexp_(x: Tensor, n: Tensor) -> Any:
     """The value and the gradient of the op that is not in place."""
     result = differentiable_ldexp(x.clone(), n)

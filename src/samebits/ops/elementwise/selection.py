@@ -10,7 +10,7 @@ from samebits.ops.define.declare import Defer, exact, formula, leave_alone, requ
 from samebits.ops.define.pointwise import Coefficient, pointwise, real_function
 from samebits.primitives import expression
 from samebits.primitives.dtypes import is_integral, round_number
-from samebits.primitives.elementwise import Kernel, Operand
+from samebits.primitives.elementwise import Formula, Operand
 from samebits.primitives.expression import Value, isnan, nearest, where
 
 leave_alone("nextafter", "Steps to the neighbouring number, as IEEE 754 defines it.")
@@ -32,7 +32,7 @@ def sign(x: Value) -> Value:
     return (x > 0) - (x < 0)
 
 
-_signbit = Kernel(lambda x: expression.copysign(1, x) < 0)
+_signbit = Formula(lambda x: expression.copysign(1, x) < 0)
 
 
 @exact("signbit")

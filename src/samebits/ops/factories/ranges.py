@@ -11,7 +11,7 @@ from samebits.ops.define.declare import Defer, between_devices, exact, formula, 
 from samebits.primitives import sums
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS, is_integral, round_number
-from samebits.primitives.elementwise import cast, wide_kernel
+from samebits.primitives.elementwise import cast, wide_formula
 from samebits.primitives.expression import copysign, power, where
 
 Options = dict[str, Any]
@@ -46,7 +46,7 @@ def _check_range(start: float, end: float, step: float) -> None:
 
 
 # The first value is the start even if the step is infinite.
-_affine = wide_kernel(lambda i, start, step: start + where(i == 0, copysign(0, step), i * step))
+_affine = wide_formula(lambda i, start, step: start + where(i == 0, copysign(0, step), i * step))
 
 
 def _progression(
@@ -120,7 +120,7 @@ def _ratios(start: float, end: float, last: int) -> _Ratios:
 # harmless if the denominator has at most 28 significant bits: its product with a midpoint m of 25
 # bits is then a double, which is the numerator or differs from it by 2^-53 of its size or more. So
 # the quotient is m, or is too far from m to round to it.
-_quotient = wide_kernel(lambda i, origin, rise, denominator: (origin + i * rise) / denominator)
+_quotient = wide_formula(lambda i, origin, rise, denominator: (origin + i * rise) / denominator)
 
 
 def _real_points(start: float, end: float, index: Tensor, dtype: torch.dtype) -> Tensor:
@@ -187,7 +187,7 @@ def linspace(
     return _placed(_points(start, end, steps, dtype, options), options, out)
 
 
-_power = wide_kernel(power)
+_power = wide_formula(power)
 
 
 @formula(*_overloads("logspace"))
@@ -215,7 +215,7 @@ def logspace(
     return _placed(result, options, out)
 
 
-_frequency = wide_kernel(lambda i, n, turn, d: where(i < turn, i, i - n) / (n * d))
+_frequency = wide_formula(lambda i, n, turn, d: where(i < turn, i, i - n) / (n * d))
 
 
 def _frequencies(n: int, d: float, count: int, turn: int, options: Options) -> Tensor:

@@ -11,10 +11,10 @@ from samebits.ops.define.declare import formula, require
 from samebits.ops.factories.ranges import Options, doubles, indices
 from samebits.ops.special.bessel import bessel_i
 from samebits.primitives.dtypes import FLOATS
-from samebits.primitives.elementwise import Kernel, cast
+from samebits.primitives.elementwise import Formula, cast
 from samebits.primitives.expression import Value, exp, fma, minimum, sin, sqrt
 
-_position = Kernel(lambda i, width: minimum(i, width - i) / width)
+_position = Formula(lambda i, width: minimum(i, width - i) / width)
 
 
 def _window(
@@ -35,9 +35,9 @@ def _squared_sine(t: Value) -> Value:
     return sine * sine
 
 
-_bartlett = Kernel(lambda t: 2 * t)
-_hamming = Kernel(lambda t, alpha, beta: fma(2 * beta, _squared_sine(t), alpha - beta))
-_blackman = Kernel(lambda t: _squared_sine(t) * fma(0.64, _squared_sine(t), 0.36))
+_bartlett = Formula(lambda t: 2 * t)
+_hamming = Formula(lambda t, alpha, beta: fma(2 * beta, _squared_sine(t), alpha - beta))
+_blackman = Formula(lambda t: _squared_sine(t) * fma(0.64, _squared_sine(t), 0.36))
 
 
 @formula("bartlett_window", "bartlett_window.periodic")
@@ -71,8 +71,8 @@ def blackman_window(length: int, periodic: bool = True, **options: Any) -> Tenso
     return _window(_blackman, length, periodic, options)
 
 
-_kaiser_argument = Kernel(lambda t, beta: 2 * beta * sqrt(t * (1 - t)))
-_kaiser_ratio = Kernel(lambda x, beta, top, bottom: top / bottom * exp(abs(x) - abs(beta)))
+_kaiser_argument = Formula(lambda t, beta: 2 * beta * sqrt(t * (1 - t)))
+_kaiser_ratio = Formula(lambda x, beta, top, bottom: top / bottom * exp(abs(x) - abs(beta)))
 
 
 def _kaiser(position: Tensor, beta: Tensor) -> Tensor:

@@ -6,13 +6,13 @@ from torch import Tensor
 from samebits.ops.complex.parts import Complex
 from samebits.ops.fft.roots import roots
 from samebits.ops.fft.stages import F64, Signals, blank, transform, turned
-from samebits.primitives.elementwise import Kernel
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import Value
 
-_sum_and_difference = Kernel(lambda x, y: (x + y, x - y))
+_sum_and_difference = Formula(lambda x, y: (x + y, x - y))
 
 
-@Kernel
+@Formula
 def _separate(*parts: Value, forward: bool) -> tuple[Value, Value]:
     """Entry k of one spectrum from entries k and n/2 - k of the other, and the k-th root."""
     z, mirror, root = map(Complex, parts[::2], parts[1::2])

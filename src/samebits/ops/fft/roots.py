@@ -11,14 +11,14 @@ from torch import Tensor
 
 from samebits.ops.linalg.field import product
 from samebits.ops.spatial.caching import stream_of
-from samebits.primitives.elementwise import Kernel
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import where
 
 T = TypeVar("T")
 
 _SHORT, _LONG = 1 << 15, 1 << 21
 _NOISE = float.fromhex("0x1p-80")
-_without_noise = Kernel(lambda x: where(abs(x) < _NOISE, 0, x))
+_without_noise = Formula(lambda x: where(abs(x) < _NOISE, 0, x))
 
 
 def cached(table: Callable[[int, torch.device], T]) -> Callable[[int, torch.device], T]:

@@ -15,7 +15,7 @@ from torch import Tensor
 from samebits.ops.complex.parts import Complex
 from samebits.ops.fft.roots import cached, roots
 from samebits.primitives import sums
-from samebits.primitives.elementwise import Kernel
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import Value, fma
 
 Signals = tuple[Tensor, Tensor]
@@ -33,7 +33,7 @@ def turned(z: Complex, w: Complex) -> Complex:
     return Complex(fma(z.re, w.re, -(z.im * w.im)), fma(z.re, w.im, z.im * w.re))
 
 
-@Kernel
+@Formula
 def _turn(a: Value, b: Value, c: Value, d: Value) -> tuple[Value, Value]:
     z = turned(Complex(a, b), Complex(c, d))
     return z.re, z.im
@@ -60,7 +60,7 @@ def _butterfly(x: Sequence[Complex], k: int) -> Complex:
     return even + odd.times_i() if k < r - k else even - odd.times_i()
 
 
-@Kernel
+@Formula
 def _butterflies(*parts: Value, radix: int, outputs: tuple[int, ...]) -> tuple[Value, ...]:
     """Takes the real parts, the imaginary parts, and any twiddles of the outputs other than 0."""
     x = list(map(Complex, parts[:radix], parts[radix : 2 * radix]))

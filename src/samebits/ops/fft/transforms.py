@@ -11,11 +11,11 @@ from samebits.ops.define.declare import formula, require
 from samebits.ops.fft import real
 from samebits.ops.fft.stages import F64, transform
 from samebits.ops.linalg.field import pairs
-from samebits.primitives.elementwise import wide_kernel
+from samebits.primitives.elementwise import wide_formula
 
 _POINTS_AT_ONCE = 1 << 16  # so that all the stages of a signal find it in the cache
 
-_finish = wide_kernel(lambda x, divisor: x / divisor + 0)
+_finish = wide_formula(lambda x, divisor: x / divisor + 0)
 
 
 def _along(
@@ -126,7 +126,7 @@ def c2r(x: Tensor, dims: Sequence[int], normalization: int, n: int) -> Tensor:
     return _signals_innermost(result, [*sorted(others), last])
 
 
-@formula("fft_ihfftn.out", on="graph")
+@formula("fft_ihfftn.out", on="autograd")
 def ihfftn_into(x: Tensor, *options: Any, out: Tensor) -> Tensor:
     """`ihfftn`. For a single dimension, PyTorch's own kernel leaves the output unwritten."""
     require(out.is_complex(), "expected a complex output")
@@ -135,7 +135,7 @@ def ihfftn_into(x: Tensor, *options: Any, out: Tensor) -> Tensor:
     return out.resize_(result.shape).copy_(result)
 
 
-@formula("fft_ihfft2.out", on="graph")
+@formula("fft_ihfft2.out", on="autograd")
 def ihfft2_into(
     x: Tensor, sizes: Any = None, dims: Any = (-2, -1), norm: str | None = None, *, out: Tensor
 ) -> Tensor:

@@ -9,11 +9,11 @@ from samebits.ops.linalg import field
 from samebits.ops.linalg.arguments import report, require_square, require_system
 from samebits.ops.linalg.field import by_columns, by_rows, diagonal, first_true
 from samebits.ops.linalg.triangular import substitute
-from samebits.primitives.elementwise import Kernel
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import Value, sqrt, where
 
 
-@Kernel
+@Formula
 def _root(pivot: Value) -> tuple[Value, Value]:
     """The diagonal entry, and the divisor of its column. A failed pivot stays, as in LAPACK."""
     return where(pivot > 0, sqrt(pivot), pivot), where(pivot > 0, sqrt(pivot), math.inf)

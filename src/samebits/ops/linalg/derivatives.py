@@ -96,7 +96,7 @@ class _LogDeterminant(torch.autograd.Function):
         return torch.linalg.solve_ex(a.mH, scaled)[0]
 
 
-@formula("linalg_solve_ex", on="graph")
+@formula("linalg_solve_ex", on="autograd")
 def solve_ex(a: Tensor, b: Tensor, *, left: bool = True, check_errors: bool = False) -> Any:
     """`_linalg_solve_ex`. Its gradient solves with a new factorisation of the adjoint."""
     if _needs_backward_only(a, b):
@@ -105,7 +105,7 @@ def solve_ex(a: Tensor, b: Tensor, *, left: bool = True, check_errors: bool = Fa
     return x, info
 
 
-@formula("linalg_det", on="graph")
+@formula("linalg_det", on="autograd")
 def det(a: Tensor) -> Any:
     """`_linalg_det`. Its gradient holds the cofactors, found by the SVD where the value is 0."""
     if _needs_backward_only(a):
@@ -113,7 +113,7 @@ def det(a: Tensor) -> Any:
     return aten._linalg_det(_column_major(a))[0]
 
 
-@formula("linalg_slogdet", on="graph")
+@formula("linalg_slogdet", on="autograd")
 def slogdet(a: Tensor) -> Any:
     """`_linalg_slogdet`. Its gradient solves with a new factorisation of the adjoint."""
     if _needs_backward_only(a):

@@ -7,14 +7,14 @@ from samebits.ops.define.declare import formula
 from samebits.ops.linalg import field, lu
 from samebits.ops.linalg.arguments import require_square
 from samebits.ops.linalg.field import by_columns, by_rows, diagonal
-from samebits.primitives.elementwise import Kernel
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import Value, exp2, floor, log, maximum, minimum, row_sum
 
-_sum = Kernel(row_sum)
-_sum_of_logs = Kernel(lambda size: row_sum(log(size)))
+_sum = Formula(row_sum)
+_sum_of_logs = Formula(lambda size: row_sum(log(size)))
 
 
-@Kernel
+@Formula
 def _times_power_of_two(x: Value, exponent: Value) -> Value:
     """x * 2^exponent, in two finite factors. The first product is exact unless the second is 0."""
     exponent = maximum(minimum(exponent, 2046), -2044)

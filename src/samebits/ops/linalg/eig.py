@@ -12,7 +12,7 @@ from samebits.ops.linalg.field import by_columns, by_rows
 from samebits.ops.linalg.schur import Schur
 from samebits.ops.linalg.spectral import normalised, standard_phases
 from samebits.primitives import sums
-from samebits.primitives.elementwise import Kernel
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import Value, exp2, trunc, where
 
 _BALANCING_PASSES = 100
@@ -34,7 +34,7 @@ def _isolating_order(a: Tensor) -> Tensor:
         core = core[stays]
 
 
-@Kernel
+@Formula
 def _balancing_step(row: Value, column: Value, is_usable: Value) -> Value:
     """From the exponents of their norms: half of the way, since all the rows move at once."""
     return where(is_usable, exp2(trunc((row - column) / 4)), 1)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from samebits.primitives import sums
-from samebits.primitives.elementwise import Kernel, wide_kernel
+from samebits.primitives.elementwise import Formula, wide_formula
 from samebits.primitives.expression import Value, isnan, maximum, row_max, where
 
 _EXPONENT_FIELD = 0x7FF << 52
@@ -46,8 +46,8 @@ def counting(like: Tensor, count: int) -> Tensor:
 
 def mirrored(a: Tensor, hermitian: bool) -> Tensor:
     """The Hermitian, or else symmetric, matrices with the lower triangles of a."""
-    place = counting(a, a.shape[-1])
-    full = torch.where(place.unsqueeze(-1) >= place, a, a.mH if hermitian else a.mT)
+    position = counting(a, a.shape[-1])
+    full = torch.where(position.unsqueeze(-1) >= position, a, a.mH if hermitian else a.mT)
     if hermitian and a.is_complex():
         diagonal(full).imag.zero_()
     return full
@@ -95,8 +95,8 @@ def safe_scale(size: Value) -> Value:
     return where(size < _LOW, _UP, where(size > _HIGH, _DOWN, 1))
 
 
-_product, _quotient = Kernel(lambda x, y: x * y), Kernel(lambda x, y: x / y)
-_taxicab = Kernel(lambda a, b: abs(a) + abs(b))
+_product, _quotient = Formula(lambda x, y: x * y), Formula(lambda x, y: x / y)
+_taxicab = Formula(lambda a, b: abs(a) + abs(b))
 
 
 def multiply(x: Tensor, y: Tensor) -> Tensor:
@@ -113,7 +113,7 @@ def taxicab(x: Tensor) -> Tensor:
     return _taxicab(*parts(x))
 
 
-_largest = Kernel(lambda size: maximum(row_max(size), 0))
+_largest = Formula(lambda size: maximum(row_max(size), 0))
 
 
 def largest(sizes: Tensor, dim: int = -1) -> Tensor:
@@ -121,9 +121,9 @@ def largest(sizes: Tensor, dim: int = -1) -> Tensor:
     return _largest(sizes, dim=dim)
 
 
-@wide_kernel
-def _first_largest(size: Value, place: Value) -> Value:
-    return -row_max(where((size == row_max(size)) | isnan(size), -place, -math.inf))
+@wide_formula
+def _first_largest(size: Value, position: Value) -> Value:
+    return -row_max(where((size == row_max(size)) | isnan(size), -position, -math.inf))
 
 
 def first_largest(sizes: Tensor) -> Tensor:
@@ -132,12 +132,12 @@ def first_largest(sizes: Tensor) -> Tensor:
 
 
 def first_true(flags: Tensor) -> Tensor:
-    """LAPACK's `info`: the place of the first True in the last dimension, counted from 1, or 0."""
+    """LAPACK's `info`: the index of the first True in the last dimension, counted from 1, or 0."""
     flags = torch.cat((~flags.any(-1, keepdim=True), flags), -1)
     return first_largest(flags).squeeze(-1).to(torch.int32)
 
 
-_usable = Kernel(lambda power: where(power < math.inf, maximum(power, _SMALLEST_NORMAL), 1))
+_usable = Formula(lambda power: where(power < math.inf, maximum(power, _SMALLEST_NORMAL), 1))
 
 
 def binade(sizes: Tensor) -> Tensor:
@@ -150,7 +150,7 @@ def exponent(powers: Tensor) -> Tensor:
     return (powers.view(torch.int64) >> 52) - 1023
 
 
-_larger_part = Kernel(lambda a, b: maximum(abs(a), abs(b)))
+_larger_part = Formula(lambda a, b: maximum(abs(a), abs(b)))
 
 
 def larger_part(x: Tensor) -> Tensor:

@@ -8,15 +8,15 @@ from torch import Tensor
 from samebits.ops.linalg import field
 from samebits.ops.linalg.field import by_columns, diagonal, multiply, product, residual
 from samebits.ops.linalg.triangular import substitute
-from samebits.primitives.elementwise import Kernel
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import Value, maximum, row_max, row_sum, sqrt, where
 
 PANEL = 32
 
 
-@Kernel
-def _real_reflector(x: Value, place: Value) -> tuple[Value, Value, Value]:
-    first = place == 0
+@Formula
+def _real_reflector(x: Value, position: Value) -> tuple[Value, Value, Value]:
+    first = position == 0
     is_done = row_max(where(first, 0, abs(x))) == 0
     scale = field.safe_scale(row_max(abs(x)))
     y = x * scale
@@ -29,10 +29,10 @@ def _real_reflector(x: Value, place: Value) -> tuple[Value, Value, Value]:
     )
 
 
-@Kernel
-def _complex_scalars(a: Value, b: Value, place: Value) -> tuple[Value, Value, Value]:
+@Formula
+def _complex_scalars(a: Value, b: Value, position: Value) -> tuple[Value, Value, Value]:
     """Whether there is nothing to do, the scale, and beta times the scale."""
-    first = place == 0
+    first = position == 0
     is_done = row_max(maximum(where(first, 0, abs(a)), abs(b))) == 0
     scale = field.safe_scale(row_max(maximum(abs(a), abs(b))))
     a, b = a * scale, b * scale
@@ -40,7 +40,7 @@ def _complex_scalars(a: Value, b: Value, place: Value) -> tuple[Value, Value, Va
     return is_done, scale, where(is_done, alpha, where(alpha < 0, length, -length))
 
 
-_difference = Kernel(lambda x, y: x - y)
+_difference = Formula(lambda x, y: x - y)
 
 
 def reflector(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -49,10 +49,10 @@ def reflector(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     beta has the opposite sign to Re x[0], and is negative if that is zero. But a real multiple of
     e1 is left alone, with tau = 0.
     """
-    place = field.counting(x, x.shape[-2]).unsqueeze(-1)
+    position = field.counting(x, x.shape[-2]).unsqueeze(-1)
     if not x.is_complex():
-        return _real_reflector(x, place, dtype=torch.float64, dim=-2)
-    is_done, scale, beta = _complex_scalars(*field.parts(x), place, dtype=torch.float64, dim=-2)
+        return _real_reflector(x, position, dtype=torch.float64, dim=-2)
+    is_done, scale, beta = _complex_scalars(*field.parts(x), position, dtype=torch.float64, dim=-2)
     x = multiply(x, scale)
     alpha = x.narrow(-2, 0, 1)
     gap = torch.complex(_difference(alpha.real, beta), alpha.imag)

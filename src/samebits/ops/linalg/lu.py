@@ -16,7 +16,7 @@ from samebits.ops.linalg.arguments import (
 from samebits.ops.linalg.field import by_columns, by_rows, diagonal, residual
 from samebits.ops.linalg.triangular import substitute
 from samebits.primitives.bypass import bypass
-from samebits.primitives.elementwise import Kernel
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import Value, fma, where
 
 _PANEL = 32
@@ -31,8 +31,8 @@ def _denoised(difference: Value, term: Value, noise: Value) -> Value:
     return where(abs(difference) < noise * abs(term), 0, difference)
 
 
-_denoise = Kernel(_denoised)
-_eliminate_real = Kernel(lambda a, x, y, noise: _denoised(fma(-x, y, a), a, noise))
+_denoise = Formula(_denoised)
+_eliminate_real = Formula(lambda a, x, y, noise: _denoised(fma(-x, y, a), a, noise))
 
 
 def _eliminate(block: Tensor, column: Tensor, row: Tensor, noise: float) -> None:
@@ -54,7 +54,7 @@ def _multipliers(column: Tensor, pivot: Tensor) -> Tensor:
 def _swap_rows(a: Tensor, row: int, others: Tensor) -> None:
     """Exchanges a row of each matrix with the one that `others`, of shape (..., 1), names."""
     index = others.unsqueeze(-1).expand(*a.shape[:-2], 1, a.shape[-1])
-    with bypass():  # moves values, each to a place of its own
+    with bypass():  # moves values, each to a position of its own
         own, theirs = a.narrow(-2, row, 1), a.gather(-2, index)
         a.scatter_(-2, index, own.clone())
         own.copy_(theirs)

@@ -49,11 +49,13 @@ def standard_phases(vectors: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor
     """The columns with their first largest entry, as `dtype` shows it, made real and positive;
     and the row of factors that does so."""
     sizes = by_rows(torch.abs(vectors.mT), dtype.to_real())
-    place = field.first_largest(sizes).mT
-    phases = torch.sgn(vectors.gather(-2, place)).conj()
+    position = field.first_largest(sizes).mT
+    phases = torch.sgn(vectors.gather(-2, position)).conj()
     vectors = multiply(vectors, phases)
     if vectors.is_complex():
-        vectors.imag.masked_fill_(field.counting(place, vectors.shape[-2])[:, None] == place, 0)
+        vectors.imag.masked_fill_(
+            field.counting(position, vectors.shape[-2])[:, None] == position, 0
+        )
     return vectors, phases
 
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from samebits.ops.linalg.arguments import LinAlgError
-from samebits.primitives.elementwise import Kernel
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import fma
 
 ROUNDOFF = float.fromhex("0x1p-53")
@@ -145,8 +145,8 @@ def diagonalise_bidiagonal(
             record.add(first, sweep)
 
 
-_rotate = Kernel(lambda x, y, c, s: (fma(c, x, s * y), fma(c, y, -(s * x))))
-_without_negative_zeros = Kernel(lambda x: x + 0)
+_rotate = Formula(lambda x, y, c, s: (fma(c, x, s * y), fma(c, y, -(s * x))))
+_without_negative_zeros = Formula(lambda x: x + 0)
 
 
 def accumulate(records: list[Rotations], n: int, device: torch.device) -> Tensor:

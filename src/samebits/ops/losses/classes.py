@@ -11,16 +11,16 @@ from samebits.ops.losses.regression import MEAN, NONE, reduce_values, reduced
 from samebits.primitives import sums
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS, HALVES, working_dtype
-from samebits.primitives.elementwise import Kernel, Operand
+from samebits.primitives.elementwise import Formula, Operand
 from samebits.primitives.expression import Real, Value, maximum, row_mean, row_sum, where
 
 aten = torch.ops.aten
 
-_picked = Kernel(lambda x, weight, counts: where(counts, -x * weight, 0))
-_picked_gradient = Kernel(lambda g, weight, counts, total: where(counts, -g / total * weight, 0))
-_itself = Kernel(lambda x: x)
-_kept = Kernel(lambda x, counts: where(counts, x, 0))
-_divide = Kernel(lambda a, b: a / b)
+_picked = Formula(lambda x, weight, counts: where(counts, -x * weight, 0))
+_picked_gradient = Formula(lambda g, weight, counts, total: where(counts, -g / total * weight, 0))
+_itself = Formula(lambda x: x)
+_kept = Formula(lambda x, counts: where(counts, x, 0))
+_divide = Formula(lambda a, b: a / b)
 
 
 def _check_weight(weight: Tensor | None, x: Tensor, classes: int) -> None:
@@ -123,13 +123,13 @@ def nll_loss_backward(
     if reduction == MEAN:  # 16 bits cannot hold a count
         total = labels.total_weight(torch.float32) if x.dtype in HALVES else total_weight
     values = _picked_gradient(grad, labels.weight, labels.counts, total, dtype=x.dtype)
-    with bypass():  # each value is copied to a place of its own
+    with bypass():  # each value is copied to a position of its own
         return x.new_zeros(x.shape).scatter_(
             labels.dim, labels.index, values.expand_as(labels.index)
         )
 
 
-@formula("cross_entropy_loss", on="graph")
+@formula("cross_entropy_loss", on="autograd")
 def cross_entropy(
     x: Tensor,
     target: Tensor,
@@ -207,13 +207,13 @@ def _violation(x: Value, own: Value, is_target: Value, margin: Real) -> Value:
     return where(is_target, 0, maximum(x - own + margin, 0))
 
 
-@Kernel
+@Formula
 def _multi_margin(*operands: Value, squared: bool) -> Value:
     z, weight = _violation(*operands[:-1]), operands[-1]
     return row_mean(z * z if squared else z, weight)
 
 
-@Kernel
+@Formula
 def _multi_margin_gradient(grad: Value, count: Value, *operands: Value, squared: bool) -> Value:
     z, is_target, weight = _violation(*operands[:-1]), operands[2], operands[-1]
     slope = 2 * z if squared else z > 0
@@ -258,7 +258,7 @@ def multi_margin_loss_backward(
 _PAIRS = 1 << 20  # how many pairs of a label and a class are held at once
 
 
-@Kernel
+@Formula
 def _pair_violation(x: Value, own: Value, is_target: Value, counts: Value) -> Value:
     return where(counts, _violation(x, own, is_target, 1), 0)
 
@@ -303,7 +303,7 @@ def multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> tuple[T
     return loss, labels.is_target.to(x.dtype).view(target.shape)
 
 
-_scaled = Kernel(lambda slope, grad, count: slope * grad / count)
+_scaled = Formula(lambda slope, grad, count: slope * grad / count)
 
 
 @formula("multilabel_margin_loss_backward")

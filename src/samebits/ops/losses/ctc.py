@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.define.declare import between_devices, formula, insist, require, untouched
+from samebits.ops.define.declare import between_devices, formula, require, require_safe, untouched
 from samebits.primitives import sums
 from samebits.primitives.bypass import bypass
-from samebits.primitives.elementwise import Kernel
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import Real, Value, exp, log1p, maximum, minimum, where
 
 Lengths = Sequence[int] | Tensor
@@ -26,12 +26,12 @@ def _log_sum(a: Value, b: Value, c: Real, factor: Real = 0) -> Value:
     return where(top == -math.inf, top, top + (log1p(rest) + factor))
 
 
-@Kernel
+@Formula
 def _advance(stay: Value, step: Value, skip: Value, may_skip: Value, emit: Value) -> Value:
     return _log_sum(stay, step, where(may_skip, skip, -math.inf), emit)
 
 
-@Kernel
+@Formula
 def _retreat(
     stay: Value, step: Value, skip: Value, may_skip: Value, emit: Value, ends: Value, last: Value
 ) -> tuple[Value, Value]:
@@ -41,11 +41,11 @@ def _retreat(
     return after, after + emit
 
 
-_loss = Kernel(lambda blank, label: 0 - _log_sum(blank, label, -math.inf))
-_occupancy = Kernel(lambda alpha, beta, loss, used: where(used, exp(alpha + loss + beta), 0))
+_loss = Formula(lambda blank, label: 0 - _log_sum(blank, label, -math.inf))
+_occupancy = Formula(lambda alpha, beta, loss, used: where(used, exp(alpha + loss + beta), 0))
 
 
-@Kernel
+@Formula
 def _gradient(
     grad: Value, log_p: Value, occupancy: Value, loss: Value, used: Value, zero_infinity: Value
 ) -> Value:
@@ -92,7 +92,7 @@ class _Lattice:
                 targets if targets.ndim == 1 else targets[:, :longest][is_label]
             )
             known = (self.states >= 0) & (self.states < classes)
-            insist(known.all(), f"ctc_loss: a target is not one of the {classes} classes")
+            require_safe(known.all(), f"ctc_loss: a target is not one of the {classes} classes")
             self.last_state = 2 * counts
             self.state = torch.arange(2 * longest + 1, device=device)
             self.may_skip = self.states.new_zeros((batch, 2 * longest + 3), dtype=torch.bool)
@@ -155,7 +155,9 @@ def ctc_loss_backward(
     lattice = _Lattice(log_p, targets, frames, labels, blank)
     steps, batch, classes = log_p.shape
     fits = alpha.shape == (batch, steps, len(lattice.state)) and grad.numel() == batch
-    insist(fits and loss.numel() == batch, "ctc_loss: the saved tensors do not match the inputs")
+    require_safe(
+        fits and loss.numel() == batch, "ctc_loss: the saved tensors do not match the inputs"
+    )
     beta, onward = torch.full_like(lattice.emit, -math.inf), lattice.impossible(2)
     stay, step, skip = (
         onward[..., :-2].unbind(),

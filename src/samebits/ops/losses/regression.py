@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from samebits.ops.define.axes import broadcast_shape
-from samebits.ops.define.declare import formula, insist, require
+from samebits.ops.define.declare import formula, require, require_safe
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, HALVES, result_type, working_dtype
-from samebits.primitives.elementwise import Kernel, Operand, promoted, wide_kernel
+from samebits.primitives.elementwise import Formula, Operand, promoted, wide_formula
 from samebits.primitives.expression import (
     Value,
     copysign,
@@ -32,7 +32,7 @@ from samebits.primitives.expression import (
 NONE, MEAN, SUM = range(3)
 
 
-def reduced(kernel: Kernel, *operands: Operand, reduction: int, dtype: torch.dtype) -> Tensor:
+def reduced(kernel: Formula, *operands: Operand, reduction: int, dtype: torch.dtype) -> Tensor:
     """The kernel's values, or their exact mean or sum."""
     require(reduction in (NONE, MEAN, SUM), "the reduction must be 0, 1 or 2")
     require(dtype in FLOATS, "a loss needs floating-point inputs")
@@ -48,7 +48,7 @@ def reduce_values(values: Tensor, reduction: int) -> Tensor:
     return values.mean() if reduction == MEAN else values.sum() if reduction == SUM else values
 
 
-def _loss(kernel: Kernel, x: Tensor, target: Tensor, reduction: int, *options: float) -> Tensor:
+def _loss(kernel: Formula, x: Tensor, target: Tensor, reduction: int, *options: float) -> Tensor:
     dtype = x.dtype if x.dtype is target.dtype else result_type((x, target))
     operands = promoted((x, target), dtype)
     return reduced(kernel, *operands, *options, reduction=reduction, dtype=dtype)
@@ -56,11 +56,11 @@ def _loss(kernel: Kernel, x: Tensor, target: Tensor, reduction: int, *options: f
 
 def _gradient(slope: Callable[..., Value], *, wide: bool = False) -> Callable[..., Tensor]:
     """The backward op of a loss with this derivative: slope * grad / count."""
-    kernel = Kernel(lambda grad, count, *operands: slope(*operands) * grad / count, wide=wide)
+    kernel = Formula(lambda grad, count, *operands: slope(*operands) * grad / count, wide=wide)
 
     def backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int, *rest: Operand) -> Tensor:
         # In integers, PyTorch's kernel would divide by a beta that it has truncated to zero.
-        insist(x.is_floating_point(), "a loss needs floating-point inputs")
+        require_safe(x.is_floating_point(), "a loss needs floating-point inputs")
         count = x.numel() if reduction == MEAN else 1
         if reduction == MEAN and x.shape != target.shape:
             count = math.prod(broadcast_shape(x.shape, target.shape))
@@ -74,7 +74,7 @@ def _gradient(slope: Callable[..., Value], *, wide: bool = False) -> Callable[..
     return backward
 
 
-@Kernel
+@Formula
 def _squared_error(x: Value, target: Value) -> Value:
     return (x - target) * (x - target)
 
@@ -94,7 +94,7 @@ def mse_loss_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int) -
     return _mse_gradient(grad, x, target, reduction)
 
 
-@Kernel
+@Formula
 def _smooth_l1(x: Value, target: Value, beta: Value) -> Value:
     d = abs(x - target)
     return where(d < beta, 0.5 * d * d / beta, fma(-0.5, beta, d))
@@ -121,7 +121,7 @@ def smooth_l1_loss_backward(
     return _smooth_l1_gradient(grad, x, target, reduction, beta)
 
 
-@Kernel
+@Formula
 def _huber(x: Value, target: Value, delta: Value) -> Value:
     d = abs(x - target)
     return where(d < delta, 0.5 * d * d, delta * fma(-0.5, delta, d))
@@ -149,7 +149,7 @@ def _softplus(x: Value) -> Value:
     return maximum(x, 0) + log1p(exp(-abs(x)))
 
 
-_soft_margin = wide_kernel(lambda x, target: _softplus(-x * target))
+_soft_margin = wide_formula(lambda x, target: _softplus(-x * target))
 _soft_margin_gradient = _gradient(lambda x, target: -target * sigmoid(-x * target))
 
 
@@ -169,7 +169,7 @@ def _factor(weight: Tensor | None, like: Tensor) -> Operand:
     return 1.0 if weight is None else weight.expand(like.shape)
 
 
-@Kernel
+@Formula
 def _binary_cross_entropy(p: Value, target: Value, weight: Value) -> Value:
     miss = (target - 1) * maximum(log1p(-p), -100)
     return fma(-target, maximum(log(p), -100), miss) * weight
@@ -207,7 +207,7 @@ def binary_cross_entropy_backward(
     return _binary_cross_entropy_gradient(grad, p, target, reduction, _factor(weight, p))
 
 
-@Kernel
+@Formula
 def _logistic(x: Value, target: Value, weight: Value, positive: Value) -> Value:
     return fma(positive * target, _softplus(-x), (1 - target) * _softplus(x)) * weight
 
@@ -239,7 +239,7 @@ def _rounding_once(name: str, definition: str) -> None:
         return getattr(torch.ops.aten, name)(*wide, **kwargs).to(result_type(tensors))
 
     loss.__doc__ = definition
-    formula(name, on="graph")(loss)
+    formula(name, on="autograd")(loss)
 
 
 _rounding_once("l1_loss", "|x - target|.")
@@ -250,7 +250,7 @@ _rounding_once("margin_ranking_loss", "max(-t * (x - y) + margin, 0).")
 _rounding_once("triplet_margin_loss", "max(margin + distance(a, p) - distance(a, n), 0).")
 
 
-@formula("cosine_embedding_loss", on="graph")
+@formula("cosine_embedding_loss", on="autograd")
 def cosine_embedding_loss(
     x: Tensor, y: Tensor, target: Tensor, margin: float = 0.0, reduction: int = MEAN
 ) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.define.declare import formula, insist, require, unchecked
+from samebits.ops.define.declare import formula, require, require_safe, unchecked
 from samebits.ops.nn.normalization import (
     Gradients,
     is_far,
@@ -18,30 +18,30 @@ from samebits.ops.nn.normalization import (
 )
 from samebits.primitives import sums
 from samebits.primitives.dtypes import working_dtype
-from samebits.primitives.elementwise import Kernel, Operand, cast, wide_kernel
+from samebits.primitives.elementwise import Formula, Operand, cast, wide_formula
 from samebits.primitives.expression import Value, fma, rsqrt, where
 
 Vector = Tensor | None
 
-_multiply = Kernel(lambda a, b: a * b)
-_only = Kernel(lambda x, chosen: where(chosen, x, 0))
-_affine = Kernel(lambda x, mean, scale, bias: fma(x - mean, scale, bias))
-_corrected_affine = Kernel(lambda x, mean, scale, bias, c: fma(x - mean - c, scale, bias))
+_multiply = Formula(lambda a, b: a * b)
+_only = Formula(lambda x, chosen: where(chosen, x, 0))
+_affine = Formula(lambda x, mean, scale, bias: fma(x - mean, scale, bias))
+_corrected_affine = Formula(lambda x, mean, scale, bias, c: fma(x - mean - c, scale, bias))
 
 
-@wide_kernel
+@wide_formula
 def _scales(variance: Value, eps: Value, weight: Value) -> tuple[Value, Value]:
     """A scale's error is shared by a whole channel, so it is worth rounding only once."""
     rstd = rsqrt(variance + eps)
     return rstd, rstd * weight
 
 
-@wide_kernel
+@wide_formula
 def _moved(old: Value, new: Value, momentum: Value, count: Value, *, unbiased: bool) -> Value:
     return fma(momentum, new * count / (count - 1) if unbiased else new, (1 - momentum) * old)
 
 
-@Kernel
+@Formula
 def _training_gradient(grad: Value, z: Value, mean: Value, along: Value, scale: Value) -> Value:
     return fma(z, -along, grad - mean) * scale
 
@@ -52,7 +52,7 @@ class _Channels:
     def __init__(self, x: Tensor, *vectors: Vector) -> None:
         require(x.ndim >= 2, "expected a batch of channels")
         fits = all(vector is None or vector.numel() == x.shape[1] for vector in vectors)
-        insist(fits, "batch_norm: each parameter and statistic needs one element per channel")
+        require_safe(fits, "batch_norm: each parameter and statistic needs one element per channel")
         self.x, self.dims = x, (0, *range(2, x.ndim))
         self.count = x.shape[0] * math.prod(x.shape[2:])
         self.dtype, self.working = statistics_dtype(x, *vectors), working_dtype(x.dtype)
@@ -151,7 +151,7 @@ def native_batch_norm_backward(
     """
     saved = (mean, rstd) if training else ()
     channels = _Channels(x, weight, running_mean, running_variance, *saved)
-    insist(grad.shape == x.shape, "the gradient must have the input's shape")
+    require_safe(grad.shape == x.shape, "the gradient must have the input's shape")
     dims, n, working = channels.dims, channels.count, channels.working
     if not training:
         mean, variance = _tracked(running_mean, running_variance)
@@ -229,7 +229,7 @@ def batch_norm_update_stats(
     return cast(mean, channels.dtype), cast(variance, channels.dtype)
 
 
-@formula("_batch_norm_impl_index", on="graph")
+@formula("_batch_norm_impl_index", on="autograd")
 def batch_norm_by_one_route(x: Tensor, weight: Vector, *args: Any) -> Any:
     """`native_batch_norm` on every device, with the statistics of 16-bit input kept in float32."""
     if x.ndim < 2 or not x.numel():

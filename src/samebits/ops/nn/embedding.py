@@ -9,7 +9,7 @@ from samebits.ops.define.declare import exact, formula, require
 from samebits.ops.reductions.quotients import scatter_quotients, zeros_along
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, working_dtype
-from samebits.primitives.elementwise import cast, wide_kernel
+from samebits.primitives.elementwise import cast, wide_formula
 from samebits.primitives.expression import Value, where
 
 SUM, MEAN, MAX = range(3)
@@ -49,7 +49,7 @@ def embedding_backward(
     return total
 
 
-@wide_kernel
+@wide_formula
 def _shortened(x: Value, norm: Value, max_norm: Value) -> Value:
     return where(norm > max_norm, x * (max_norm / (norm + 1e-7)), x)
 
@@ -157,10 +157,10 @@ def bag_dense_backward(
     index, bag, sizes = _flat(indices), _flat(offset2bag), _flat(bag_size)
     if mode == MAX:
         width, filled = grad.shape[1], sizes[: len(grad)] > 0
-        places = winners[filled].long() * width + torch.arange(width, device=grad.device)
+        positions = winners[filled].long() * width + torch.arange(width, device=grad.device)
         source = grad[filled].reshape(-1)
         base = zeros_along(source, 0, count * width)
-        return sums.scatter_total(base, 0, places.reshape(-1), source).view(count, width)
+        return sums.scatter_total(base, 0, positions.reshape(-1), source).view(count, width)
     members = _members(index, bag, len(grad), padding_idx)
     index, bag = index[members], bag[members]
     uses = _frequencies(index, count) if scale_grad_by_freq else None
@@ -172,7 +172,7 @@ def bag_dense_backward(
     return sums.scatter_total(base, 0, index, grad, rows=bag, weights=weights, divisor=uses)
 
 
-@wide_kernel
+@wide_formula
 def _share(grad: Value, weight: Value, size: Value) -> Value:
     return grad * weight / size
 

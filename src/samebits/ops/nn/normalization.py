@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.define.declare import formula, insist, require
+from samebits.ops.define.declare import formula, require, require_safe
 from samebits.ops.define.derivatives import is_differentiated
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, HALVES, result_type, working_dtype
-from samebits.primitives.elementwise import Kernel, cast
+from samebits.primitives.elementwise import Formula, cast
 from samebits.primitives.expression import Value, fma, row_mean, rsqrt, where
 
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
@@ -53,7 +53,7 @@ def widened(x: Tensor, weight: Tensor | None, shape: Sequence[int]) -> Tensor | 
     return weight.float() if weight.dtype is x.dtype else weight
 
 
-@Kernel
+@Formula
 def _normalise(x: Value, weight: Value, bias: Value, *, eps: float, corrected: bool) -> Any:
     mean = row_mean(x)
     d = x - mean
@@ -78,10 +78,10 @@ def _normalised(*operands: Any, eps: float, dtype: torch.dtype, statistics: torc
     return results
 
 
-is_far = Kernel(lambda mean, rstd: abs(mean) * rstd > FAR)
+is_far = Formula(lambda mean, rstd: abs(mean) * rstd > FAR)
 
 
-@Kernel
+@Formula
 def _gradient(
     grad: Value, x: Value, mean: Value, rstd: Value, weight: Value, *, corrected: bool
 ) -> tuple[Value, Value]:
@@ -99,7 +99,7 @@ def _gradient_and_standardised(
     return kernel(grad, x, mean, rstd, weight, dtype=(x.dtype, working), dim=-1)
 
 
-_affine, _multiply = Kernel(fma), Kernel(lambda a, b: a * b)
+_affine, _multiply = Formula(fma), Formula(lambda a, b: a * b)
 
 
 def _rows(x: Tensor, shape: Sequence[int], *parameters: Tensor | None) -> Sequence[int]:
@@ -149,10 +149,12 @@ def native_layer_norm_backward(
     input; sum(grad * z) for the weight, and sum(grad) for the bias.
     """
     rows, n = _rows(x, shape, weight, bias), len(shape)
-    insist(grad.shape == x.shape, "the gradient must have the input's shape")
+    require_safe(grad.shape == x.shape, "the gradient must have the input's shape")
     dtype = statistics_dtype(x, weight, bias)
     if mean.shape != (*rows, 1) or rstd.shape != mean.shape:
-        insist(mean.numel() == rstd.numel() == math.prod(rows), "expected statistics for each row")
+        require_safe(
+            mean.numel() == rstd.numel() == math.prod(rows), "expected statistics for each row"
+        )
         mean, rstd = mean.reshape(*rows, 1), rstd.reshape(*rows, 1)
     operands = _flat(grad, n), _flat(x, n), mean, rstd, _flat(weight, n, 1.0)
     dx, z = _gradient_and_standardised(*operands)
@@ -166,7 +168,7 @@ def native_layer_norm_backward(
     )
 
 
-@formula("layer_norm", on="graph")
+@formula("layer_norm", on="autograd")
 def layer_norm(
     x: Tensor,
     shape: Sequence[int],
@@ -207,7 +209,7 @@ def memory_format(x: Tensor) -> torch.memory_format:
     return torch.contiguous_format
 
 
-@formula("group_norm", on="graph")
+@formula("group_norm", on="autograd")
 def group_norm(
     x: Tensor,
     groups: int,
@@ -239,7 +241,7 @@ def _group_norm_in_steps(
     return y.to(x.dtype, memory_format=memory_format(x)), mean, rstd
 
 
-@formula("native_group_norm", on="graph")
+@formula("native_group_norm", on="autograd")
 def native_group_norm_by_one_route(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, *options: Any
 ) -> Any:
@@ -313,7 +315,7 @@ def _rms_eps(x: Tensor, eps: float | None) -> float:
 
 
 @formula("_fused_rms_norm")  # which is a composite only if PyTorch was built without CUDA
-@formula("_fused_rms_norm", on="graph")
+@formula("_fused_rms_norm", on="autograd")
 def fused_rms_norm(
     x: Tensor, shape: Sequence[int], weight: Tensor | None, eps: float | None
 ) -> tuple[Tensor, Tensor]:
@@ -327,7 +329,7 @@ def fused_rms_norm(
     return (y if weight is None else y * weight).to(x.dtype).contiguous(), rstd
 
 
-@formula("rms_norm", on="graph")
+@formula("rms_norm", on="autograd")
 def rms_norm(
     x: Tensor, shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
@@ -335,7 +337,7 @@ def rms_norm(
     return fused_rms_norm(x, shape, weight, eps)[0]
 
 
-@Kernel
+@Formula
 def _rms_normalise(x: Value, weight: Value, *, eps: float) -> Value:
     return x * rsqrt(row_mean(x * x) + eps) * weight
 
@@ -352,7 +354,7 @@ def rms_norm_without_graph(
     return kernel(x, _flat(weight, 1, 1.0), dtype=x.dtype, dim=-1)
 
 
-@formula("_weight_norm", on="graph")
+@formula("_weight_norm", on="autograd")
 def weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
     """v * (g / norm(v)), the 2-norm being over all dimensions but `dim`."""
     wide = v.to(working_dtype(v.dtype))
@@ -364,16 +366,18 @@ def _along(v: Tensor, dim: int, *vectors: Tensor) -> tuple[list[int], list[Tenso
     """The other dimensions of v, and the vectors as they broadcast along `dim`."""
     require(v.ndim and dim in (0, v.ndim - 1), "the dimension must be the first or the last")
     require(v.dtype in FLOATS and vectors[0].dtype is v.dtype, "expected one floating-point dtype")
-    insist(all(x.numel() == v.shape[dim] for x in vectors), "expected one gain for each slice")
+    require_safe(
+        all(x.numel() == v.shape[dim] for x in vectors), "expected one gain for each slice"
+    )
     shape = [size if d == dim else 1 for d, size in enumerate(v.shape)]
     return [d for d in range(v.ndim) if d != dim], [x.reshape(shape) for x in vectors]
 
 
-_rescale = Kernel(lambda v, g, norm: v * (g / norm))
-_divide = Kernel(lambda a, b: a / b)
+_rescale = Formula(lambda v, g, norm: v * (g / norm))
+_divide = Formula(lambda a, b: a / b)
 
 
-@Kernel
+@Formula
 def _direction_gradient(grad: Value, v: Value, g: Value, norm: Value, dg: Value) -> Value:
     return fma(v, -(dg / norm), grad) * (g / norm)
 
@@ -386,7 +390,7 @@ def weight_norm_interface(v: Tensor, g: Tensor, dim: int = 0) -> tuple[Tensor, T
     return _rescale(v, gain, norm, dtype=v.dtype).contiguous(), norm.view(g.shape)
 
 
-@formula("_weight_norm_interface", on="graph")
+@formula("_weight_norm_interface", on="autograd")
 def weight_norm_interface_by_one_route(v: Tensor, g: Tensor, dim: int = 0) -> Any:
     """As `_weight_norm`, whose gradients it has whether or not they are to be differentiated."""
     if not (is_differentiated(v) or is_differentiated(g)):
@@ -401,7 +405,7 @@ def weight_norm_interface_backward(
     grad: Tensor, v: Tensor, g: Tensor, norms: Tensor, dim: int
 ) -> tuple[Tensor, Tensor]:
     """dg = sum(grad * v) / norm, and dv = fma(v, -(dg / norm), grad) * (g / norm)."""
-    insist(grad.shape == v.shape, "the gradient must have the weight's shape")
+    require_safe(grad.shape == v.shape, "the gradient must have the weight's shape")
     dims, (gain, norm) = _along(v, dim, g, norms)
     working = working_dtype(v.dtype)
     dg = _divide(sums.dot(grad, v, dims, keepdim=True, dtype=working), norm, dtype=working)

@@ -189,7 +189,7 @@ def _declare(name: str, cell: _Cell) -> None:
 
     for overload, function in ("_cell", single), (".input", padded), (".data", packed):
         function.__doc__ = cell.definition
-        formula(name + overload, on="graph")(function)
+        formula(name + overload, on="autograd")(function)
 
 
 for _name, _cell in _CELLS.items():

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from samebits.ops.define.declare import formula, require
 from samebits.primitives.dtypes import FLOATS
-from samebits.primitives.elementwise import Kernel, cast
+from samebits.primitives.elementwise import Formula, cast
 from samebits.primitives.expression import Value, exp, fma, log, row_max, row_sum, where
 
 
@@ -16,36 +16,36 @@ def _weights(x: Value) -> Value:
     return e / row_sum(e)
 
 
-_softmax = Kernel(_weights)
+_softmax = Formula(_weights)
 
 
-@Kernel
+@Formula
 def _log_softmax(x: Value) -> Value:
     shifted = x - row_max(x)
     return shifted - log(row_sum(exp(shifted)))
 
 
-@Kernel
+@Formula
 def _safe_softmax(x: Value) -> Value:
     return where(row_max(x) == -math.inf, 0, _weights(x))
 
 
-@Kernel
+@Formula
 def _masked_softmax(x: Value, hidden: Value) -> Value:
     return _weights(where(hidden, -math.inf, x))
 
 
-@Kernel
+@Formula
 def _softmax_gradient(grad: Value, y: Value) -> Value:
     return y * (grad - row_sum(grad, y))
 
 
-@Kernel
+@Formula
 def _log_softmax_gradient(grad: Value, y: Value) -> Value:
     return fma(exp(y), -row_sum(grad), grad)
 
 
-@Kernel
+@Formula
 def _masked_softmax_gradient(grad: Value, y: Value, hidden: Value) -> Value:
     return where(hidden, 0, y * (grad - row_sum(where(hidden, 0, grad), where(hidden, 0, y))))
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from samebits.ops.define.declare import exact, formula, require
 from samebits.ops.elementwise.arithmetic import lerp_steps
-from samebits.primitives.elementwise import Kernel
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import Value, fma, sqrt
 
 _EXACT_LOOPS = """abs acos add asin atan ceil clamp_max clamp_min clone copy cos cosh div erf erfc
@@ -49,10 +49,10 @@ def update_scale_(
 exact.composed("_amp_foreach_non_finite_check_and_unscale", unscale_.__doc__ or "")
 formula.composed("_amp_update_scale", update_scale_.__doc__ or "")
 
-count_step = Kernel(lambda count: count + 1)
+count_step = Formula(lambda count: count + 1)
 
 
-@Kernel
+@Formula
 def adam_step(*operands: Value, decay_mode: str) -> Any:
     """The ops of PyTorch's single-tensor Adam in one pass, for float32 and float64."""
     param, grad, mean, square, decay, mean_weight, beta2, square_weight, root, eps, rate = operands

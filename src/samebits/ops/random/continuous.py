@@ -8,9 +8,9 @@ from torch import Generator, Tensor
 from samebits.ops.define.declare import random, require
 from samebits.ops.random.keys import key_to_fill, next_key, require_float
 from samebits.primitives.dtypes import working_dtype
-from samebits.primitives.elementwise import Kernel
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import exp
-from samebits.primitives.random import Law, fill
+from samebits.primitives.random import Distribution, fill
 
 random.composed("rand rand_like uniform", "As `uniform_`.")
 random.composed("randn randn_like normal normal_functional", "As `normal_`.")
@@ -36,7 +36,7 @@ def uniform_(
         -largest <= low <= high <= largest and high - low <= largest,
         f"uniform_ needs a range that {x.dtype} holds, but got from={low} and to={high}",
     )
-    fill(parts, key_to_fill(x, generator), Law.UNIFORM, low, high)
+    fill(parts, key_to_fill(x, generator), Distribution.UNIFORM, low, high)
     return x
 
 
@@ -48,11 +48,11 @@ def normal_(
     require(std >= 0, f"normal expects std >= 0.0, but found std {std}")
     parts = _parts(x)
     deviation = std if parts is x else std / math.sqrt(2)
-    fill(parts, key_to_fill(x, generator), Law.NORMAL, mean, deviation)
+    fill(parts, key_to_fill(x, generator), Distribution.NORMAL, mean, deviation)
     return x
 
 
-_shifted = Kernel(lambda z, mean, std: z * std + mean)
+_shifted = Formula(lambda z, mean, std: z * std + mean)
 
 
 @random("normal.Tensor_float", "normal.float_Tensor", "normal.Tensor_Tensor")
@@ -70,13 +70,15 @@ def normal(
         return normal_(like.new_empty(like.shape), generator=generator).mul_(std).add_(mean)
     require_float(like)
     z = fill(
-        like.new_empty(like.shape, dtype=working_dtype(like.dtype)), next_key(generator), Law.NORMAL
+        like.new_empty(like.shape, dtype=working_dtype(like.dtype)),
+        next_key(generator),
+        Distribution.NORMAL,
     )
     out = z if z.dtype is like.dtype else like.new_empty(like.shape)
     return _shifted(z, mean, std, dtype=like.dtype, out=out)
 
 
-_exp = Kernel(exp)
+_exp = Formula(exp)
 
 
 @random("log_normal_")
@@ -87,7 +89,7 @@ def log_normal_(
     require(std > 0, f"log_normal_ expects std > 0.0, but found std={std}")
     require_float(x)
     logarithm = x.new_empty(x.shape, dtype=working_dtype(x.dtype))
-    fill(logarithm, key_to_fill(x, generator), Law.NORMAL, mean, std)
+    fill(logarithm, key_to_fill(x, generator), Distribution.NORMAL, mean, std)
     return _exp(logarithm, dtype=x.dtype, out=x)
 
 
@@ -96,7 +98,7 @@ def exponential_(x: Tensor, rate: float = 1.0, *, generator: Generator | None = 
     """-log(u) / rate in float64, for u with 64 random bits; never rounded down to zero."""
     require(rate > 0, f"exponential_ expects lambda > 0.0, but found lambda={rate}")
     require_float(x)
-    return fill(x, key_to_fill(x, generator), Law.EXPONENTIAL, rate)
+    return fill(x, key_to_fill(x, generator), Distribution.EXPONENTIAL, rate)
 
 
 @random("cauchy_")
@@ -106,4 +108,4 @@ def cauchy_(
     """tan(angle) * sigma + median in float64, for an angle with 64 random bits."""
     require(sigma > 0, f"cauchy_ expects sigma > 0.0, but found sigma={sigma}")
     require_float(x)
-    return fill(x, key_to_fill(x, generator), Law.CAUCHY, median, sigma)
+    return fill(x, key_to_fill(x, generator), Distribution.CAUCHY, median, sigma)

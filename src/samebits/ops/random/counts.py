@@ -13,7 +13,7 @@ from torch import Generator, Tensor
 from samebits.ops.define.declare import random, require
 from samebits.ops.random.keys import next_key, require_float
 from samebits.ops.random.rejection import first_accepted, standard
-from samebits.primitives.elementwise import Kernel, cast, wide_kernel
+from samebits.primitives.elementwise import Formula, cast, wide_formula
 from samebits.primitives.expression import (
     Value,
     exp,
@@ -26,13 +26,13 @@ from samebits.primitives.expression import (
     sqrt,
     where,
 )
-from samebits.primitives.random import Law
+from samebits.primitives.random import Distribution
 
 _LEAST_MEAN = 10  # from which the hat functions cover the distributions
 _STEPS, _PASSES = 8, 6  # with a mean below 10, more than 48 has probability below 2^-58
 
 
-@Kernel
+@Formula
 def _search(rest: Value, mass: Value, k: Value, a: Value, b: Value) -> tuple[Value, ...]:
     for _ in range(_STEPS):
         beyond = (rest >= mass) & (mass > 0)
@@ -44,7 +44,7 @@ def _search(rest: Value, mass: Value, k: Value, a: Value, b: Value) -> tuple[Val
 
 def _invert(key: int, mass: Tensor, a: Tensor, b: Tensor | float) -> Tensor:
     """Where P(0) = mass and P(k + 1) = P(k) * (a - b * k) / (k + 1). A mass of 0 gives 0."""
-    rest, k = standard(mass, key, Law.UNIFORM), torch.zeros_like(mass)
+    rest, k = standard(mass, key, Distribution.UNIFORM), torch.zeros_like(mass)
     for _ in range(_PASSES):
         dtypes = (torch.float64, torch.float64, torch.float64, torch.bool)
         rest, mass, k, beyond = _search(rest, mass, k, a, b, dtype=dtypes)
@@ -54,14 +54,16 @@ def _invert(key: int, mass: Tensor, a: Tensor, b: Tensor | float) -> Tensor:
 
 
 def _reject_where(
-    large: Tensor, counts: Tensor, attempt: Kernel, key: int, parameters: Sequence[Tensor]
+    large: Tensor, counts: Tensor, attempt: Formula, key: int, parameters: Sequence[Tensor]
 ) -> Tensor:
     if large.all():
-        return first_accepted(attempt, Law.UNIFORM, key, parameters)
+        return first_accepted(attempt, Distribution.UNIFORM, key, parameters)
     positions = large.nonzero().view(-1)
     if positions.numel():
         chosen = [x[positions] for x in parameters]
-        counts.masked_scatter_(large, first_accepted(attempt, Law.UNIFORM, key, chosen, positions))
+        counts.masked_scatter_(
+            large, first_accepted(attempt, Distribution.UNIFORM, key, chosen, positions)
+        )
     return counts
 
 
@@ -85,7 +87,7 @@ def _transform(u: Value, a: Value, b: Value, centre: Value) -> tuple[Value, Valu
     return floor((2 * a / margin + b) * (u - 0.5) + centre), a / (margin * margin) + b
 
 
-@Kernel
+@Formula
 def _attempt_poisson(u: Value, test: Value, mean: Value) -> tuple[Value, Value]:
     b = 0.931 + 2.53 * sqrt(mean)
     k, slope = _transform(u, 0.02483 * b - 0.059, b, mean + 0.43)
@@ -94,7 +96,7 @@ def _attempt_poisson(u: Value, test: Value, mean: Value) -> tuple[Value, Value]:
     return where(mean == math.inf, mean, k), rejected
 
 
-@Kernel
+@Formula
 def _poisson_start(mean: Value) -> tuple[Value, Value]:
     large = mean >= _LEAST_MEAN
     return where(large, 0, exp(-mean)), large
@@ -111,7 +113,7 @@ def poisson(rate: Tensor, generator: Generator | None = None) -> Tensor:
     return cast(counts, rate.dtype).view(rate.shape)
 
 
-@Kernel
+@Formula
 def _attempt_binomial(u: Value, test: Value, n: Value, p: Value) -> tuple[Value, Value]:
     def log_mass(k: Value) -> Value:  # but for a constant
         return _log_poisson(k, n * p) + _log_poisson(n - k, n * (1 - p))
@@ -124,19 +126,19 @@ def _attempt_binomial(u: Value, test: Value, n: Value, p: Value) -> tuple[Value,
     return k, (k != candidate) | (hat - test > log_mass(k) - log_mass(floor((n + 1) * p)))
 
 
-@wide_kernel
+@wide_formula
 def _rarer_outcome(count: Value, p: Value) -> tuple[Value, Value, Value]:
     n, rare = maximum(floor(count), 0), maximum(minimum(p, 1 - p), 0)
     return n, rare, (n * rare >= _LEAST_MEAN) & (n < math.inf)
 
 
-@Kernel
+@Formula
 def _binomial_start(n: Value, p: Value, large: Value) -> tuple[Value, Value, Value]:
     odds = p / (1 - p)
     return where(large, 0, exp(n * log1p(-p))), n * odds, odds
 
 
-@wide_kernel
+@wide_formula
 def _successes(rare: Value, n: Value, p: Value) -> Value:
     rare = minimum(rare, n)
     drawn = where(isnan(p), p, where(p > 0.5, n - rare, rare))

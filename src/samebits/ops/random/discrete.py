@@ -8,9 +8,9 @@ from torch import Generator, Tensor
 from samebits.ops.define.declare import between_devices, random, require, require_all
 from samebits.ops.random.keys import key_to_fill, next_key, require_float
 from samebits.primitives.dtypes import FLOATS, is_integral
-from samebits.primitives.elementwise import Kernel, wide_kernel
+from samebits.primitives.elementwise import Formula, wide_formula
 from samebits.primitives.expression import Value, floor, log1p, maximum, row_max, where
-from samebits.primitives.random import Law, fill, fill_integers, permutation
+from samebits.primitives.random import Distribution, fill, fill_integers, permutation
 from samebits.primitives.sums import running_total
 
 random.composed("random randint randint_like", "As `random_`.")
@@ -88,8 +88,8 @@ def randperm(n: int, *, generator: Generator | None, out: Tensor) -> Tensor:
     return out.copy_(permutation(n, key_to_fill(out, generator), out.device))
 
 
-_is_below = wide_kernel(lambda threshold, p: threshold < p)
-_is_probability = wide_kernel(lambda p: (p >= 0) & (p <= 1))
+_is_below = wide_formula(lambda threshold, p: threshold < p)
+_is_probability = wide_formula(lambda p: (p >= 0) & (p <= 1))
 
 
 @random("bernoulli_.float", "bernoulli_.Tensor")
@@ -98,12 +98,12 @@ def bernoulli_(x: Tensor, p: Tensor | float = 0.5, *, generator: Generator | Non
     _require_real(x)
     if not isinstance(p, Tensor):
         require(0 <= p <= 1, f"bernoulli_ expects p to be in [0, 1], but got p={p}")
-        return fill(x, key_to_fill(x, generator), Law.BERNOULLI, p)
+        return fill(x, key_to_fill(x, generator), Distribution.BERNOULLI, p)
     require_float(p)
     require_all(_is_probability(p, dtype=torch.bool), "bernoulli expects all of p in [0, 1]")
     p = p.to(x.device).expand(x.shape)
     thresholds = x.new_empty(x.shape, dtype=torch.float64)
-    fill(thresholds, key_to_fill(x, generator), Law.THRESHOLD)
+    fill(thresholds, key_to_fill(x, generator), Distribution.THRESHOLD)
     return x.copy_(_is_below(thresholds, p, dtype=torch.bool))
 
 
@@ -120,7 +120,7 @@ def bernoulli_into(p: Tensor, *, generator: Generator | None = None, out: Tensor
     return out.resize_(p.shape).copy_(coins)
 
 
-@Kernel
+@Formula
 def _trials(wait: Value, p: Value) -> Value:
     return floor(wait / -log1p(-p)) + 1
 
@@ -132,21 +132,21 @@ def geometric_(x: Tensor, p: float, *, generator: Generator | None = None) -> Te
     _require_real(x)
     require(x.dtype is not torch.bool, "a count cannot be held in bool")
     waits = x.new_empty(x.shape, dtype=torch.float64)
-    fill(waits, key_to_fill(x, generator), Law.EXPONENTIAL, 1.0)
+    fill(waits, key_to_fill(x, generator), Distribution.EXPONENTIAL, 1.0)
     return x.copy_(_trials(waits, p, out=waits))
 
 
-@wide_kernel
+@wide_formula
 def _are_weights(p: Value) -> Value:
     return (row_max(p) > 0) & ~row_max(~((p >= 0) & (p < math.inf)))
 
 
-@wide_kernel
+@wide_formula
 def _race(p: Value, wait: Value) -> Value:
     return where(p > 0, maximum(p / row_max(p) / wait, math.ulp(0.0)), 0)
 
 
-_over_greatest = wide_kernel(lambda p: p / row_max(p))
+_over_greatest = wide_formula(lambda p: p / row_max(p))
 
 
 @random("multinomial")
@@ -167,10 +167,12 @@ def multinomial(
     )
     key = next_key(generator)
     if replacement:
-        draws = fill(p.new_empty((*p.shape[:-1], count), dtype=torch.float64), key, Law.UNIFORM)
+        draws = fill(
+            p.new_empty((*p.shape[:-1], count), dtype=torch.float64), key, Distribution.UNIFORM
+        )
         weights = _over_greatest(p, dim=-1) if p.dtype is torch.float64 else p  # sums stay finite
         sums = running_total(weights, -1, dtype=torch.float64)
         return torch.searchsorted(sums / sums[..., -1:], draws, right=True)
-    waits = fill(p.new_empty(p.shape, dtype=torch.float64), key, Law.EXPONENTIAL, 1.0)
+    waits = fill(p.new_empty(p.shape, dtype=torch.float64), key, Distribution.EXPONENTIAL, 1.0)
     scores = _race(p, waits, dim=-1, dtype=torch.float64, out=waits)
     return scores.argmax(-1, keepdim=True) if count == 1 else scores.topk(count).indices

@@ -8,7 +8,7 @@ from torch import Generator, Tensor
 from samebits.ops.define.declare import random
 from samebits.ops.random.keys import next_key, require_float
 from samebits.ops.random.rejection import first_accepted, standard
-from samebits.primitives.elementwise import Kernel, wide_kernel
+from samebits.primitives.elementwise import Formula, wide_formula
 from samebits.primitives.expression import (
     Value,
     exp,
@@ -20,10 +20,10 @@ from samebits.primitives.expression import (
     sqrt,
     where,
 )
-from samebits.primitives.random import Law
+from samebits.primitives.random import Distribution
 
 
-@Kernel
+@Formula
 def _attempt(z: Value, test: Value, alpha: Value) -> tuple[Value, Value]:
     """Marsaglia and Tsang, "A simple method for generating gamma variables" (2000).
 
@@ -39,8 +39,8 @@ def _factors(alpha: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor
     """The draws g and e of which g * exp(_exponent(e, alpha)) has the gamma distribution."""
     require_float(alpha)
     key = next_key(generator)
-    boosted = first_accepted(_attempt, Law.NORMAL, key, [alpha.reshape(-1)])
-    return boosted.view(alpha.shape), standard(alpha, key, Law.EXPONENTIAL)
+    boosted = first_accepted(_attempt, Distribution.NORMAL, key, [alpha.reshape(-1)])
+    return boosted.view(alpha.shape), standard(alpha, key, Distribution.EXPONENTIAL)
 
 
 def _exponent(e: Value, alpha: Value) -> Value:
@@ -48,7 +48,7 @@ def _exponent(e: Value, alpha: Value) -> Value:
     return where(alpha < 1, maximum(-e / abs(alpha), -1e300), 0)
 
 
-@wide_kernel
+@wide_formula
 def _gamma(g: Value, e: Value, alpha: Value, least: Value) -> Value:
     return maximum(g * exp(_exponent(e, alpha)), least)
 
@@ -60,7 +60,7 @@ def standard_gamma(alpha: Tensor, generator: Generator | None = None) -> Tensor:
     return _gamma(g, e, alpha, torch.finfo(alpha.dtype).tiny, dtype=alpha.dtype)
 
 
-@wide_kernel
+@wide_formula
 def _shares(g: Value, e: Value, alpha: Value, least: Value, greatest: Value) -> Value:
     exponent = _exponent(e, alpha)
     scaled = g * exp(exponent - row_max(exponent))  # small alphas would let a whole row underflow

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from samebits.ops.define.declare import formula, require
 from samebits.ops.random.keys import require_float
-from samebits.primitives.elementwise import Kernel, wide_kernel
+from samebits.primitives.elementwise import Formula, wide_formula
 from samebits.primitives.expression import (
     Value,
     exp,
@@ -33,7 +33,7 @@ _STEPS = range(-16, 22)
 _NEARLY_NORMAL = 2**36
 
 
-@Kernel
+@Formula
 def _node_and_weight(t: Value) -> tuple[Value, Value]:
     node = exp(t - exp(-t))
     return node, _SPACING * node * (1 + exp(-t))
@@ -49,7 +49,7 @@ def _rule() -> list[list[float]]:
     return [x.tolist() for x in _node_and_weight(steps)]
 
 
-def _integrate(integral: Kernel, *parameters: Tensor) -> Tensor:
+def _integrate(integral: Formula, *parameters: Tensor) -> Tensor:
     nodes, weights = torch.tensor(_rule(), dtype=torch.float64, device=parameters[0].device)
     result: Tensor = integral(nodes, weights, *(x.unsqueeze(-1) for x in parameters), dim=-1)
     return result.squeeze(-1)
@@ -76,7 +76,7 @@ def _step(upward: Value, slope: Value, curvature: Value) -> Value:
     return where(upward, 1, -1) / (abs(slope) + sqrt(curvature))
 
 
-@wide_kernel
+@wide_formula
 def _gamma_tail(alpha: Value, x: Value) -> tuple[Value, Value, Value]:
     # Below x, a small alpha would make f fall too slowly for the rule, so alpha + 1 stands in.
     upward = x >= alpha + 1
@@ -84,7 +84,7 @@ def _gamma_tail(alpha: Value, x: Value) -> tuple[Value, Value, Value]:
     return a, log(x) - _digamma(a), _step(upward, x - a, x)
 
 
-@Kernel
+@Formula
 def _gamma_integral(
     node: Value, weight: Value, x: Value, a: Value, score: Value, step: Value
 ) -> Value:
@@ -92,7 +92,7 @@ def _gamma_integral(
     return row_sum(weight * (score + s), 1 + _expm1(a * s - x * _expm1(s)))
 
 
-@wide_kernel
+@wide_formula
 def _gamma_slope(integral: Value, alpha: Value, x: Value, score: Value, step: Value) -> Value:
     # P(alpha, x) = P(alpha + 1, x) + x f(x) / alpha leads back from alpha + 1.
     slope = x * step * integral
@@ -111,7 +111,7 @@ def standard_gamma_grad(alpha: Tensor, x: Tensor) -> Tensor:
     return _gamma_slope(integral, alpha, x, score, step, dtype=alpha.dtype)
 
 
-@wide_kernel
+@wide_formula
 def _beta_tail(x: Value, alpha: Value, total: Value) -> tuple[Value, ...]:
     # Rounding may have dropped the second parameter. The slope has a limit as that goes to 0.
     total = where(total > alpha, total, alpha * (1 + 1 / 2**27))
@@ -122,7 +122,7 @@ def _beta_tail(x: Value, alpha: Value, total: Value) -> tuple[Value, ...]:
     return total, a, log(x) - _digamma(a) + _digamma(total + 1), step
 
 
-@Kernel
+@Formula
 def _beta_integral(
     node: Value, weight: Value, x: Value, total: Value, a: Value, score: Value, step: Value
 ) -> Value:
@@ -134,7 +134,7 @@ def _beta_integral(
     return row_sum(weight * (score + where(mirrored, 0, s) - growth), 1 + _expm1(log_ratio))
 
 
-@wide_kernel
+@wide_formula
 def _beta_slope(
     integral: Value, x: Value, alpha: Value, total: Value, score: Value, step: Value
 ) -> Value:

@@ -39,11 +39,11 @@ def _block(seed: int, number: int) -> Tensor:
 def _next_of_cuda(generator: Generator) -> Tensor:
     """Its state is a seed and an offset. At offset 4n it gives key n of a CPU's with that seed."""
     with _lock:
-        place = generator.get_offset() // 4
-        if place >= _MOST_KEYS:
+        position = generator.get_offset() // 4
+        if position >= _MOST_KEYS:
             raise NotImplementedError("a CUDA generator whose offset is 2^34 or more: seed it anew")
-        key = _block(generator.initial_seed(), place // _BLOCK)[place % _BLOCK]
-        generator.set_offset(4 * (place + 1))
+        key = _block(generator.initial_seed(), position // _BLOCK)[position % _BLOCK]
+        generator.set_offset(4 * (position + 1))
         return key
 
 

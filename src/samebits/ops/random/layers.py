@@ -10,13 +10,13 @@ from torch import Generator, Tensor
 from samebits.ops.define.declare import formula, random, require
 from samebits.ops.random.keys import key_to_fill, next_key, require_float
 from samebits.primitives.dtypes import HALVES, working_dtype
-from samebits.primitives.elementwise import Kernel
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import Value, where
-from samebits.primitives.random import Law, fill
+from samebits.primitives.random import Distribution, fill
 
 _SELU_SATURATION = 1.7580993408473766  # SELU's alpha times its scale
 
-_masked = Kernel(lambda x, mask, scale: x * mask * scale)
+_masked = Formula(lambda x, mask, scale: x * mask * scale)
 
 
 def _scale(p: float) -> float:
@@ -31,7 +31,7 @@ def native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Ten
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
     require_float(x)
     scale = _scale(p)
-    mask = fill(x.new_empty(x.shape, dtype=torch.bool), next_key(), Law.BERNOULLI, 1 - p)
+    mask = fill(x.new_empty(x.shape, dtype=torch.bool), next_key(), Distribution.BERNOULLI, 1 - p)
     return _masked(x, mask, scale, dtype=x.dtype), mask
 
 
@@ -49,7 +49,7 @@ def _draw_mask(x: Tensor, shape: Sequence[int], p: float) -> Tensor:
     return torch.bernoulli(torch.empty(shape, dtype=torch.bool, device=x.device), 1 - p)
 
 
-@random("native_dropout", on="graph")
+@random("native_dropout", on="autograd")
 def dropout_of_halves(x: Tensor, p: float, train: bool | None) -> Any:
     """x * mask * (1 / (1 - p)), and the mask, which is the draw of `bernoulli_(1 - p)`.
 
@@ -72,13 +72,13 @@ def _one_for_each_channel(x: Tensor) -> tuple[int, ...]:
     return (*x.shape[:2], *[1] * (x.ndim - 2))
 
 
-@random("dropout", on="graph")
+@random("dropout", on="autograd")
 def dropout(x: Tensor, p: float, train: bool) -> Tensor:
     """As `native_dropout`."""
     return x if _changes_nothing(x, p, train) else torch.native_dropout(x, p, True)[0]
 
 
-@random("feature_dropout", on="graph")
+@random("feature_dropout", on="autograd")
 def feature_dropout(x: Tensor, p: float, train: bool) -> Tensor:
     """As `native_dropout`, with one draw for each index of the first two dimensions."""
     if _changes_nothing(x, p, train):
@@ -95,7 +95,7 @@ def _saturate(x: Tensor, shape: Sequence[int], p: float) -> Tensor:
     return (x * (kept * gain) + shift).to(x.dtype)
 
 
-@random("alpha_dropout", on="graph")
+@random("alpha_dropout", on="autograd")
 def alpha_dropout(x: Tensor, p: float, train: bool) -> Tensor:
     """x * (mask * a) + (mask + (p - 1)) * (s * a), where -s is the least value of SELU and
     a = 1 / sqrt((s * s * p + 1) * (1 - p)). The mask is that of `native_dropout`.
@@ -103,7 +103,7 @@ def alpha_dropout(x: Tensor, p: float, train: bool) -> Tensor:
     return x if _changes_nothing(x, p, train) else _saturate(x, x.shape, p)
 
 
-@random("feature_alpha_dropout", on="graph")
+@random("feature_alpha_dropout", on="autograd")
 def feature_alpha_dropout(x: Tensor, p: float, train: bool) -> Tensor:
     """As `alpha_dropout`, with the mask of `feature_dropout`."""
     return x if _changes_nothing(x, p, train) else _saturate(x, _one_for_each_channel(x), p)
@@ -113,7 +113,7 @@ random.composed("rrelu_with_noise_functional", "As `rrelu_with_noise`.")
 formula.composed("rrelu_with_noise_backward", "grad * noise in training, and else as `leaky_relu`.")
 
 
-@Kernel
+@Formula
 def _rectify(x: Value, slope: Value) -> tuple[Value, Value]:
     noise = where(x <= 0, slope, 1)
     return x * noise, noise
@@ -135,7 +135,9 @@ def rrelu_with_noise(
         return torch.nn.functional.leaky_relu(x, (lower + upper) / 2).contiguous()
     require(noise.dtype is x.dtype, "the noise must have the input's dtype")
     require(lower <= upper, "Lower bound should be less than or equal to the upper bound")
-    slopes = fill(x.new_empty(x.shape), key_to_fill(noise, generator), Law.UNIFORM, lower, upper)
+    slopes = fill(
+        x.new_empty(x.shape), key_to_fill(noise, generator), Distribution.UNIFORM, lower, upper
+    )
     result, slopes = _rectify(x, slopes)
     noise.copy_(slopes)
     return result.contiguous()

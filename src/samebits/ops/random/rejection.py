@@ -9,24 +9,35 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from samebits.primitives.elementwise import Kernel
-from samebits.primitives.random import Law, fill
+from samebits.primitives.elementwise import Formula
+from samebits.primitives.random import Distribution, fill
 
 # A round rejects less than a third, so an element outlasts them all with probability below 2^-100.
 _ROUNDS = 64
 
 
 def standard(
-    like: Tensor, key: int, law: Law, stream: int = 0, positions: Tensor | None = None
+    like: Tensor,
+    key: int,
+    distribution: Distribution,
+    stream: int = 0,
+    positions: Tensor | None = None,
 ) -> Tensor:
     """Standard uniform, normal or exponential draws in float64, in the shape of `like`."""
     out = like.new_empty(like.shape, dtype=torch.float64)
-    return fill(out, key, law, float(law is Law.EXPONENTIAL), stream=stream, starts=positions)
+    return fill(
+        out,
+        key,
+        distribution,
+        float(distribution is Distribution.EXPONENTIAL),
+        stream=stream,
+        starts=positions,
+    )
 
 
 def first_accepted(
-    attempt: Kernel,
-    law: Law,
+    attempt: Formula,
+    distribution: Distribution,
     key: int,
     parameters: Sequence[Tensor],
     positions: Tensor | None = None,
@@ -34,11 +45,11 @@ def first_accepted(
 ) -> Tensor:
     """A float64 value for each element of the 1-D `parameters`, which stand at `positions`.
 
-    `attempt` maps a draw from `law`, an exponential draw and the parameters to a candidate and
+    `attempt` maps a `distribution` draw, an exponential draw and the parameters to a candidate and
     whether it is rejected.
     """
-    proposal = standard(parameters[0], key, law, 2 * done + 1, positions)
-    test = standard(parameters[0], key, Law.EXPONENTIAL, 2 * done + 2, positions)
+    proposal = standard(parameters[0], key, distribution, 2 * done + 1, positions)
+    test = standard(parameters[0], key, Distribution.EXPONENTIAL, 2 * done + 2, positions)
     values: Tensor
     values, rejected = attempt(proposal, test, *parameters, dtype=(torch.float64, torch.bool))
     again = rejected.nonzero().view(-1)
@@ -46,6 +57,6 @@ def first_accepted(
         parameters = [x[again] for x in parameters]
         positions = again if positions is None else positions[again]
         values.masked_scatter_(
-            rejected, first_accepted(attempt, law, key, parameters, positions, done + 1)
+            rejected, first_accepted(attempt, distribution, key, parameters, positions, done + 1)
         )
     return values

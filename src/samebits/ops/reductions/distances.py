@@ -17,7 +17,7 @@ from samebits.ops.reductions.norms import p_norm
 from samebits.primitives import sums
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS, scalar, working_dtype
-from samebits.primitives.elementwise import Kernel, cast, wide_kernel
+from samebits.primitives.elementwise import Formula, cast, wide_formula
 from samebits.primitives.expression import Value, copysign, maximum, narrow, power, sqrt, where
 
 aten = torch.ops.aten
@@ -26,7 +26,7 @@ _BLOCK = 1 << 20  # elements of a temporary
 _WORTH_ESTIMATING = 1 << 15  # differences
 _FOUR_U = float.fromhex("0x1p-51")  # u = 2^-53 is the relative error of a float64 operation
 
-_subtract = Kernel(lambda x, y: x - y)
+_subtract = Formula(lambda x, y: x - y)
 
 
 def _blocks(x: Tensor, cost: int) -> Iterator[tuple[slice, slice]]:
@@ -39,7 +39,7 @@ def _blocks(x: Tensor, cost: int) -> Iterator[tuple[slice, slice]]:
             yield slice(b, b + together), slice(i, i + step)
 
 
-def _places(undecided: Tensor, cost: int) -> Iterator[tuple[Tensor, ...]]:
+def _positions(undecided: Tensor, cost: int) -> Iterator[tuple[Tensor, ...]]:
     for part in undecided.nonzero().split(max(_BLOCK // cost, 1)):
         yield part.unbind(1)
 
@@ -57,7 +57,7 @@ def _differences(x: Tensor, y: Tensor, p: float) -> Tensor:
     return _subtract(x, y, dtype=torch.float64 if p == 2 else working_dtype(x.dtype))
 
 
-@wide_kernel
+@wide_formula
 def _decide_distance(xx: Value, yy: Value, xy: Value, depth: Value) -> tuple[Value, Value]:
     """The distance, and whether that is undecided, from float64 sums of m = depth - 8 products.
 
@@ -81,7 +81,7 @@ def _euclidean(x: Tensor, y: Tensor, result: Tensor) -> None:
         with _estimating(x):
             xy = wide_x[b, i].bmm(wide_y[b].mT)
         block, undecided = _decide_distance(xx[b, i], yy[b].mT, xy, width + 8, dtype=dtypes)
-        for n, j, k in _places(undecided, width):
+        for n, j, k in _positions(undecided, width):
             block[n, j, k] = sums.norm(
                 _differences(x[b, i][n, j], y[b][n, k], 2), [1], 2, dtype=x.dtype
             )
@@ -118,18 +118,18 @@ def cdist(x: Tensor, y: Tensor, p: float = 2, compute_mode: int | None = None) -
     return result.view(*batch, *result.shape[1:])
 
 
-@formula("cdist", "_euclidean_dist", on="graph")
+@formula("cdist", "_euclidean_dist", on="autograd")
 def cdist_by_one_route(x: Tensor, y: Tensor, p: float = 2, compute_mode: int | None = None) -> Any:
     """`linalg_vector_norm` of the differences, at any size and whatever `compute_mode` says."""
     return aten._cdist_forward(x, y, p, compute_mode)
 
 
-@Kernel
+@Formula
 def _weight(grad: Value, distance: Value) -> Value:
     return where(distance == 0, 0, grad / distance)
 
 
-@Kernel
+@Formula
 def _slope(difference: Value, distance: Value, *, p: float) -> Value:
     """The derivative of the distance by one difference."""
     if p == 1:
@@ -141,7 +141,7 @@ def _slope(difference: Value, distance: Value, *, p: float) -> Value:
     return where((difference == 0) | (distance == 0), 0, copysign(size, difference))
 
 
-@wide_kernel
+@wide_formula
 def _decide_pull(
     x: Value, total: Value, size: Value, moment: Value, reach: Value, depth: Value
 ) -> tuple[Value, Value]:
@@ -166,7 +166,7 @@ def _euclidean_gradient(weights: Tensor, x: Tensor, y: Tensor, result: Tensor) -
         with _estimating(x):
             parts = w.sum(2, True), w.abs().sum(2, True), w.bmm(wide_y[b]), w.abs().bmm(sizes[b])
         block, undecided = _decide_pull(x[b, i], *parts, count + 8, dtype=dtypes)
-        for n, j, k in _places(undecided, count):
+        for n, j, k in _positions(undecided, count):
             differences = _differences(x[b, i][n, j, k, None], y[b][n, :, k], 2)
             block[n, j, k] = sums.dot(w[n, j], differences, [1], dtype=x.dtype)
         result[b, i] = block
@@ -195,7 +195,7 @@ def cdist_backward(grad: Tensor, x: Tensor, y: Tensor, p: float, distances: Tens
     return result.view(*batch, *x.shape[1:])
 
 
-@formula("_cdist_backward", on="graph")
+@formula("_cdist_backward", on="autograd")
 def differentiable_cdist_backward(
     grad: Tensor, x: Tensor, y: Tensor, p: float, distances: Tensor
 ) -> Any:

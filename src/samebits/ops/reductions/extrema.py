@@ -89,4 +89,4 @@ def _with_shared_gradient(select: Callable[[Tensor], Tensor]) -> Callable[[Tenso
 
 
 for _name in ("max", "min", "median", "nanmedian"):
-    formula(_name, on="graph")(_with_shared_gradient(getattr(torch, _name)))
+    formula(_name, on="autograd")(_with_shared_gradient(getattr(torch, _name)))

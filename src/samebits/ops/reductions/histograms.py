@@ -12,7 +12,7 @@ from samebits.ops.define.declare import Defer, exact, formula, require
 from samebits.primitives import sums
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS, is_integral, round_number, working_dtype
-from samebits.primitives.elementwise import Kernel, cast
+from samebits.primitives.elementwise import Formula, cast
 from samebits.primitives.expression import Value, where
 
 Range = Sequence[float] | None
@@ -39,12 +39,12 @@ def _require_range(low: float, high: float) -> None:
     require(low <= high, "max must not be smaller than min")
 
 
-@Kernel
+@Formula
 def _position(x: Value, low: Value, high: Value, bins: Value, scale: Value) -> Value:
     """Where x lies, counted in bins from the first; -1 outside them."""
-    place = (x * scale - low * scale) * bins / (high * scale - low * scale)
+    position = (x * scale - low * scale) * bins / (high * scale - low * scale)
     middle = bins / 2  # of a range that is too far out to be widened by 1
-    return where((x >= low) & (x <= high), where(low == high, middle, place), -1)
+    return where((x >= low) & (x <= high), where(low == high, middle, position), -1)
 
 
 @formula("histc")
@@ -63,8 +63,10 @@ def histc(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Any:
     low, high = round_number(low, dtype), round_number(high, dtype)
     _require_range(low, high)
     overflows = (high - low) * bins > torch.finfo(dtype).max / 2
-    place = _position(x, low, high, bins, float.fromhex("0x1p-64") if overflows else 1, dtype=dtype)
-    chosen = cast(place, torch.int64).flatten()
+    position = _position(
+        x, low, high, bins, float.fromhex("0x1p-64") if overflows else 1, dtype=dtype
+    )
+    chosen = cast(position, torch.int64).flatten()
     with bypass():
         counts = chosen.clamp_(max=bins - 1).add_(1).bincount(minlength=bins + 1)[1:]
     return cast(counts, x.dtype)

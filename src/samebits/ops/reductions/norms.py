@@ -9,18 +9,18 @@ from samebits.ops.define.axes import Dims, as_rows, count, from_rows, reduced_di
 from samebits.ops.define.declare import exact, formula, require
 from samebits.primitives import sums
 from samebits.primitives.dtypes import is_integral, scalar, working_dtype
-from samebits.primitives.elementwise import Kernel, wide_kernel
+from samebits.primitives.elementwise import Formula, wide_formula
 from samebits.primitives.expression import Value, function, power, row_max, row_sum, where
 
 Dtype = torch.dtype | None
 
-_largest = Kernel(lambda x: row_max(abs(x)))
-_smallest = Kernel(lambda x: abs(row_max(-abs(x))))
-_modulus = Kernel(lambda real, imaginary: function("hypot", real, imaginary))
-_power = Kernel(lambda x, p: power(abs(x), p))
+_largest = Formula(lambda x: row_max(abs(x)))
+_smallest = Formula(lambda x: abs(row_max(-abs(x))))
+_modulus = Formula(lambda real, imaginary: function("hypot", real, imaginary))
+_power = Formula(lambda x, p: power(abs(x), p))
 
 
-@Kernel
+@Formula
 def _scaled_power_sum(x: Value, *, p: float) -> tuple[Value, Value]:
     """The dominant term becomes 1, so that no power overflows and not all of them underflow.
 
@@ -31,7 +31,7 @@ def _scaled_power_sum(x: Value, *, p: float) -> tuple[Value, Value]:
     return row_sum(power(abs(x) / scale, p)), scale
 
 
-@wide_kernel
+@wide_formula
 def _scaled_root(total: Value, scale: Value, *, p: float) -> Value:
     return power(total, 1 / p) * scale
 
@@ -121,7 +121,7 @@ def power_sum(
 formula.composed("dist", "The norm of the rounded difference.")
 
 
-@Kernel
+@Formula
 def _shrink(x: Value, size: Value, limit: Value) -> Value:
     return x * where(size > limit, limit / (size + 1e-7), 1)
 

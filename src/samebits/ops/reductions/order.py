@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.define.axes import positions, wrap_dim
+from samebits.ops.define.axes import index_along, wrap_dim
 from samebits.ops.define.declare import Defer, leave_alone, require, untouched
 from samebits.ops.reductions.extrema import as_words
 from samebits.ops.scatter.indices import require_writable
@@ -63,8 +63,10 @@ def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = 
         if length <= 2 * k or (x.is_cuda and (x.element_size() == 8 or length >= 2**31)):
             return _first(stable_sort(x, dim, largest), dim, k)
         if x.is_cuda:  # no two of these ranks tie, so the host need not look at the result
-            places = positions(x, dim)
-            ranks = torch.add(-places if largest else places, sort_keys(x).long(), alpha=length)
+            positions = index_along(x, dim)
+            ranks = torch.add(
+                -positions if largest else positions, sort_keys(x).long(), alpha=length
+            )
             indices = ranks.topk(k, dim, largest).indices.contiguous()
             return x.gather(dim, indices), indices
         # PyTorch finds the right values. Those beyond k show whether it has met all that tie.
@@ -76,7 +78,7 @@ def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = 
         cut = values.narrow(dim, k - 1, 1)
         if not precedes(cut, values.narrow(dim, -1, 1)).all():
             before, tied = _compare(x, cut, largest)
-            ranks = torch.where(tied, positions(x, dim), length).masked_fill_(before, -1)
+            ranks = torch.where(tied, index_along(x, dim), length).masked_fill_(before, -1)
             indices = ranks.topk(k, dim, largest=False, sorted=False).indices
         indices = indices.sort(dim).values
         values, order = stable_sort(x.gather(dim, indices), dim, largest)
@@ -93,17 +95,21 @@ def _selected(x: Tensor, indices: Tensor, dim: int, keepdim: bool) -> Selection:
     return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))
 
 
-def _locate(x: Tensor, value: Tensor, place: Tensor | int, dim: int) -> Tensor:
-    """The index of the element that a stable sort puts at `place`, given its value."""
+def _locate(x: Tensor, value: Tensor, position: Tensor | int, dim: int) -> Tensor:
+    """The index of the element that a stable sort puts at `position`, given its value."""
     before, tied = _compare(x, value, descending=False)
-    earlier_ties = (place - before.sum(dim, keepdim=True)).clamp_(min=0)
+    earlier_ties = (position - before.sum(dim, keepdim=True)).clamp_(min=0)
     return (tied.cumsum(dim) <= earlier_ties).sum(dim, keepdim=True)
 
 
-def _locate_by_sorting(x: Tensor, place: Tensor | int, dim: int) -> Tensor:
+def _locate_by_sorting(x: Tensor, position: Tensor | int, dim: int) -> Tensor:
     """For CUDA, whose selection kernels raise under `torch.use_deterministic_algorithms`."""
     order = stable_sort(x, dim)[1]
-    return order.gather(dim, place) if isinstance(place, Tensor) else order.narrow(dim, place, 1)
+    return (
+        order.gather(dim, position)
+        if isinstance(position, Tensor)
+        else order.narrow(dim, position, 1)
+    )
 
 
 @untouched("kthvalue.values")
@@ -138,11 +144,11 @@ def median(x: Tensor, dim: int, keepdim: bool = False) -> Any:
     with bypass():
         if x.is_cuda:
             length, numbers = x.shape[dim], (x == x).sum(dim, keepdim=True)
-            place = torch.where(numbers < length, numbers, (length - 1) // 2)
-            return _selected(x, _locate_by_sorting(x, place, dim), dim, keepdim)
+            position = torch.where(numbers < length, numbers, (length - 1) // 2)
+            return _selected(x, _locate_by_sorting(x, position, dim), dim, keepdim)
         value = x.median(dim, keepdim=True).values
-        place = torch.where(value.isnan(), 0, (x.shape[dim] - 1) // 2)
-        return _selected(x, _locate(x, value, place, dim), dim, keepdim)
+        position = torch.where(value.isnan(), 0, (x.shape[dim] - 1) // 2)
+        return _selected(x, _locate(x, value, position, dim), dim, keepdim)
 
 
 @untouched("nanmedian.dim")
@@ -151,11 +157,11 @@ def nanmedian(x: Tensor, dim: int, keepdim: bool = False) -> Any:
     if not x.ndim or not x.numel():
         return Defer()
     with bypass():
-        place = ((x == x).sum(dim, keepdim=True) - 1) >> 1
+        position = ((x == x).sum(dim, keepdim=True) - 1) >> 1
         if x.is_cuda:
-            return _selected(x, _locate_by_sorting(x, place.clamp_(min=0), dim), dim, keepdim)
+            return _selected(x, _locate_by_sorting(x, position.clamp_(min=0), dim), dim, keepdim)
         value = x.nanmedian(dim, keepdim=True).values
-        return _selected(x, _locate(x, value, place, dim), dim, keepdim)
+        return _selected(x, _locate(x, value, position, dim), dim, keepdim)
 
 
 @untouched("median")
@@ -185,7 +191,7 @@ def mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> Any:
         return Defer()
     with bypass():
         values, indices = stable_sort(x, dim)
-        places = positions(x, dim)
-        run_starts = torch.where(values != values.roll(1, dim), places, 0).cummax(dim).values
-        longest = (places - run_starts).argmax(dim, keepdim=True)
+        positions = index_along(x, dim)
+        run_starts = torch.where(values != values.roll(1, dim), positions, 0).cummax(dim).values
+        longest = (positions - run_starts).argmax(dim, keepdim=True)
         return _selected(x, indices.gather(dim, run_starts.gather(dim, longest)), dim, keepdim)

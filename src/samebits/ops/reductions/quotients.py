@@ -8,7 +8,7 @@ from torch import Tensor
 
 from samebits.primitives import sums
 from samebits.primitives.dtypes import round_number
-from samebits.primitives.elementwise import Kernel, cast
+from samebits.primitives.elementwise import Formula, cast
 from samebits.primitives.expression import Value, fma
 
 LARGEST_DENOMINATOR = 2**53  # float64 holds every integer up to here
@@ -62,7 +62,7 @@ def scatter_quotients(
     return low
 
 
-@Kernel
+@Formula
 def _reciprocal(n: Value) -> tuple[Value, Value, Value]:
     """1 / n lies within `radius` of head + tail.
 

@@ -64,7 +64,7 @@ def prod(x: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: Dty
     return from_rows(so_far[0].to(dtype, copy=True), x, dims, keepdim)
 
 
-@formula("prod", "prod.dim_int", on="graph")
+@formula("prod", "prod.dim_int", on="autograd")
 def differentiable_prod(
     x: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: Dtype = None
 ) -> Any:
@@ -96,7 +96,7 @@ def _horner(terms: Tensor, factors: Tensor) -> Tensor:
     return torch.stack([even, odd], 1).flatten(0, 1)[:count]
 
 
-@formula("cumprod_backward", on="graph")
+@formula("cumprod_backward", on="autograd")
 def cumprod_backward(grad: Tensor, x: Tensor, dim: int, result: Tensor) -> Tensor:
     """prod(x[:i]) * s[i] in float64, with s[i] = grad[i] + x[i + 1] * s[i + 1] solved by pairs."""
     if x.numel() <= 1 or x.shape[dim] == 1:

@@ -10,7 +10,7 @@ from samebits.ops.define.axes import by_parts, scan, wrap_dim
 from samebits.ops.define.declare import exact, formula, require
 from samebits.primitives import sums
 from samebits.primitives.dtypes import is_integral
-from samebits.primitives.elementwise import Kernel, wide_kernel
+from samebits.primitives.elementwise import Formula, wide_formula
 from samebits.primitives.expression import Value, exp, fma, log, maximum, where
 
 Dtype = torch.dtype | None
@@ -28,7 +28,7 @@ def cumsum(x: Tensor, dim: int, *, dtype: Dtype = None, out: Tensor | None = Non
     return scan(torch.cumsum, _running_total, x, dim, dtype, out)
 
 
-@Kernel
+@Formula
 def _merge(top: Value, total: Value, next_top: Value, next_total: Value) -> tuple[Value, Value]:
     """total * exp(top) + next_total * exp(next_top), in the same form."""
     shrink = where(top == next_top, 1, exp(-abs(top - next_top)))
@@ -48,7 +48,7 @@ def _running_exponentials(top: Tensor, total: Tensor) -> None:
     top[late], total[late] = _merge(top[early], total[early], top[late], total[late])
 
 
-@wide_kernel
+@wide_formula
 def _logarithm(top: Value, total: Value) -> Value:
     return top + log(total)
 
@@ -70,7 +70,7 @@ def _log_running_total(x: Tensor) -> Tensor:
 @formula("logcumsumexp", "_logcumsumexp")
 def logcumsumexp(x: Tensor, dim: int) -> Tensor:
     """m + log(s) in float64, where pairs (largest m, sum s of exp(x - m)) merge in a binary tree.
-    Terms of -inf take no place in the tree. A complex logarithm is the principal one.
+    Terms of -inf take no position in the tree. A complex logarithm is the principal one.
     """
     require(not is_integral(x.dtype), "expected a floating point or complex tensor")
     dim = wrap_dim(dim, x.ndim)

@@ -20,7 +20,7 @@ from samebits.ops.define.axes import (
 from samebits.ops.define.declare import Defer, exact, formula, require
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, is_integral
-from samebits.primitives.elementwise import Kernel, wide_kernel
+from samebits.primitives.elementwise import Formula, wide_formula
 from samebits.primitives.expression import Value, exp, log, row_max, row_sum, sqrt, where
 
 Dtype = torch.dtype | None
@@ -65,7 +65,7 @@ def mean(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Dtype = N
     return _total(x, dims, keepdim, dtype, count(x, dims))
 
 
-@formula("nanmean", on="graph")
+@formula("nanmean", on="autograd")
 def nanmean(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Dtype = None) -> Any:
     """`nansum` over the count, both in float64."""
     dtype = dtype or x.dtype
@@ -82,12 +82,12 @@ def trace(x: Tensor) -> Any:
     return sum_(x.diagonal())
 
 
-@wide_kernel
+@wide_formula
 def _joint_variance(real: Value, imaginary: Value) -> Value:
     return real + imaginary
 
 
-@wide_kernel
+@wide_formula
 def _joint_deviation(real: Value, imaginary: Value) -> Value:
     return sqrt(real + imaginary)
 
@@ -162,7 +162,7 @@ def std_mean(
     return _spread(x, dim, correction, keepdim, root=True), mean(x, dim, keepdim)
 
 
-@Kernel
+@Formula
 def _logsumexp(x: Value) -> Value:
     top = row_max(x)
     shift = where(abs(top) == math.inf, 0, top)

@@ -1,1 +1,1 @@
-"""Writes by index, where several may go to one place."""
+"""Writes by index, where several may go to one position."""

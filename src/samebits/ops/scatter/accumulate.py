@@ -1,4 +1,4 @@
-"""Writes that add to a value: each place gets its exact total, rounded once."""
+"""Writes that add to a value: each position gets its exact total, rounded once."""
 
 import math
 from collections.abc import Callable
@@ -31,7 +31,7 @@ aten = torch.ops.aten
 between_devices("_index_put_impl")
 
 Combine = Callable[[Tensor, int, Tensor, Tensor], Tensor]
-"""Gives a new base from a base, a dimension, a vector of places and a source."""
+"""Gives a new base from a base, a dimension, a vector of positions and a source."""
 
 
 def add_slices(base: Tensor, dim: int, index: Tensor, source: Tensor, **options: Any) -> Tensor:
@@ -40,13 +40,13 @@ def add_slices(base: Tensor, dim: int, index: Tensor, source: Tensor, **options:
 
 
 def update(writes: Writes, combine: Combine) -> None:
-    """Writes the target. Where few of its places are named, only those are read."""
+    """Writes the target. Where few of its positions are named, only those are read."""
     target, dim, _, index, source = writes
     if target.numel() < 1 << 16 or math.prod(writes.sizes) < 8 * len(index):
         target.copy_(combine(writes.base(), dim, index, source).view(target.shape))
         return
     with bypass():
-        if index.is_cuda:  # counting the distinct places would wait, so each write gets a copy
+        if index.is_cuda:  # counting the distinct positions would wait, so each write gets a copy
             named, last = index, last_writers(index, math.prod(writes.sizes))
             index = torch.zeros_like(index) if last is None else last
         else:
@@ -66,7 +66,7 @@ def combined(x: Tensor, writes: Writes, combine: Combine, out: Tensor | None) ->
         require(not repeats_elements(x), "several elements of the output share a memory location")
         update(writes, combine)
         return x
-    return combine(writes.base(), writes.dim, writes.places, writes.source).view(x.shape)
+    return combine(writes.base(), writes.dim, writes.positions, writes.source).view(x.shape)
 
 
 @exact("index_add")
@@ -79,7 +79,7 @@ def index_add(
     alpha: Any = 1,
     out: Tensor | None = None,
 ) -> Any:
-    """x + alpha * the sum of the slices sent to each place. A complex alpha multiplies first."""
+    """x + alpha * the sum of the slices sent to each position. A complex alpha multiplies first."""
     require(source.ndim == x.ndim, "self and source differ in dimensions")
     writes = by_slices(x, dim, index, source)
     if is_integral(x.dtype):
@@ -97,7 +97,7 @@ def index_add(
 def scatter_add(
     x: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Tensor | None = None
 ) -> Any:
-    """x + the sum of the values sent to each place."""
+    """x + the sum of the values sent to each position."""
     writes = by_elements(x, dim, index, source)
     if is_integral(x.dtype):
         return Defer()
@@ -109,7 +109,7 @@ def scatter_add(
 def index_put_(
     x: Tensor, indices: Indices, values: Tensor, accumulate: bool = False, unsafe: bool = False
 ) -> Any:
-    """x + the sum of the values sent to each place; without `accumulate`, the last value."""
+    """x + the sum of the values sent to each position; without `accumulate`, the last value."""
     given = [index for index in indices if index is not None]
     if not x.numel():
         return Defer()
@@ -130,13 +130,13 @@ def index_put_(
         return Defer()
     require_writable(x, values, *given)
     with bypass():
-        aten.index_put_(writes.target, writes.subscripts(writes.places), agreeing)
+        aten.index_put_(writes.target, writes.subscripts(writes.positions), agreeing)
     return x
 
 
 @exact("put_")
 def put_(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Any:
-    """x + the sum of the values sent to each place; without `accumulate`, the last value."""
+    """x + the sum of the values sent to each position; without `accumulate`, the last value."""
     writes = by_offsets(x, index, source)
     require_writable(x, index, source)
     if accumulate:
@@ -147,7 +147,7 @@ def put_(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> 
 
 exact.composed(
     """index_put _index_put_impl _unsafe_index_put put _unsafe_masked_index_put_accumulate""",
-    "x + the sum of the values sent to each place; without `accumulate`, the last value.",
+    "x + the sum of the values sent to each position; without `accumulate`, the last value.",
 )
 exact.composed("_unsafe_masked_index", "Reads by index, and fills with a value rounded once.")
 
@@ -162,6 +162,6 @@ def unfold_backward(grad: Tensor, shape: list[int], dim: int, size: int, step: i
         return grad.sum()
     dim = wrap_dim(dim, len(shape))
     with bypass():
-        places = torch.arange(shape[dim], device=grad.device).unfold(0, size, step).flatten()
+        positions = torch.arange(shape[dim], device=grad.device).unfold(0, size, step).flatten()
     windows = grad.movedim(-1, dim + 1).flatten(dim, dim + 1)
-    return add_slices(grad.new_zeros(()).expand(shape), dim, places, windows)
+    return add_slices(grad.new_zeros(()).expand(shape), dim, positions, windows)

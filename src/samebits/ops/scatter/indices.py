@@ -1,4 +1,4 @@
-"""Turns each way of indexing into one: a vector of places, and one slice of values for each."""
+"""Turns each way of indexing into one: a vector of positions, and one slice of values for each."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from samebits.ops.define.axes import positions, wrap_dim
+from samebits.ops.define.axes import index_along, wrap_dim
 from samebits.ops.define.declare import require, require_all
 from samebits.primitives.bypass import bypass
 
@@ -38,7 +38,7 @@ def in_range(index: Tensor, size: int, *, wrap: bool = False) -> Tensor:
 
 
 def are_few_and_distinct(x: Tensor, indices: Indices) -> bool:
-    """Whether these are short vectors that name different places of x. False says nothing."""
+    """Whether these are short vectors that name different positions of x. False says nothing."""
     columns = []
     for index, size in zip(indices, x.shape, strict=False):
         if index is None:
@@ -77,7 +77,7 @@ def repeats_elements(x: Tensor) -> bool:
 
 
 class Writes(NamedTuple):
-    """Slice i of `source` along `dim` goes to the slice `places[i]` of a view of the destination.
+    """Slice i of `source` along `dim` goes to slice `positions[i]` of a view of the destination.
 
     Places count, in logical order, through `span` dimensions of `target` from `dim` on.
     """
@@ -85,7 +85,7 @@ class Writes(NamedTuple):
     target: Tensor
     dim: int
     span: int
-    places: Tensor
+    positions: Tensor
     source: Tensor
 
     @property
@@ -93,13 +93,13 @@ class Writes(NamedTuple):
         return self.target.shape[self.dim : self.dim + self.span]
 
     def base(self) -> Tensor:
-        """The target with one dimension for the places, which may be a copy."""
+        """The target with one dimension for the positions, which may be a copy."""
         if self.span == 1:
             return self.target
         return self.target.flatten(self.dim, self.dim + self.span - 1)
 
     def subscripts(self, index: Tensor) -> list[Tensor | None]:
-        """What picks these places from the target in `aten.index`."""
+        """What picks these positions from the target in `aten.index`."""
         digits: list[Tensor | None] = []
         with bypass():
             for size in reversed(self.sizes[1:]):
@@ -145,10 +145,10 @@ def by_elements(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Writes:
         line = index.as_strided([index.shape[dim]], [index.stride(dim)])
         return Writes(x, dim, 1, in_range(line, x.shape[dim]), source)
     with bypass():
-        starts = sum(positions(index, d) * math.prod(x.shape[d + 1 :]) for d in others)
+        starts = sum(index_along(index, d) * math.prod(x.shape[d + 1 :]) for d in others)
         step = math.prod(x.shape[dim + 1 :])
-        places = torch.add(starts, in_range(index, x.shape[dim]), alpha=step)
-        return Writes(x, 0, x.ndim, places.flatten(), source.flatten())
+        positions = torch.add(starts, in_range(index, x.shape[dim]), alpha=step)
+        return Writes(x, 0, x.ndim, positions.flatten(), source.flatten())
 
 
 def by_offsets(x: Tensor, index: Tensor, source: Tensor) -> Writes:
@@ -188,13 +188,15 @@ def by_subscripts(x: Tensor, indices: Indices, values: Tensor) -> Writes:
         found = _integer_indices(x, indices)
         dims = list(found)
         picks = torch.broadcast_tensors(*found.values())
-        places = in_range(picks[0], x.shape[dims[0]], wrap=True)
+        positions = in_range(picks[0], x.shape[dims[0]], wrap=True)
         for d, pick in zip(dims[1:], picks[1:], strict=True):
-            places = torch.add(in_range(pick, x.shape[d], wrap=True), places, alpha=x.shape[d])
+            positions = torch.add(
+                in_range(pick, x.shape[d], wrap=True), positions, alpha=x.shape[d]
+            )
         dim, span = dims[0], len(dims)
         if dims[-1] - dim >= span:  # indexed dimensions that are not adjacent come first
             x, dim = x.movedim(dims, list(range(span))), 0
         before, after = x.shape[:dim], x.shape[dim + span :]
-        source = values.expand((*before, *places.shape, *after))
-        source = source.reshape((*before, places.numel(), *after))
-        return Writes(x, dim, span, places.flatten(), source)
+        source = values.expand((*before, *positions.shape, *after))
+        source = source.reshape((*before, positions.numel(), *after))
+        return Writes(x, dim, span, positions.flatten(), source)

@@ -1,4 +1,4 @@
-"""Writes that replace a value. Of several to one place, the last in logical order wins."""
+"""Writes that replace a value. Of several to one position, the last in logical order wins."""
 
 import math
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.define.axes import positions
+from samebits.ops.define.axes import index_along
 from samebits.ops.define.declare import Defer, between_devices, exact, untouched
 from samebits.ops.elementwise.casts import fill_value
 from samebits.ops.scatter.indices import FEW, Writes, by_slices, in_range
@@ -16,15 +16,15 @@ between_devices("index_fill")
 
 
 def last_writers(index: Tensor, size: int) -> Tensor | None:
-    """For each write, the last one that goes to the same place; None if no place repeats.
+    """For each write, the last one that goes to the same position; None if no position repeats.
 
     A GPU is not asked whether any does.
     """
     count = len(index)
     if index.is_cuda and count > 1:
         with bypass():
-            places, order = index.sort(stable=True)
-            return order[torch.searchsorted(places, index.contiguous(), right=True) - 1]
+            positions, order = index.sort(stable=True)
+            return order[torch.searchsorted(positions, index.contiguous(), right=True) - 1]
     if count <= 1 or (count <= FEW and len(set(index.tolist())) == count):
         return None
     with bypass():
@@ -39,19 +39,19 @@ def last_writers(index: Tensor, size: int) -> Tensor | None:
 
 
 def agreeing_source(writes: Writes) -> Tensor | None:
-    """A source in which writes to one place are equal, so that their order cannot matter.
+    """A source in which writes to one position are equal, so that their order cannot matter.
 
     None if the given one is such.
     """
     if not writes.source.stride(writes.dim):
         return None
-    last = last_writers(writes.places, math.prod(writes.sizes))
+    last = last_writers(writes.positions, math.prod(writes.sizes))
     return None if last is None else writes.source.index_select(writes.dim, last)
 
 
 @untouched("index_copy")
 def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Defer:
-    """Of several writes to one place, the last wins."""
+    """Of several writes to one position, the last wins."""
     if index.numel() <= 1:
         return Defer()
     agreeing = agreeing_source(by_slices(x, dim, index, source))
@@ -61,7 +61,7 @@ def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Defer:
 def agreeing_elements(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """`agreeing_source` for `scatter`, where only writes along one line can meet."""
     with bypass():
-        order = positions(index, dim).expand_as(index)
+        order = index_along(index, dim).expand_as(index)
         last = torch.zeros_like(x, dtype=torch.int64).scatter_reduce_(dim, index, order, "amax")
         return source.gather(dim, last.gather(dim, index))
 
@@ -74,7 +74,7 @@ def _check_before_writing(x: Tensor, dim: int, index: Tensor, out: Tensor | None
 
 @untouched("scatter.src")
 def scatter(x: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Defer:
-    """Of several writes to one place, the last wins."""
+    """Of several writes to one position, the last wins."""
     _check_before_writing(x, dim, index, out)
     if x.is_cpu or index.numel() <= 1:  # on the CPU, one thread walks each line from its start
         return Defer()
@@ -114,11 +114,11 @@ def _may_overlap(size: list[int], stride: list[int]) -> bool:
 def as_strided_scatter(
     x: Tensor, source: Tensor, size: list[int], stride: list[int], offset: int | None = None
 ) -> Defer:
-    """Of several writes to one place, the last wins."""
+    """Of several writes to one position, the last wins."""
     if not source.numel() or list(source.shape) != size or not _may_overlap(size, stride):
         return Defer()
     with bypass():
         reach = sum(step * (n - 1) for step, n in zip(stride, size, strict=True))
-        places = torch.arange(reach + 1, device=x.device).as_strided(size, stride).flatten()
-        last = last_writers(places, reach + 1)
+        positions = torch.arange(reach + 1, device=x.device).as_strided(size, stride).flatten()
+        last = last_writers(positions, reach + 1)
     return Defer() if last is None else Defer(x, source.take(last).view(size), size, stride, offset)

@@ -1,4 +1,4 @@
-"""Reductions over the values that are sent to each place, or that lie in each segment."""
+"""Reductions over the values that are sent to each position, or that lie in each segment."""
 
 import functools
 import math
@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.define.axes import along, positions, wrap_dim
-from samebits.ops.define.declare import Defer, formula, insist, require
+from samebits.ops.define.axes import along, index_along, wrap_dim
+from samebits.ops.define.declare import Defer, formula, require, require_safe
 from samebits.ops.elementwise.casts import fill_value
 from samebits.ops.reductions.extrema import has_negative_zero
 from samebits.ops.reductions.running_products import widened
@@ -28,11 +28,11 @@ def _spread(index: Tensor, dim: int, source: Tensor) -> Tensor:
 def _multiply(base: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     result, factors = widened(base).clone(memory_format=torch.contiguous_format), widened(source)
     if base.is_cpu and not base.is_complex():
-        with bypass():  # one thread multiplies into each place, in the order of the index
+        with bypass():  # one thread multiplies into each position, in the order of the index
             result.scatter_reduce_(dim, _spread(index, dim, source), factors, "prod")
         return result.to(base.dtype)
-    places, order = index.sort()
-    turns = positions(places, 0) - torch.searchsorted(places, places)
+    positions, order = index.sort()
+    turns = index_along(positions, 0) - torch.searchsorted(positions, positions)
     for entries in order[turns.argsort()].split(turns.bincount().tolist()):
         product = result.index_select(dim, index[entries]) * factors.index_select(dim, entries)
         result.index_copy_(dim, index[entries], product)
@@ -48,7 +48,7 @@ def _extreme(base: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str)
         if base.is_cpu and (result.all() or not any(map(has_negative_zero, (source, base)))):
             return result
         last = len(index) - 1
-        zeros = torch.where(source == 0, positions(source, dim), last)
+        zeros = torch.where(source == 0, index_along(source, dim), last)
         first = zeros.new_full(base.shape, last).scatter_reduce_(dim, spread, zeros, "amin")
         first_zero = torch.where(base == 0, base, source.gather(dim, first))
         return torch.where(result == 0, first_zero, result).contiguous()
@@ -149,11 +149,11 @@ def _segments(
     )
     starts = ends - lengths
     inside = (lengths >= 0) & (starts >= 0) & (ends <= size)
-    insist(inside.all(), "a segment has a negative length, or reaches outside the data")
+    require_safe(inside.all(), "a segment has a negative length, or reaches outside the data")
     outer = torch.arange(math.prod(data.shape[:axis]), device=data.device)
     starts, flat = (starts + size * outer.view(*data.shape[:axis], 1)).flatten(), lengths.flatten()
     segment = torch.repeat_interleave(flat)
-    return lengths, segment, positions(segment, 0) + (starts - flat.cumsum(0) + flat)[segment]
+    return lengths, segment, index_along(segment, 0) + (starts - flat.cumsum(0) + flat)[segment]
 
 
 @formula("segment_reduce")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from samebits.ops.define.declare import insist
+from samebits.ops.define.declare import require_safe
 from samebits.ops.scatter.accumulate import add_slices
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import is_integral
@@ -27,7 +27,7 @@ class Entries(NamedTuple):
     def keys(self) -> Tensor:
         """Where each entry lies, counted in logical order through the sparse dimensions."""
         if math.prod(self.shape[: len(self.indices)]) >= 2**63:
-            raise NotImplementedError("a sparse tensor with 2^63 or more places")
+            raise NotImplementedError("a sparse tensor with 2^63 or more positions")
         with bypass():
             keys = self.indices.new_zeros(len(self.values))
             for digits, size in zip(self.indices, self.shape, strict=False):
@@ -45,20 +45,20 @@ class Entries(NamedTuple):
             is_coalesced=coalesced,
         )
 
-    def places(self) -> tuple[Tensor, Tensor]:
+    def positions(self) -> tuple[Tensor, Tensor]:
         """The distinct indices in increasing order, and which of them each entry has."""
         with bypass():
-            distinct, place = self.keys().unique(return_inverse=True)
+            distinct, position = self.keys().unique(return_inverse=True)
             indices = self.indices.new_empty(len(self.indices), len(distinct))
-            return indices.index_copy_(1, place, self.indices), place
+            return indices.index_copy_(1, position, self.indices), position
 
     def summed(self, **options: Any) -> "Entries":
         """One entry for each index. The options are those of `sums.scatter_total`."""
-        indices, place = self.places()
+        indices, position = self.positions()
         zeros = self.values.new_zeros(()).expand(indices.shape[1], *self.values.shape[1:])
         if is_integral(self.values.dtype):
-            return Entries(indices, zeros.index_add(0, place, self.values), self.shape)
-        return Entries(indices, add_slices(zeros, 0, place, self.values, **options), self.shape)
+            return Entries(indices, zeros.index_add(0, position, self.values), self.shape)
+        return Entries(indices, add_slices(zeros, 0, position, self.values, **options), self.shape)
 
 
 def is_sparse(x: Any) -> bool:
@@ -74,7 +74,7 @@ def entries_of(x: Tensor) -> Entries:
         indices, values = aten._indices(x), aten._values(x)
         if indices.numel():
             lowest, highest = (ends.tolist() for ends in indices.aminmax(dim=1))
-            insist(
+            require_safe(
                 min(lowest) >= 0 and all(i < n for i, n in zip(highest, x.shape, strict=False)),
                 f"a sparse tensor of shape {list(x.shape)} has an index outside it",
             )
@@ -86,7 +86,7 @@ def _require_compressed_form(x: Tensor) -> None:
         x.crow_indices() if x.layout in (torch.sparse_csr, torch.sparse_bsr) else x.ccol_indices()
     )
     spans = (starts[..., 0] == 0) & (starts[..., -1] == aten._nnz(x))
-    insist(
+    require_safe(
         spans.all() and (starts.diff() >= 0).all(),
         "compressed indices must rise from 0 to the number of entries",
     )

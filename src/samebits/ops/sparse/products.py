@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.define.axes import along, positions
+from samebits.ops.define.axes import along, index_along
 from samebits.ops.define.declare import exact, formula, require
 from samebits.ops.scatter.accumulate import add_slices
 from samebits.ops.scatter.reduce import reduce_slices
@@ -14,16 +14,16 @@ from samebits.ops.sparse.entries import Entries, entries_of, in_layout_of, is_sp
 from samebits.primitives import sums
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS, is_integral, scalar
-from samebits.primitives.elementwise import Kernel
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import Value, fma, where
 
 _BLOCK = 1 << 20  # elements of a temporary
 _TINY = float.fromhex("0x1p-968")  # the error of a product above this is a float64
 
-_scaled = Kernel(lambda factor, x: fma(factor, x, 0))
+_scaled = Formula(lambda factor, x: fma(factor, x, 0))
 
 
-@Kernel
+@Formula
 def _split_product(factor: Value, x: Value) -> tuple[Value, Value, Value]:
     """factor * x as an exact sum of two numbers, and where that fails."""
     head, ordinary = factor * x, (abs(x) < math.inf) & (x != 0) & (factor != 0)
@@ -104,7 +104,7 @@ def _matrix_entries(x: Tensor) -> Entries:
 
 
 def _pairs(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Each term of a @ b has an index, a factor from a, and a place among the values of b."""
+    """Each term of a @ b has an index, a factor from a, and a position among the values of b."""
     (row, inner), left, _ = _matrix_entries(a)
     (line, column), right, _ = _matrix_entries(b)
     line, order = line.sort()
@@ -112,7 +112,7 @@ def _pairs(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         first = torch.searchsorted(line, inner.contiguous())
         counts = torch.searchsorted(line, inner.contiguous(), right=True) - first
         of_a = torch.repeat_interleave(counts)
-        of_b = order[positions(of_a, 0) + (first - counts.cumsum(0) + counts)[of_a]]
+        of_b = order[index_along(of_a, 0) + (first - counts.cumsum(0) + counts)[of_a]]
         return torch.stack([row[of_a], column[of_b]]), left[of_a], right, of_b
 
 
@@ -123,10 +123,12 @@ def _sparse_product(bias: Tensor | None, a: Tensor, b: Tensor, alpha: Any, beta:
     both = Entries(
         torch.cat([indices, added.indices], 1), torch.cat([weights, added.values]), shape
     )
-    distinct, place = both.places()
-    base = added.values.new_zeros(distinct.shape[1]).index_add_(0, place[len(rows) :], added.values)
+    distinct, position = both.positions()
+    base = added.values.new_zeros(distinct.shape[1]).index_add_(
+        0, position[len(rows) :], added.values
+    )
     return Entries(
-        distinct, _terms(base, place[: len(rows)], source, rows, weights, alpha, beta), shape
+        distinct, _terms(base, position[: len(rows)], source, rows, weights, alpha, beta), shape
     )
 
 
@@ -148,8 +150,8 @@ def addmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) 
     bias = bias.expand(shape)
     if is_sparse(a) and is_sparse(b):
         (row, column), weights, source, rows = _pairs(a, b)
-        places = row * shape[1] + column
-        return _terms(bias.flatten(), places, source, rows, weights, alpha, beta).view(shape)
+        positions = row * shape[1] + column
+        return _terms(bias.flatten(), positions, source, rows, weights, alpha, beta).view(shape)
     if is_sparse(a):
         (row, inner), weights, _ = _matrix_entries(a)
         return _terms(bias, row, b, inner, weights, alpha, beta)
@@ -287,7 +289,7 @@ def mm_reduce(a: Tensor, b: Tensor, reduce: str) -> tuple[Tensor, Tensor]:
         return result, starts.new_empty(0)
     terms = weights[:, None] * b[inner]
     result = reduce_slices(zeros, 0, row, terms, reduce=_REDUCTIONS[reduce], include_self=False)
-    wins = torch.where((terms == result[row]) | terms.isnan(), positions(terms, 0), len(row))
+    wins = torch.where((terms == result[row]) | terms.isnan(), index_along(terms, 0), len(row))
     chosen = row.new_full(result.shape, len(row))
     chosen.scatter_reduce_(0, row[:, None].expand_as(wins), wins, "amin")
     return result, chosen.to(starts.dtype)
@@ -303,7 +305,7 @@ def mm_reduce_backward(
     if reduce == "mean":
         source = grad.double() / a.crow_indices().diff()[:, None]
     elif reduce != "sum":
-        rows = columns = positions(row, 0)
+        rows = columns = index_along(row, 0)
         wins = chosen[row] == rows[:, None]
         source, factors = torch.where(wins, grad[row], 0), torch.where(wins, b[inner], 0)
     zeros = b.new_zeros(()).expand(b.shape)

@@ -9,22 +9,22 @@ from samebits.ops.scatter.reduce import reduce_slices
 from samebits.ops.sparse.entries import Entries, entries_of, matches
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, working_dtype
-from samebits.primitives.elementwise import Kernel, cast
+from samebits.primitives.elementwise import Formula, cast
 from samebits.primitives.expression import exp, fma, log
 
 aten = torch.ops.aten
 
-_divide = Kernel(lambda e, total: e / total)
-_subtract_log = Kernel(lambda shifted, total: shifted - log(total))
-_gradient = Kernel(lambda grad, y, total: y * (grad - total))
-_log_gradient = Kernel(lambda grad, y, total: fma(exp(y), -total, grad))
+_divide = Formula(lambda e, total: e / total)
+_subtract_log = Formula(lambda shifted, total: shifted - log(total))
+_gradient = Formula(lambda grad, y, total: y * (grad - total))
+_log_gradient = Formula(lambda grad, y, total: fma(exp(y), -total, grad))
 
 
 def _lines(entries: Entries, dim: int) -> tuple[Tensor, Tensor]:
     """The line along a sparse dimension that each entry lies on, and a zero for each line."""
     indices = entries.indices.clone()
     indices[dim].zero_()
-    starts, line = entries._replace(indices=indices).places()
+    starts, line = entries._replace(indices=indices).positions()
     zeros = entries.values.new_zeros((), dtype=working_dtype(entries.values.dtype))
     return line, zeros.expand(starts.shape[1], *entries.values.shape[1:])
 
@@ -63,8 +63,8 @@ def _backward(grad: Tensor, output: Tensor, dim: int, logarithm: bool) -> Tensor
     require(grad.shape == output.shape, "the gradient must have the output's shape")
     entries, given = entries_of(output.coalesce()), entries_of(grad.coalesce())
     y, dim = entries.values, wrap_dim(dim, output.ndim)
-    found, places = matches(entries.keys(), given.keys())
-    g = torch.zeros_like(y).index_copy_(0, found, given.values[places])
+    found, positions = matches(entries.keys(), given.keys())
+    g = torch.zeros_like(y).index_copy_(0, found, given.values[positions])
     if dim >= output.sparse_dim():
         dense = aten._log_softmax_backward_data if logarithm else aten._softmax_backward_data
         result = dense(g, y, dim - output.sparse_dim() + 1, y.dtype)

@@ -13,7 +13,7 @@ from samebits.ops.reductions.quotients import LARGEST_DENOMINATOR, multipliers, 
 from samebits.ops.spatial.caching import keep_small
 from samebits.ops.spatial.layout import empty, format_of, in_format
 from samebits.ops.spatial.links import as_rows, counting, from_rows, joined, outer_product, summed
-from samebits.ops.spatial.sliding import Slide, Slides, per_dimension, phases, places, windows
+from samebits.ops.spatial.sliding import Slide, Slides, per_dimension, phases, positions, windows
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS
 
@@ -56,7 +56,7 @@ def _slides(x: Tensor, dims: int, kernel: Sizes, stride: Sizes, pad: Sizes, ceil
 
 
 def _ranges(size: int, slide: Slide, device: torch.device, margin: int = 0) -> Ranges:
-    """The windows, cut off `margin` places outside the input."""
+    """The windows, cut off `margin` positions outside the input."""
     starts = torch.arange(slide.length, device=device) * slide.stride + slide.start
     ends, starts = (starts + slide.taps).clamp(max=size + margin), starts.clamp(min=-margin)
     return Ranges(starts, ends - starts)
@@ -77,7 +77,7 @@ def _divisors(
 
 
 def _all_links(axes: list[Ranges], x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The window and the place of every membership, and each window's size."""
+    """The window and the position of every membership, and each window's size."""
     owners, members = [], []
     for starts, lengths in axes:
         window = torch.repeat_interleave(lengths)
@@ -99,17 +99,17 @@ def _means(x: Tensor, slides: Slides, divisor: int | Tensor) -> Tensor:
 
 
 def _shares(grad: Tensor, x: Tensor, slides: Slides, divisor: int | Tensor, common: int) -> Tensor:
-    """Each place's sum of grad / divisor over its windows, over the denominator `common`."""
+    """Each position's sum of grad / divisor over its windows, over the denominator `common`."""
     dims = len(slides)
     sizes, lead = x.shape[-dims:], x.ndim - dims
     if not isinstance(divisor, int) and common > LARGEST_DENOMINATOR:
         axes = [_ranges(n, slide, x.device) for n, slide in zip(sizes, slides, strict=True)]
-        window, place, _ = _all_links(axes, x)
-        return _scattered_shares(grad, x, dims, window, place, divisor.reshape(-1))
+        window, position, _ = _all_links(axes, x)
+        return _scattered_shares(grad, x, dims, window, position, divisor.reshape(-1))
     weights = None if isinstance(divisor, int) else multipliers(common, divisor)
     out = empty(x.shape, x, _format(x, dims))
     for chosen in itertools.product(*map(phases, sizes, slides)):
-        target = places(out, chosen, slides)
+        target = positions(out, chosen, slides)
         if not all(p.taps for p in chosen):
             target.zero_()
             continue
@@ -124,10 +124,10 @@ def _shares(grad: Tensor, x: Tensor, slides: Slides, divisor: int | Tensor, comm
 
 
 def _scattered_shares(
-    grad: Tensor, x: Tensor, dims: int, window: Tensor, place: Tensor, divisors: Tensor
+    grad: Tensor, x: Tensor, dims: int, window: Tensor, position: Tensor, divisors: Tensor
 ) -> Tensor:
     count = math.prod(x.shape[-dims:])
-    rows = scatter_quotients(count, place, as_rows(grad, dims), window, divisors[window])
+    rows = scatter_quotients(count, position, as_rows(grad, dims), window, divisors[window])
     return in_format(from_rows(rows, x.shape), _format(x, dims))
 
 
@@ -213,8 +213,8 @@ def _declare(dims: int) -> None:
             return x.new_empty(*x.shape[:-dims], *counts)
         if slides := _even_slides(sizes, counts):
             return _means(x, slides, math.prod(slide.taps for slide in slides))
-        window, place, lengths = _adaptive_links(x, counts)
-        return in_format(summed(x, dims, counts, window, place, lengths), _format(x, dims))
+        window, position, lengths = _adaptive_links(x, counts)
+        return in_format(summed(x, dims, counts, window, position, lengths), _format(x, dims))
 
     @exact(f"_adaptive_avg_pool{dims}d_backward")
     def adaptive_backward(grad: Tensor, x: Tensor) -> Any:
@@ -231,7 +231,7 @@ def _declare(dims: int) -> None:
         links = _adaptive_links(x, counts)
         return _scattered_shares(grad, x, dims, *links)
 
-    @exact(f"adaptive_avg_pool{dims}d", on="graph")
+    @exact(f"adaptive_avg_pool{dims}d", on="autograd")
     def adaptive_without_shortcut(x: Tensor, counts: Sizes) -> Any:
         """The window's sum over its count, also for a single window, where PyTorch takes a mean."""
         is_plain = x.layout is torch.strided and x.dtype in FLOATS

@@ -20,7 +20,7 @@ from samebits.ops.spatial.sliding import (
     Slides,
     per_dimension,
     phases,
-    places,
+    positions,
     presence,
     windows,
 )
@@ -32,13 +32,13 @@ Sizes = Sequence[int]
 
 
 def _grouped(x: Tensor, dim: int, groups: int, *gaps: tuple[int, int]) -> Tensor:
-    """Splits `dim` into (groups, rest); each gap (place, n) then inserts n dimensions of size 1."""
+    """Splits `dim` into (groups, rest); each gap (index, n) then inserts n dimensions of size 1."""
     shape, strides = list(x.shape), list(x.stride())
     rest = shape[dim] // groups
     shape[dim : dim + 1] = groups, rest
     strides.insert(dim, strides[dim] * rest)
-    for place, count in gaps:
-        shape[place:place], strides[place:place] = [1] * count, [0] * count
+    for position, count in gaps:
+        shape[position:position], strides[position:position] = [1] * count, [0] * count
     return x.as_strided(shape, strides)
 
 
@@ -90,7 +90,7 @@ def _image(
     if turns_data:
         response = response.flip(list(range(-dims, 0)))
     for chosen in itertools.product(*map(phases, out.shape[2:], slides)):
-        target = _grouped(places(out, chosen, slides), 1, groups)
+        target = _grouped(positions(out, chosen, slides), 1, groups)
         if not all(p.taps for p in chosen):
             target.zero_() if bias is None else target.copy_(bias + 0.0)
             continue
@@ -220,7 +220,7 @@ def convolution_backward(
     return of_input, of_weight, of_bias
 
 
-@exact("_convolution_mode", on="graph")
+@exact("_convolution_mode", on="autograd")
 def convolution_same(
     x: Tensor,
     weight: Tensor,
@@ -255,7 +255,7 @@ def conv_tbc(x: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Any:
     return result if result is NotImplemented else result.permute(2, 0, 1).contiguous()
 
 
-@exact("conv_tbc_backward", on="graph")
+@exact("conv_tbc_backward", on="autograd")
 def conv_tbc_backward(grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor, pad: int) -> Any:
     """As `convolution_backward`."""
     tensors = grad.permute(1, 2, 0), x.permute(1, 2, 0), weight.permute(2, 1, 0)

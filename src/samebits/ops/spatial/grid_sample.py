@@ -14,7 +14,7 @@ from samebits.ops.spatial import filters
 from samebits.ops.spatial.links import counting
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, working_dtype
-from samebits.primitives.elementwise import Kernel, wide_kernel
+from samebits.primitives.elementwise import Formula, wide_formula
 from samebits.primitives.expression import (
     Value,
     floor,
@@ -52,41 +52,41 @@ def _confined(x: Value, size: Value, mode: Mode) -> tuple[Value, Value | float]:
     return minimum(maximum(x, 0), size - 1), where((x > 0) & (x < size - 1), slope, 0)
 
 
-@Kernel
+@Formula
 def _axis(g: Value, tap: Value, size: Value, *, mode: Mode, slopes: bool) -> tuple[Value, ...]:
-    """Each tap's place (-inf outside), its weight, and that weight's derivative by g."""
+    """Each tap's position (-inf outside), its weight, and that weight's derivative by g."""
     g = where(isnan(g), -1, g)
     rate = (size - 1) * 0.5 if mode.aligned else size * 0.5
     g = minimum(maximum(g, -_FARTHEST), _FARTHEST)
     x = minimum(maximum(g * rate + (size - 1) * 0.5, -_FARTHEST), _FARTHEST)
     if mode.interpolation == CUBIC:
-        place = floor(x) + (tap - 1)
-        weight, slope = filters.cubic(x - place, -0.75), filters.cubic_slope(x - place, -0.75)
-        place = _confined(place, size, mode)[0]
+        position = floor(x) + (tap - 1)
+        weight, slope = filters.cubic(x - position, -0.75), filters.cubic_slope(x - position, -0.75)
+        position = _confined(position, size, mode)[0]
     else:
         x, turn = _confined(x, size, mode)
         if mode.interpolation == NEAREST:
-            place, weight, slope = nearest(x) + tap, tap + 1, tap * 0
+            position, weight, slope = nearest(x) + tap, tap + 1, tap * 0
         else:
-            place = floor(x) + tap
-            weight, slope = filters.triangle(x - place), (2 * tap - 1) * turn
-    place = where((place >= 0) & (place < size), place, -math.inf)
-    return (place, weight, slope * rate) if slopes else (place, weight)
+            position = floor(x) + tap
+            weight, slope = filters.triangle(x - position), (2 * tap - 1) * turn
+    position = where((position >= 0) & (position < size), position, -math.inf)
+    return (position, weight, slope * rate) if slopes else (position, weight)
 
 
 def _product(*factors: Value) -> Value:
     return functools.reduce(Value.__mul__, factors)
 
 
-@wide_kernel
-def _flat_place(weight: Value, outside: Value, *places_and_strides: Value) -> Value:
-    pairs = zip(places_and_strides[::2], places_and_strides[1::2], strict=True)
-    place = functools.reduce(Value.__add__, [place * stride for place, stride in pairs])
-    return where((place >= 0) & (weight != 0), place, outside)
+@wide_formula
+def _flat_position(weight: Value, outside: Value, *positions_and_strides: Value) -> Value:
+    pairs = zip(positions_and_strides[::2], positions_and_strides[1::2], strict=True)
+    position = functools.reduce(Value.__add__, [position * stride for position, stride in pairs])
+    return where((position >= 0) & (weight != 0), position, outside)
 
 
-_whole_product = wide_kernel(lambda one, *factors: filters.whole(_product(*factors), one))
-_rounded_product = wide_kernel(_product)
+_whole_product = wide_formula(lambda one, *factors: filters.whole(_product(*factors), one))
+_rounded_product = wide_formula(_product)
 
 
 class Taps:
@@ -102,7 +102,7 @@ class Taps:
             self._axes.append(kernel(g.contiguous(), tap, size, dtype=torch.float64))
         self._shape = (len(points), *[count] * dims, points.shape[1])
 
-    def _run(self, kernel: Kernel, dtype: torch.dtype, *operands: Tensor | float) -> Tensor:
+    def _run(self, kernel: Formula, dtype: torch.dtype, *operands: Tensor | float) -> Tensor:
         out = self._axes[0][0].new_empty(self._shape, dtype=dtype)
         return kernel(*operands, dtype=dtype, out=out).flatten(1, -2)
 
@@ -116,12 +116,12 @@ class Taps:
         factors = [axis[1 + (d == differentiated)] for d, axis in enumerate(self._axes)]
         return self._run(_rounded_product, self._dtype, *factors)
 
-    def places(self, weights: Tensor) -> Tensor:
-        """Flat places. A tap outside, or without weight, has the one past the last."""
+    def positions(self, weights: Tensor) -> Tensor:
+        """Flat positions. A tap outside, or without weight, has the one past the last."""
         operands: list[Tensor | float] = [weights.view(self._shape), math.prod(self._sizes)]
         for d, axis in enumerate(self._axes):
             operands += [axis[0], math.prod(self._sizes[d + 1 :])]
-        return self._run(_flat_place, torch.float64, *operands).long()
+        return self._run(_flat_position, torch.float64, *operands).long()
 
 
 def _check(x: Tensor, grid: Tensor, dims: int, mode: Mode) -> None:
@@ -141,14 +141,14 @@ def _parts(x: Tensor, points: Tensor, mode: Mode) -> Iterator[slice]:
 
 
 def _with_zero(x: Tensor) -> Tensor:
-    """(N, C, places + 1), where taps that contribute no term read the last place."""
+    """(N, C, positions + 1), where taps that contribute no term read the last position."""
     return torch.cat([x.flatten(2), x.new_zeros(*x.shape[:2], 1)], 2)
 
 
-def _gathered(planes: Tensor, places: Tensor) -> Tensor:
+def _gathered(planes: Tensor, positions: Tensor) -> Tensor:
     """(N, C, taps, points)."""
-    index = places.flatten(1)[:, None].expand(-1, planes.shape[1], -1)
-    return planes.gather(2, index).unflatten(2, places.shape[1:])
+    index = positions.flatten(1)[:, None].expand(-1, planes.shape[1], -1)
+    return planes.gather(2, index).unflatten(2, positions.shape[1:])
 
 
 def _sample(x: Tensor, grid: Tensor, mode: Mode) -> Tensor:
@@ -159,7 +159,7 @@ def _sample(x: Tensor, grid: Tensor, mode: Mode) -> Tensor:
     for part in _parts(x, points, mode):
         taps = Taps(x, points[:, part], mode)
         weights = taps.weights()
-        values = _gathered(planes, taps.places(weights))
+        values = _gathered(planes, taps.positions(weights))
         if mode.interpolation == NEAREST:
             flat[..., part] = values[:, :, 0]
         else:
@@ -176,11 +176,11 @@ def _input_gradient(grad: Tensor, x: Tensor, points: Tensor, mode: Mode) -> Tens
         part = slice(start, start + step)
         taps = Taps(x, points[part], mode)
         weights = taps.factors()
-        places, batch = taps.places(weights), len(weights)
-        used = (places < area).view(-1).nonzero()[:, 0]
+        positions, batch = taps.positions(weights), len(weights)
+        used = (positions < area).view(-1).nonzero()[:, 0]
         sample = counting(batch, x)[:, None, None]
-        targets = (places + sample * area).view(-1)[used]
-        rows = (counting(count, x) + sample * count).expand(places.shape).reshape(-1)[used]
+        targets = (positions + sample * area).view(-1)[used]
+        rows = (counting(count, x) + sample * count).expand(positions.shape).reshape(-1)[used]
         source = grad[part].transpose(1, 2).contiguous().flatten(0, 1)
         base = zeros_along(source, 0, batch * area)
         totals = sums.scatter_total(
@@ -196,7 +196,7 @@ def _grid_gradient(grad: Tensor, x: Tensor, points: Tensor, mode: Mode) -> Tenso
         taps = Taps(x, points[:, part], mode, slopes=True)
         for d in range(dims):
             factors = taps.factors(d)
-            values = _gathered(planes, taps.places(factors))
+            values = _gathered(planes, taps.positions(factors))
             slopes = sums.dot(values, factors[:, None], (2,), dtype=factors.dtype)
             sums.dot(grad[..., part], slopes, (1,), out=result[:, part, dims - 1 - d])
     return result
@@ -232,7 +232,7 @@ _declare(2)
 _declare(3)
 
 
-@formula("grid_sampler", on="graph")
+@formula("grid_sampler", on="autograd")
 def grid_sampler(x: Tensor, grid: Tensor, *options: Any) -> Tensor:
     """`grid_sampler_2d` or `grid_sampler_3d`, on every device."""
     sampler = torch.grid_sampler_2d if x.ndim == 4 else torch.grid_sampler_3d
@@ -242,7 +242,7 @@ def grid_sampler(x: Tensor, grid: Tensor, *options: Any) -> Tensor:
 def _base_grid(
     size: Sequence[int], aligned: bool, dtype: torch.dtype, device: torch.device
 ) -> Tensor:
-    """(points, dims + 1): the coordinates of the output's places, last dimension first, and 1."""
+    """(points, dims + 1): the output's coordinates, last dimension first, and 1."""
     require(len(size) in (4, 5), "expected the size of a 4-D or 5-D output")
     sizes = size[2:]
     base = torch.ones(*sizes, len(sizes) + 1, dtype=dtype, device=device)
@@ -254,7 +254,7 @@ def _base_grid(
 
 @formula("affine_grid_generator")
 def affine_grid(theta: Tensor, size: Sequence[int], aligned: bool) -> Any:
-    """The exact product of theta with (x, y, 1), where place i of n lies at (2i + 1 - n) / n, or
+    """The exact product of theta with (x, y, 1), where position i of n lies at (2i + 1 - n) / n, or
     over n - 1 with `align_corners`, rounded to the working precision.
     """
     dims = len(size) - 2
@@ -265,7 +265,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], aligned: bool) -> Any:
     return grid.view(size[0], *size[2:], dims)
 
 
-@formula("affine_grid_generator_backward", on="graph")
+@formula("affine_grid_generator_backward", on="autograd")
 def affine_grid_backward(grad: Tensor, size: Sequence[int], aligned: bool) -> Tensor:
     """The exact product of the gradient with the same coordinates, in the working precision."""
     require(grad.shape == (size[0], *size[2:], len(size) - 2), "the gradient has the wrong shape")

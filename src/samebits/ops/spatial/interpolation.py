@@ -1,4 +1,4 @@
-"""Resizing: each dimension has a table of weighted links from input places to output places."""
+"""Resizing: each dimension has a table of weighted links from input to output positions."""
 
 import functools
 import math
@@ -17,7 +17,7 @@ from samebits.ops.spatial.links import joined, summed
 from samebits.ops.spatial.sliding import Slide, windows
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, working_dtype
-from samebits.primitives.elementwise import Kernel, cast, wide_kernel
+from samebits.primitives.elementwise import Formula, cast, wide_formula
 from samebits.primitives.expression import Value, floor, maximum, minimum, row_sum, where
 
 Sizes = Sequence[int]
@@ -46,26 +46,26 @@ class Table(NamedTuple):
     shares: Tensor  # weight / total
 
 
-@Kernel
+@Formula
 def _taps(
     i: Value, tap: Value, step: Value, size: Value, *, kind: Filter, aligned: bool
 ) -> tuple[Value, Value]:
-    """The input place and the weight of each tap of output i."""
+    """The input position and the weight of each tap of output i."""
     if kind.antialiased:
         centre, width = step * (i + 0.5), maximum(step, 1)
-        place = maximum(floor(centre - kind.reach * width + 0.5), 0) + tap
-        weight = where(place < size, kind.shape((place - centre + 0.5) / width), 0)
+        position = maximum(floor(centre - kind.reach * width + 0.5), 0) + tap
+        weight = where(position < size, kind.shape((position - centre + 0.5) / width), 0)
     else:
         source = step * i if aligned else step * (i + 0.5) - 0.5
         source = minimum(maximum(source, 0), size - 1) if kind is LINEAR else source
-        place = floor(source) + (tap + (1 - kind.reach))
-        weight = kind.shape(place - source)
+        position = floor(source) + (tap + (1 - kind.reach))
+        weight = kind.shape(position - source)
     total = row_sum(weight)
-    return minimum(maximum(place, 0), size - 1), where(total > 0, weight / total, 0)
+    return minimum(maximum(position, 0), size - 1), where(total > 0, weight / total, 0)
 
 
-_whole = wide_kernel(filters.whole)
-_share = wide_kernel(lambda weight, total: weight / total)
+_whole = wide_formula(filters.whole)
+_share = wide_formula(lambda weight, total: weight / total)
 
 
 @keep_small
@@ -89,13 +89,13 @@ def _table(
     if kind.antialiased:
         taps = min(2 * math.ceil(kind.reach * max(step, 1)) + 1, size)
     i, tap = torch.arange(count, device=device)[:, None], torch.arange(taps, device=device)
-    places, weights = _taps.given(kind=kind, aligned=aligned)(
+    positions, weights = _taps.given(kind=kind, aligned=aligned)(
         i, tap, step, size, dtype=torch.float64, dim=1
     )
     weights = _whole(weights, filters.unit(dtype), dtype=dtype)
     totals = weights.long().sum(1)
     outputs, used = weights.nonzero().unbind(1)
-    weights, inputs = weights[outputs, used], places[outputs, used].long()
+    weights, inputs = weights[outputs, used], positions[outputs, used].long()
     shares = _share(weights, totals[outputs], dtype=dtype)
     if (totals == filters.unit(dtype)).all():
         return Table(outputs, inputs, shares, None, shares)
@@ -141,7 +141,7 @@ def _tables(
     return [(dim, table) for dim, table in enumerate(tables, 2) if table]
 
 
-_to_byte = Kernel(lambda x: floor(x) + (x - floor(x) >= 0.5))
+_to_byte = Formula(lambda x: floor(x) + (x - floor(x) >= 0.5))
 
 
 def _resample(table: Table, count: int, dtype: torch.dtype, x: Tensor, dim: int) -> Tensor:
@@ -208,7 +208,7 @@ _declare_filter("_upsample_bilinear2d_aa", 2, SMOOTH_LINEAR, "widened linear")
 _declare_filter("_upsample_bicubic2d_aa", 2, SMOOTH_CUBIC, "widened cubic (a = -1/2)")
 _declare_filter("_upsample_lanczos2d_aa", 2, LANCZOS, "widened three-lobed Lanczos")
 
-_nearest_place = Kernel(lambda i, offset, step: floor((i + offset) * step))
+_nearest_position = Formula(lambda i, offset, step: floor((i + offset) * step))
 
 
 @keep_small
@@ -220,10 +220,10 @@ def _nearest(
     if size == count:
         return i, True
     step = 1 / scale if scale and scale > 0 else size / count
-    # Beyond 2^23 places, float32 cannot hold the coordinates.
+    # Beyond 2^23 positions, float32 cannot hold the coordinates.
     dtype = torch.float32 if max(size, count) <= 2**23 else torch.float64
-    places = _nearest_place(i, offset, step, dtype=dtype).long().clamp(max=size - 1)
-    return places, count % size == 0 and torch.equal(places, i // (count // size))
+    positions = _nearest_position(i, offset, step, dtype=dtype).long().clamp(max=size - 1)
+    return positions, count % size == 0 and torch.equal(positions, i // (count // size))
 
 
 def _declare_nearest(name: str, dims: int, offset: float) -> None:
@@ -235,8 +235,8 @@ def _declare_nearest(name: str, dims: int, offset: float) -> None:
         require(x.dtype in FLOATS or x.dtype is torch.uint8, "unsupported dtype")
         _check(x.shape, counts, dims)
         passes = [
-            functools.partial(torch.index_select, index=places)
-            for places, _ in sources(x, x.shape[2:], counts, scales)
+            functools.partial(torch.index_select, index=positions)
+            for positions, _ in sources(x, x.shape[2:], counts, scales)
         ]
         return _by_passes(x, passes[::-1], *range(dims + 1, 1, -1))
 
@@ -244,17 +244,17 @@ def _declare_nearest(name: str, dims: int, offset: float) -> None:
         """The sum of the gradients of each element's copies."""
         _check_gradient(grad, shape, counts, dims)
         sizes = shape[2:]
-        places, repeats = zip(*sources(grad, sizes, counts, scales), strict=True)
+        positions, repeats = zip(*sources(grad, sizes, counts, scales), strict=True)
         if all(repeats):
             tiles = [Slide(0, n, m // n, m // n, 1) for n, m in zip(sizes, counts, strict=True)]
             result = sums.total(windows(grad, tuple(tiles)), range(2, 2 + dims))
         else:
-            result = summed(grad, dims, sizes, joined(places, sizes))
+            result = summed(grad, dims, sizes, joined(positions, sizes))
         return in_format(result, format_of(grad))
 
     resize.__doc__ = (
         f"Output i copies input floor({'(i + 1/2)' if offset else 'i'} * step), worked out in "
-        "float32 for every dtype, and in float64 beyond 2^23 places."
+        "float32 for every dtype, and in float64 beyond 2^23 positions."
     )
     formula(name)(resize)
     exact(f"{name}_backward")(backward)

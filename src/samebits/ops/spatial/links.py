@@ -1,4 +1,4 @@
-"""Sums over listed links between the places of two grids, the same for every channel."""
+"""Sums over listed links between the positions of two grids, the same for every channel."""
 
 import math
 from collections.abc import Sequence
@@ -10,10 +10,10 @@ from samebits.ops.reductions.quotients import zeros_along
 from samebits.primitives import sums
 
 
-def joined(places: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
-    """The flat index of each combination of one place from every dimension's list."""
-    result = places[0]
-    for more, size in zip(places[1:], sizes[1:], strict=True):
+def joined(positions: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
+    """The flat index of each combination of one position from every dimension's list."""
+    result = positions[0]
+    for more, size in zip(positions[1:], sizes[1:], strict=True):
         result = (result[:, None] * size + more).reshape(-1)
     return result
 
@@ -26,7 +26,7 @@ def outer_product(factors: Sequence[Tensor]) -> Tensor:
 
 
 def as_rows(x: Tensor, dims: int) -> Tensor:
-    """(places, channels): the last `dims` dimensions become rows, which sums read as vectors."""
+    """(positions, channels): the last `dims` dimensions become rows, which sums read as vectors."""
     lead = x.ndim - dims
     return x.reshape(math.prod(x.shape[:lead]), math.prod(x.shape[lead:])).T.contiguous()
 
@@ -43,7 +43,7 @@ def summed(
     sources: Tensor | None = None,
     divisor: Tensor | None = None,
 ) -> Tensor:
-    """Adds place sources[i] of x's last `dims` dimensions to place targets[i] of a zero grid."""
+    """Adds value sources[i] of x's last `dims` dimensions to element targets[i] of a zero grid."""
     rows = as_rows(x, dims)
     base = zeros_along(rows, 0, math.prod(sizes))
     totals = sums.scatter_total(base, 0, targets, rows, rows=sources, divisor=divisor)

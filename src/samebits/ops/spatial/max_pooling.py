@@ -20,7 +20,7 @@ from samebits.ops.spatial.links import counting
 from samebits.primitives import sums
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS, working_dtype
-from samebits.primitives.elementwise import Kernel
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import Value, trunc, where
 
 aten = torch.ops.aten
@@ -61,7 +61,7 @@ def _format(x: Tensor, dims: int) -> torch.memory_format:
     return format_of(x) if x.ndim == dims + 2 else torch.contiguous_format
 
 
-def _flat_places(indices: Tensor, dims: int, area: int) -> Tensor:
+def _flat_positions(indices: Tensor, dims: int, area: int) -> Tensor:
     """Indices into each plane, as indices into all of them."""
     planes = math.prod(indices.shape[:-dims])
     starts = counting(planes, indices).view(*indices.shape[:-dims], *[1] * dims) * area
@@ -93,7 +93,7 @@ def _routed(grad: Tensor, x: Tensor, indices: Tensor, dims: int, *, apart: bool 
     require(grad.dtype is x.dtype and indices.dtype is torch.int64, "wrong dtype")
     area = math.prod(x.shape[-dims:])
     _require_within(indices, area)
-    source, targets = grad.reshape(-1), _flat_places(indices, dims, area)
+    source, targets = grad.reshape(-1), _flat_positions(indices, dims, area)
     totals = _placed(source, targets, x.numel()) if apart and x.is_cpu else None
     if totals is None:
         totals = sums.scatter_total(zeros_along(source, 0, x.numel()), 0, targets, source)
@@ -115,16 +115,16 @@ def _without_empty_windows(
     return grad, indices
 
 
-@Kernel
+@Formula
 def _fractional_start(i: Value, sample: Value, room: Value, last: Value) -> Value:
     spacing = room / last
     start = trunc((i + sample) * spacing) - trunc(sample * spacing)
     return where(i == last, room, start)
 
 
-def _fractional_places(x: Tensor, kernel: Sizes, counts: Sizes, samples: Tensor) -> Tensor:
+def _fractional_positions(x: Tensor, kernel: Sizes, counts: Sizes, samples: Tensor) -> Tensor:
     """(N, C, *(count * taps)): the flat index of every element of every window, side by side."""
-    dims, places = len(kernel), samples.new_zeros((), dtype=torch.int64)
+    dims, positions = len(kernel), samples.new_zeros((), dtype=torch.int64)
     for d, (size, taps, count) in enumerate(zip(x.shape[2:], kernel, counts, strict=True)):
         require(taps > 0 and count >= 0, "the kernel and the output size must be positive")
         require(count + taps - 1 <= size - (dims == 3), "the kernel is too large for the input")
@@ -134,8 +134,8 @@ def _fractional_places(x: Tensor, kernel: Sizes, counts: Sizes, samples: Tensor)
         )
         require(((starts >= 0) & (starts <= size - taps)).all(), "a sample is out of range")
         along = (starts.long()[..., None] + counting(taps, x)).flatten(-2)
-        places = places[..., None] * size + along.view(*x.shape[:2], *[1] * d, count * taps)
-    return places
+        positions = positions[..., None] * size + along.view(*x.shape[:2], *[1] * d, count * taps)
+    return positions
 
 
 def _declare(dims: int) -> None:
@@ -166,13 +166,13 @@ def _declare(dims: int) -> None:
             "expected a sample for each plane and dimension",
         )
         samples = samples[: len(batch)]
-        places = _fractional_places(batch, kernel, counts, samples)
+        positions = _fractional_positions(batch, kernel, counts, samples)
         shape = (*x.shape[:-dims], *counts)
-        if not places.numel():
-            return x.new_empty(shape), places.new_empty(shape)
-        tiles = batch.flatten(2).gather(2, places.flatten(2)).view(places.shape)
+        if not positions.numel():
+            return x.new_empty(shape), positions.new_empty(shape)
+        tiles = batch.flatten(2).gather(2, positions.flatten(2)).view(positions.shape)
         values, chosen = pool(tiles, kernel)
-        return values.view(shape), places.flatten(2).gather(2, chosen.flatten(2)).view(shape)
+        return values.view(shape), positions.flatten(2).gather(2, chosen.flatten(2)).view(shape)
 
     @exact(f"max_pool{dims}d_with_indices_backward")
     def pool_backward(
@@ -207,7 +207,7 @@ def _declare(dims: int) -> None:
         require(len(stride) == len(pad) == 3 and min(stride) > 0, "bad stride or padding")
         _require_within(indices, math.prod(sizes))
         result = x.new_zeros(*x.shape[:-dims], *sizes)
-        result.view(-1).scatter_(0, _flat_places(indices, dims, math.prod(sizes)), x.reshape(-1))
+        result.view(-1).scatter_(0, _flat_positions(indices, dims, math.prod(sizes)), x.reshape(-1))
         return in_format(result, _format(x, dims) if dims == 2 else torch.contiguous_format)
 
 
@@ -215,7 +215,7 @@ _declare(2)
 _declare(3)
 
 
-@untouched("max_pool1d", on="graph")
+@untouched("max_pool1d", on="autograd")
 def max_pool1d(x: Tensor, *options: Any) -> Any:
     """The window's maximum. NaN wins, and ties go to the lowest index."""
     if x.dtype not in FLOATS:

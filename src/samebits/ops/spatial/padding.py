@@ -1,4 +1,4 @@
-"""The transposes of padding and unfolding: each place sums the places that were copied from it."""
+"""The transposes of padding and unfolding: each element sums those that were copied from it."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -54,8 +54,8 @@ def _unpad(grad: Tensor, x: Tensor, padding: Sizes, origin: Callable[[Tensor, in
     return result if result is NotImplemented else in_format(result, layout)
 
 
-def _reflected(places: Tensor, size: int) -> Tensor:
-    return size - 1 - (size - 1 - places.abs()).abs()
+def _reflected(positions: Tensor, size: int) -> Tensor:
+    return size - 1 - (size - 1 - positions.abs()).abs()
 
 
 @exact(*[f"reflection_pad{d}d_backward" for d in (1, 2, 3)])
@@ -71,26 +71,26 @@ def reflection_backward(grad: Tensor, x: Tensor, padding: Sizes) -> Any:
 @exact(*[f"replication_pad{d}d_backward" for d in (1, 2, 3)])
 def replication_backward(grad: Tensor, x: Tensor, padding: Sizes) -> Any:
     """The sum of the gradients of each element's copies."""
-    return _unpad(grad, x, padding, lambda places, size: places.clamp(0, size - 1))
+    return _unpad(grad, x, padding, lambda positions, size: positions.clamp(0, size - 1))
 
 
 @exact("col2im")
 def col2im(
     columns: Tensor, sizes: Sizes, kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes
 ) -> Any:
-    """The sum of the values that fall on each place."""
+    """The sum of the values that fall on each position."""
     options = (sizes, kernel, dilation, padding, stride)
     require(all(len(values) == 2 for values in options), "expected two values for each option")
     require(min(*kernel, *dilation, *stride) > 0 and min(padding) >= 0, "an option is out of range")
     require(columns.ndim in (2, 3) and min(columns.shape[-2:]) > 0, "expected 2-D or 3-D columns")
-    places = []
+    positions = []
     for size, taps, gap, before, step in zip(*options, strict=True):
         count = (size + 2 * before - gap * (taps - 1) - 1) // step + 1
         require(count > 0, "the kernel is larger than the padded output")
-        places.append(
+        positions.append(
             counting(taps, columns)[:, None] * gap + counting(count, columns) * step - before
         )
-    down, across = places[0][:, None, :, None], places[1][None, :, None, :]
+    down, across = positions[0][:, None, :, None], positions[1][None, :, None, :]
     require(columns.shape[-2] % math.prod(kernel) == 0, "the kernel's size must divide the rows")
     require(columns.shape[-1] == down.shape[2] * across.shape[3], "wrong number of blocks")
     inside = ((down >= 0) & (down < sizes[0])) & ((across >= 0) & (across < sizes[1]))

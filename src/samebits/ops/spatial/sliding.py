@@ -64,9 +64,9 @@ def presence(sizes: Sequence[int], slides: Slides, device: torch.device) -> Tens
 
 
 class Phase(NamedTuple):
-    """Places that the same taps reach, from windows that move along with them.
+    """Positions that the same taps reach, from windows that move along with them.
 
-    For w < width, m < length and j < taps, place first + w + m * stride is tap
+    For w < width, m < length and j < taps, position first + w + m * stride is tap
     first_tap + w + j * tap_step of window last_window + m - j * window_step.
     """
 
@@ -80,12 +80,12 @@ class Phase(NamedTuple):
     window_step: int
 
     def over_windows(self) -> Slide:
-        """The windows of each place, from its last tap to its first."""
+        """The windows of each position, from its last tap to its first."""
         start = self.last_window - (self.taps - 1) * self.window_step
         return Slide(start, self.length, 1, self.taps, self.window_step)
 
     def over_reversed_windows(self, count: int) -> Slide:
-        """The same, first tap first, where both the places and the `count` windows are reversed."""
+        """The same, first tap first, where the positions and the `count` windows are reversed."""
         return Slide(
             count - self.last_window - self.length, self.length, 1, self.taps, self.window_step
         )
@@ -93,17 +93,17 @@ class Phase(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def phases(size: int, slide: Slide) -> list[Phase]:
-    """Splits `size` places by their remainder modulo the stride, and joins like neighbours."""
+    """Splits `size` positions by their remainder modulo the stride, and joins like neighbours."""
     start, _, stride, taps, dilation = slide
     common = math.gcd(stride, dilation)
     step = stride // common
     first_taps = {(start + k * dilation) % stride: k for k in range(min(taps, step))}
     result: list[Phase] = []
-    for place in range(min(stride, size)):
-        tap = first_taps.get(place, taps)
+    for position in range(min(stride, size)):
+        tap = first_taps.get(position, taps)
         reach = len(range(tap, taps, step))
-        window = (place - start - tap * dilation) // stride if reach else 0
-        count = len(range(place, size, stride))
+        window = (position - start - tap * dilation) // stride if reach else 0
+        count = len(range(position, size, stride))
         last = result[-1] if result else None
         if (
             last
@@ -112,11 +112,11 @@ def phases(size: int, slide: Slide) -> list[Phase]:
         ):
             result[-1] = last._replace(width=last.width + 1)
         else:
-            result.append(Phase(place, 1, count, reach, tap, step, window, dilation // common))
+            result.append(Phase(position, 1, count, reach, tap, step, window, dilation // common))
     return result
 
 
-def places(x: Tensor, chosen: Sequence[Phase], slides: Slides) -> Tensor:
-    """The view (*leading, *widths, *counts) of the places of one phase in each dimension."""
+def positions(x: Tensor, chosen: Sequence[Phase], slides: Slides) -> Tensor:
+    """The view (*leading, *widths, *counts) of the positions of one phase in each dimension."""
     spans = zip(chosen, slides, strict=True)
     return windows(x, tuple(Slide(p.first, p.length, s.stride, p.width, 1) for p, s in spans))

@@ -11,14 +11,14 @@ from samebits.ops.define.declare import formula
 from samebits.ops.define.pointwise import wide_real_function
 from samebits.ops.special.series import horner, in_float64
 from samebits.primitives import multiprecision
-from samebits.primitives.elementwise import wide_kernel
+from samebits.primitives.elementwise import wide_formula
 from samebits.primitives.expression import Value, copysign, exp, fma, minimum, sin, sqrt, where
 
 # On either side of this border, the first term left out is below 2^-56 of the sum.
 _BORDER, _NEAR_TERMS, _FAR_TERMS = 20, 36, 26
 
 
-@wide_kernel
+@wide_formula
 def _power_series(x: Value, *, order: int) -> Value:
     half = 0.5 * minimum(abs(x), _BORDER)
     y = half * half
@@ -31,7 +31,7 @@ def _power_series(x: Value, *, order: int) -> Value:
     return total * half if order else total
 
 
-@wide_kernel
+@wide_formula
 def _first_kind(x: Value, near: Value, *, order: int, scaled: bool) -> Value:
     size, terms = abs(x), [Fraction(1)]
     for k in range(1, _FAR_TERMS):

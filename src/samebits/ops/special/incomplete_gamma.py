@@ -16,7 +16,7 @@ from torch import Tensor
 from samebits.ops.define.declare import formula, require
 from samebits.ops.special.series import horner, in_float64
 from samebits.primitives.dtypes import is_integral, result_type
-from samebits.primitives.elementwise import Kernel, cast
+from samebits.primitives.elementwise import Formula, cast
 from samebits.primitives.expression import (
     Value,
     as_value,
@@ -43,7 +43,7 @@ _BATCH = 10  # terms for each pass over the data
 Pair = tuple[Value, Value]
 
 
-@Kernel
+@Formula
 def _region(a: Value, x: Value) -> Value:
     is_inside = (a > 0) & (x > 0) & (a < math.inf) & (x < math.inf)
     is_uniform = (a >= _LARGE) & (x > 0.31 * a) & (x < 2.35 * a)  # so |eta| < 1
@@ -51,14 +51,14 @@ def _region(a: Value, x: Value) -> Value:
     return where(is_inside, where(is_uniform, _UNIFORM, plain), _EDGE)
 
 
-@Kernel
+@Formula
 def _edge(a: Value, x: Value) -> Pair:
     is_undefined = (a < 0) | (x < 0) | (a == x) | isnan(a) | isnan(x)
     lower = where(is_undefined, math.nan, x > a)
     return lower, 1 - lower
 
 
-@Kernel
+@Formula
 def _decay(a: Value, x: Value) -> Value:
     """eta^2 / 2 = r - 1 - log(r) for r = x / a; near 1, through log(r) = 2 atanh(t)."""
     excess = (x - a) / a
@@ -80,7 +80,7 @@ def _temme_coefficients(count: int = 32) -> list[float]:
     return [float(c) for c in inverse]
 
 
-@Kernel
+@Formula
 def _temme_sums(a: Value, x: Value, decay: Value) -> Pair:
     """The series in eta, and gamma(a) over its Stirling approximation."""
     f = _temme_coefficients()
@@ -97,7 +97,7 @@ def _stirling_weight(a: Value, decay: Value, stirling: Value) -> Value:
     return exp(-a * decay) / (_ROOT_TWO_PI * sqrt(a) * stirling)
 
 
-@Kernel
+@Formula
 def _temme(a: Value, x: Value, decay: Value, total: Value, stirling: Value) -> Pair:
     rest = _stirling_weight(a, decay, stirling) * total
     tail = fma(0.5, erfc(sqrt(a * decay)), where(x < a, -rest, rest))
@@ -115,7 +115,7 @@ def _log_factorial(a: Value) -> Value:
     return fma(a - (shifted - 1), function("digamma", shifted), function("lgamma", shifted))
 
 
-@Kernel
+@Formula
 def _small(a: Value, x: Value) -> Pair:
     """P = x^a / a! (1 + a sum((-x)^n / (n! (a + n)))), whose first term Q cancels exactly."""
     total = as_value(0)
@@ -127,7 +127,7 @@ def _small(a: Value, x: Value) -> Pair:
     return leading + rest, -expm1(fma(a, log(x), -log_factorial)) - rest
 
 
-@Kernel
+@Formula
 def _weigh(a: Value, x: Value, decay: Value, stirling: Value) -> Value:
     small, root = minimum(a, _LARGE), exp(-0.5 * x)
     direct = power(minimum(x, 2000), small) * root * exp(-_log_factorial(small)) * root
@@ -140,7 +140,7 @@ def _weight(a: Tensor, x: Tensor) -> Tensor:
     return _weigh(a, x, decay, _temme_sums(a, x, decay)[1])
 
 
-@Kernel
+@Formula
 def _series_terms(a: Value, x: Value, total: Value, first: Value) -> Value:
     for k in reversed(range(_BATCH)):
         total = fma(x / (a + (first + k)), total, 1)
@@ -156,7 +156,7 @@ def _series(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     return lower, 1 - lower
 
 
-@Kernel
+@Formula
 def _fraction_terms(a: Value, x: Value, tail: Value, first: Value) -> Value:
     for k in reversed(range(_BATCH)):
         n = first + k
@@ -164,7 +164,7 @@ def _fraction_terms(a: Value, x: Value, tail: Value, first: Value) -> Value:
     return tail
 
 
-_close_fraction = Kernel(lambda a, x, tail, weight: weight * (a / ((x - a) + 1 + tail)))
+_close_fraction = Formula(lambda a, x, tail, weight: weight * (a / ((x - a) + 1 + tail)))
 
 
 def _fraction(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:

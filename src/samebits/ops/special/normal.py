@@ -48,7 +48,7 @@ def erfcx(x: Value) -> Value:
     return _erfcx(x)
 
 
-@formula("special_ndtr", on="graph")
+@formula("special_ndtr", on="autograd")
 def ndtr(x: Tensor) -> Tensor:
     """erfc(-x / sqrt(2)) / 2, which keeps its accuracy in the lower tail."""
     require(not x.is_complex(), "ndtr needs a real argument")

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from samebits.ops.define.declare import formula
 from samebits.ops.special.series import in_float64
-from samebits.primitives.elementwise import Kernel, cast
+from samebits.primitives.elementwise import Formula, cast
 from samebits.primitives.expression import Value, floor, fma, function, isnan, trunc, where
 
 Recurrence = Callable[[Value, Value, Value, Value], Value]
@@ -19,10 +19,10 @@ Recurrence = Callable[[Value, Value, Value, Value], Value]
 _BATCH = 8  # degrees for each pass over the data
 _LONGEST_CHEBYSHEV = 32
 
-_degree = Kernel(lambda n: where(abs(n) < math.inf, trunc(n), -1))
+_degree = Formula(lambda n: where(abs(n) < math.inf, trunc(n), -1))
 
 
-@Kernel
+@Formula
 def _advance(
     x: Value, n: Value, first: Value, before: Value, value: Value, *, recurrence: Recurrence
 ) -> tuple[Value, Value, Value]:
@@ -99,14 +99,14 @@ def _ratio_of_waves(kind: str, x: Value, n: Value) -> Value:
     return where(x < 1, circular, where(x == 1, at_one, where(x == math.inf, x, hyperbolic)))
 
 
-@Kernel
+@Formula
 def _closed_form(x: Value, n: Value, *, kind: str) -> Value:
     mirrored = _ratio_of_waves(_MIRRORED[kind], abs(x), n)
     mirrored = where(floor(0.5 * n) * 2 == n, mirrored, -mirrored)
     return where(x < 0, mirrored, _ratio_of_waves(kind, abs(x), n))
 
 
-_unshift = Kernel(lambda x: fma(2, x, -1))
+_unshift = Formula(lambda x: fma(2, x, -1))
 
 
 def _declare_chebyshev(kind: str, *, shifted: bool) -> None:

@@ -12,7 +12,7 @@ from samebits.ops.define.pointwise import wide_real_function
 from samebits.ops.elementwise.functions import sin_pi
 from samebits.ops.special.series import horner, in_float64
 from samebits.primitives import sums
-from samebits.primitives.elementwise import Kernel, wide_kernel
+from samebits.primitives.elementwise import Formula, wide_formula
 from samebits.primitives.expression import (
     Value,
     as_value,
@@ -56,17 +56,17 @@ def _hurwitz(s: Value, q: Value) -> Value:
     return total
 
 
-_positive_zeta = wide_kernel(_hurwitz)
-_neighbours = wide_kernel(lambda q: (q - floor(q), ceil(q) - q, 1 - q))
+_positive_zeta = wide_formula(_hurwitz)
+_neighbours = wide_formula(lambda q: (q - floor(q), ceil(q) - q, 1 - q))
 
 
-@wide_kernel
+@wide_formula
 def _reflected(s: Value, above: Value, below: Value, beyond: Value) -> Value:
     """For a whole s: the terms with q + k > 0, and those down from 0 less those below q."""
     return above + where(floor(0.5 * s) * 2 == s, below - beyond, beyond - below)
 
 
-@wide_kernel
+@wide_formula
 def _with_poles(s: Value, q: Value, value: Value, factor: Value) -> Value:
     value = where(
         q <= 0, where(q == floor(q), math.inf, where(s == floor(s), value, math.nan)), value
@@ -121,7 +121,7 @@ def polygamma_(x: Tensor, n: int) -> Tensor:
 
 
 _LOG_PI = 1.1447298858494002
-_shifted_lgamma = Kernel(lambda x, j: fma(0.5 * j, _LOG_PI, function("lgamma", x - 0.5 * j)))
+_shifted_lgamma = Formula(lambda x, j: fma(0.5 * j, _LOG_PI, function("lgamma", x - 0.5 * j)))
 
 
 @formula("mvlgamma")

@@ -30,7 +30,7 @@ def _check(planes: list[Tensor], length: int, terms: Tensor, where: int | Tensor
         isinstance(where, int) or _is_vector(where, torch.int64, len(terms))
     ):
         raise RuntimeError(
-            "expected contiguous float64 planes of one length, and one int64 place for each term"
+            "expected contiguous float64 planes of one length, and one int64 position for each term"
         )
     if isinstance(where, int):
         is_inside = 0 <= where <= length - len(terms)
@@ -45,11 +45,11 @@ def accumulate(
 ) -> tuple[Tensor, Tensor] | None:
     with bypass():
         _check(planes, length, terms, where)
-        count, first, places = len(terms), 0, None
+        count, first, positions = len(terms), 0, None
         if isinstance(where, int):
             first = where
         else:
-            places, order = torch.sort(where, stable=True)
+            positions, order = torch.sort(where, stable=True)
             terms = terms[order]
         rests = runtime.empty((count,), torch.float64, terms.device)
         for plane in planes:
@@ -60,14 +60,14 @@ def accumulate(
                 terms.stride(0),
                 count,
                 cpu.native.dtype_code(terms.dtype),
-                0 if places is None else places.data_ptr(),
+                0 if positions is None else positions.data_ptr(),
             )
             MODULE.launch("accumulate", rests.device, -(-count // _THREADS), _THREADS, parameters)
             terms = rests
         (left,) = rests.nonzero(as_tuple=True)
         if not len(left):
             return None
-        return left + first if places is None else places[left], rests[left]
+        return left + first if positions is None else positions[left], rests[left]
 
 
 def trials() -> Iterator[tuple[str, tuple[Any, ...]]]:
@@ -76,7 +76,7 @@ def trials() -> Iterator[tuple[str, tuple[Any, ...]]]:
 
     sums = doubles(1.0, 2.0**80, 1.7e308, math.inf, 1e-320, -3.0)
     terms = doubles(1e-7, 1 / 3, 1.7e308, -math.inf, 5e-324, math.nan)
-    places = torch.arange(600, device="cpu") // 3
+    positions = torch.arange(600, device="cpu") // 3
     for dtype in FLOATS:
         yield "accumulate", ([sums], 600, terms[:594].to(dtype), 6)
-        yield "accumulate", ([sums, sums.flip(0)], 600, terms.to(dtype), places)
+        yield "accumulate", ([sums, sums.flip(0)], 600, terms.to(dtype), positions)

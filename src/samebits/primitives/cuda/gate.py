@@ -21,7 +21,7 @@ _warned: set[str] = set()
 class Primitive:
     """The function `name` of the module `family`, or else the CPU's on copies of the tensors.
 
-    `writes` is the place of the argument that it writes.
+    `writes` is the position of the argument that it writes.
     """
 
     def __init__(self, family: str, name: str, writes: int | None = None) -> None:

@@ -16,7 +16,7 @@ MODULE = runtime.Module('#include "cuda/random.h"\n')
 
 _DRAW, _INTEGERS = struct.Struct("PPqqQQiidd"), struct.Struct("PPqqQQiiQQ")
 _THREADS, _BLOCKS_PER_PROCESSOR = 256, 16
-_LAWS, _BERNOULLI = range(6), 4
+_DISTRIBUTIONS, _BERNOULLI = range(6), 4
 
 
 def _require(condition: object, message: str) -> None:
@@ -51,16 +51,16 @@ def _launch(name: str, out: Tensor, parameters: bytes) -> None:
 
 
 def draw(
-    out: Tensor, key: int, stream: int, law: int, a: float, b: float, starts: Tensor | None
+    out: Tensor, key: int, stream: int, distribution: int, a: float, b: float, starts: Tensor | None
 ) -> None:
     """A start outside the stream stops the kernel, since checking it here would mean waiting."""
-    _require(law in _LAWS, "unknown distribution")
+    _require(distribution in _DISTRIBUTIONS, "unknown distribution")
     dtype, rows = cpu.native.dtype_code(out.dtype), _rows(out, starts)
-    if law == _BERNOULLI:
+    if distribution == _BERNOULLI:
         _require(0 <= a <= 1, "a probability must be between 0 and 1")
     else:
         _require(out.dtype in FLOATS, "expected a floating-point tensor")
-    _launch("draw", out, _DRAW.pack(*rows, key, stream, dtype, law, a, b))
+    _launch("draw", out, _DRAW.pack(*rows, key, stream, dtype, distribution, a, b))
 
 
 def draw_integers(out: Tensor, key: int, low: int, span: int) -> None:
@@ -83,10 +83,13 @@ def trials() -> Iterator[tuple[str, tuple[Any, ...]]]:
 
     key = 0xF3A5C85C97CB3127
     starts = torch.tensor([0, 5, (1 << 40) + 2, 3], dtype=torch.int64, device="cpu")
-    for law in _LAWS:
-        for dtype in (*FLOATS, torch.bool, torch.int64) if law == _BERNOULLI else FLOATS:
-            yield "draw", (zeros(1027, dtype), key, 0, law, 0.3, 1.7, None)
-        yield "draw", (zeros(28, torch.float32), key, (1 << 63) + 1, law, 1e-40, 3e-40, starts)
+    for distribution in _DISTRIBUTIONS:
+        for dtype in (*FLOATS, torch.bool, torch.int64) if distribution == _BERNOULLI else FLOATS:
+            yield "draw", (zeros(1027, dtype), key, 0, distribution, 0.3, 1.7, None)
+        yield (
+            "draw",
+            (zeros(28, torch.float32), key, (1 << 63) + 1, distribution, 1e-40, 3e-40, starts),
+        )
     # There are more rows than threads, so each thread takes several.
     many = torch.arange(1027, device="cpu") * 7
     yield "draw", (zeros(1027, torch.bool), key, 0, _BERNOULLI, 0.5, 1.0, many)

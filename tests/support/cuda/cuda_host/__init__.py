@@ -16,7 +16,7 @@ from samebits.primitives import cpu
 from samebits.primitives.cuda import headers, runtime
 
 HERE = Path(__file__).parent
-BUILT = HERE.parents[1] / "build" / "cuda_host"
+BUILT = HERE.parents[3] / "build" / "cuda_host"
 
 
 def build(source, *flags):
@@ -54,7 +54,7 @@ class HostDriver:
 
     def kernel(self, source, name, device):
         if os.environ.get("CHECK_PTX") and source not in self.sources:
-            importlib.import_module("cuda_host.ptx").check(source)
+            importlib.import_module(f"{__name__}.ptx").check(source)
         self.sources.add(source)
         # A misaligned access, which the host would forgive, is fatal on a GPU.
         library = ctypes.CDLL(build(source, "-fsanitize=alignment", "-fno-sanitize-recover"))

@@ -5,7 +5,7 @@ is the host's, samebits' kernels run there through `cuda_host`, and each of PyTo
 is played by its CPU kernel. So this shows which kernels are reached and when the host would wait,
 but not what NVIDIA's hardware computes.
 
-Nothing can undo `install`, so it needs a process of its own: `python -m simulated_cuda`.
+Nothing can undo `install`, so it needs its own process: `python -m support.cuda.simulated_cuda`.
 """
 
 import ctypes
@@ -23,7 +23,7 @@ from support.cuda import cuda_host
 from support.cuda.simulated_cuda import kernels
 
 SOURCE = Path(__file__).with_name("device.cpp")
-BUILT = Path(__file__).parents[2] / "build" / "simulated_cuda"
+BUILT = Path(__file__).parents[4] / "build" / "simulated_cuda"
 DEVICES = 2
 
 is_installed = has_kernels = False

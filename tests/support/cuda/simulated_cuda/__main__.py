@@ -1,4 +1,4 @@
-"""python -m simulated_cuda [--no-kernels] (script | -m module) [arguments]
+"""python -m support.cuda.simulated_cuda [--no-kernels] (script | -m module) [arguments]
 
 With --no-kernels the primitives go through the CPU, which saves compiling their kernels.
 """

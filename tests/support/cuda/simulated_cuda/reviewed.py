@@ -1,7 +1,7 @@
 """PyTorch's CUDA kernels that may see floats while samebits is on, and why each is the CPU's.
 
-The simulated device fails any other, and tests/end_to_end/device/test_tables.py checks that no other op is
-left alone. Names are families: they cover the overloads and the in-place spelling.
+The simulated device fails any other, and tests/end_to_end/device/test_tables.py checks that no
+other op is left alone. Names are families: they cover the overloads and the in-place spelling.
 """
 
 _REASONS = {

@@ -58,7 +58,7 @@ def _expression(step: Step, constants: Iterator[int]) -> str:
         case "constant":
             return f"number_in<T>(p.words[{next(constants)}])"
         case "function":
-            return f"evaluate_elsewhere<Function::{step.function}>({sources}, {dtype}, p.mailbox)"
+            return f"evaluate_elsewhere<Function::{step.function}>({sources}, {dtype}, p.queue)"
         case "fma":
             return f"fused({sources}, {dtype})"
         case "narrow":
@@ -75,7 +75,7 @@ def _segments(stages: list[Stage], is_short: bool) -> Iterator[str]:
         for step in stage.steps:
             if step.function and is_short:
                 x, y = step.sources
-                arguments = f"r, {step.target}, {x}, {y}, Dtype({step.dtype}), p.mailbox"
+                arguments = f"r, {step.target}, {x}, {y}, Dtype({step.dtype}), p.queue"
                 yield f"      evaluate<Function::{step.function}, kCount>({arguments});"
             else:
                 yield f"      EACH r[i][{step.target}] = {_expression(step, constants)};"

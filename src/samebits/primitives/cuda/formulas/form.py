@@ -9,7 +9,7 @@ class Form(NamedTuple):
     module: Module
     kernel: str
     words: bytes
-    """The parameters between the mailbox and the layout."""
+    """The parameters between the MPFR queue and the layout."""
     padding: bytes
     """Those after the layout."""
     batch: int

@@ -8,7 +8,7 @@ import torch
 
 from samebits.primitives import cpu
 from samebits.primitives.cuda import comparison, runtime
-from samebits.primitives.cuda.formulas import interpreter, mailbox, self_test
+from samebits.primitives.cuda.formulas import interpreter, mpfr_queue, self_test
 from samebits.primitives.cuda.formulas.compiled import compiled
 from samebits.primitives.cuda.formulas.form import Form
 from samebits.primitives.cuda.formulas.stages import Staged
@@ -101,7 +101,7 @@ def run_program(
         module.launch(kernel, device, blocks, threads, b"".join((box, words, layout, padding)))
 
     if needs_mpfr:
-        mailbox.run_until_answered(launch, device)
+        mpfr_queue.run_until_answered(launch, device)
     else:
-        launch(mailbox.CLOSED)
+        launch(mpfr_queue.CLOSED)
     return results

@@ -47,13 +47,13 @@ def _waves(count: int, dtype: torch.dtype, seed: int = 0) -> Tensor:
     return (words % 2 if dtype is torch.bool else words).to(dtype)
 
 
-def _values(dtype: torch.dtype, places: Tensor | slice = slice(None)) -> Tensor:
+def _values(dtype: torch.dtype, positions: Tensor | slice = slice(None)) -> Tensor:
     if dtype in FLOATS:
         sizes = torch.tensor(_SIZES, dtype=F64, device="cpu")
-        return torch.cat([sizes, -sizes, _waves(16, F64)])[places].to(dtype)
+        return torch.cat([sizes, -sizes, _waves(16, F64)])[positions].to(dtype)
     tie = 2**60 + 2**36  # of float32
     ends = torch.tensor([0, 1, -1, 2**63 - 1, -(2**63), tie, tie + 1, -tie - 1], device="cpu")
-    return torch.cat([ends, _waves(_VALUE_COUNT - 8, torch.int64)])[places].to(dtype)
+    return torch.cat([ends, _waves(_VALUE_COUNT - 8, torch.int64)])[positions].to(dtype)
 
 
 def _functions(names: list[str]) -> Callable[[Value, Value], tuple[Value, ...]]:

@@ -22,7 +22,7 @@ _MPFR_ONLY = ("cbrt", "j0", "j1", "y0", "y1")
 class Step(NamedTuple):
     opcode: str
     sources: tuple[int, ...] = ()
-    """Places in the list of steps, until registers take their place."""
+    """Positions in the list of steps, until registers take their place."""
     per_row: bool = False
     function: str = ""
     dtype: int = FLOAT32
@@ -53,15 +53,15 @@ class Staged:
         raw = list(STEP.iter_unpack(code))
         self.operand_count = len(dtypes) - sum(fields[7] >= 0 for fields in raw)
         self._steps, results = self._decode(raw)
-        per_row = [place for place, step in enumerate(self._steps) if step.per_row]
+        per_row = [position for position, step in enumerate(self._steps) if step.per_row]
         self._held = {x: i for i, x in enumerate([*range(self.operand_count), *per_row])}
         self.register_count = len(self._held)
         self.has_rows = bool(per_row)
         self.results_per_row = [self._steps[x].per_row for x in results]
         row_results = sum(per_row << i for i, per_row in enumerate(self.results_per_row))
         self.stages: list[Stage] = []
-        for place in per_row:
-            self._add_row_step(place)
+        for position in per_row:
+            self._add_row_step(position)
         last = self._stage("copy", 0, results)
         if row_results != 2 ** len(results) - 1:
             self.stages.append(last._replace(sources=()))
@@ -96,8 +96,8 @@ class Staged:
             steps.append(Step(opcode, sources, bool(per_row), name, dtype, constant))
         return steps, [results[i] for i in range(self.tensor_count - self.operand_count)]
 
-    def _add_row_step(self, place: int) -> None:
-        step, target = self._steps[place], self._held[place]
+    def _add_row_step(self, position: int) -> None:
+        step, target = self._steps[position], self._held[position]
         if step.opcode in _ROW_STEPS:
             self.stages.append(self._stage(step.opcode, target, step.sources))
             return
@@ -110,20 +110,20 @@ class Staged:
     def _stage(self, action: str, target: int, wanted: Sequence[int]) -> Stage:
         """Computes the `wanted` steps from operands and values per row, which keep registers."""
         needed = set(wanted)
-        for place in reversed(range(len(self._steps))):
-            if place in needed and place not in self._held:
-                needed.update(self._steps[place].sources)
+        for position in reversed(range(len(self._steps))):
+            if position in needed and position not in self._held:
+                needed.update(self._steps[position].sources)
         order = sorted(needed - self._held.keys())
-        last_use = {x: place for place in order for x in self._steps[place].sources}
+        last_use = {x: position for position in order for x in self._steps[position].sources}
         registers, free, count, steps = dict(self._held), list[int](), len(self._held), []
-        for place in order:
-            step = self._steps[place]
-            dying = {x for x in step.sources if last_use[x] == place} - {*wanted, *self._held}
+        for position in order:
+            step = self._steps[position]
+            dying = {x for x in step.sources if last_use[x] == position} - {*wanted, *self._held}
             free += sorted(registers[x] for x in dying)
-            registers[place] = free.pop() if free else count
-            count = max(count, registers[place] + 1)
+            registers[position] = free.pop() if free else count
+            count = max(count, registers[position] + 1)
             sources = tuple(registers[x] for x in step.sources)
-            steps.append(step._replace(sources=sources, target=registers[place]))
+            steps.append(step._replace(sources=sources, target=registers[position]))
         self.register_count = max(self.register_count, count)
         operands = sum(1 << x for x in needed if x < self.operand_count)
         return Stage(action, target, tuple(registers[x] for x in wanted), operands, steps)

@@ -13,7 +13,8 @@ from samebits.primitives.cuda.sums.shapes import LIST, OUT, ROLES, A, Axis, B, L
 from samebits.primitives.dtypes import FLOATS
 
 MODULES = {
-    name: Module(f'#include "cuda/sums/{name}.h"\n') for name in ("reduce", "matmul", "scan")
+    name: Module(f'#include "cuda/{folder}/{name}.h"\n')
+    for folder, name in (("sums", "reduce"), ("matmul", "matmul"), ("sums", "scan"))
 }
 
 # As in csrc/cuda/sums.
@@ -233,9 +234,9 @@ class _Planner:
         if self.outputs < FEWEST_IN_TILE * jobs or length == 0:
             return False
         along = 0
-        for place, role in enumerate((first, 1 - first)):
+        for position, role in enumerate((first, 1 - first)):
             by_lines = _scattering(lines[role][0], [role]) if lines[role] else math.inf
-            along |= (_scattering(terms[0], [role]) <= by_lines) << place
+            along |= (_scattering(terms[0], [role]) <= by_lines) << position
         share = self.share_in_tiles(jobs, length)
         self.parts, self.swaps = _ceil(length, share), first == B
         self.describe([terms, lines[first], lines[1 - first], batches], share, careful=True)

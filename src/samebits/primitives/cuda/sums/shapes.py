@@ -22,7 +22,7 @@ class Axis(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """Sums along `terms`, one for each place in `outputs`. Both have their innermost axis last."""
+    """Sums along `terms`, one for each index in `outputs`. Both have their innermost axis last."""
 
     layouts: dict[int, Layout]
     outputs: list[Axis]

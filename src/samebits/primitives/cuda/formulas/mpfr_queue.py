@@ -1,4 +1,4 @@
-"""Answers a kernel's questions for MPFR, as Mailbox in csrc/cuda/formulas/functions.h asks them."""
+"""Evaluates with MPFR what a kernel left in the MpfrQueue of csrc/cuda/formulas/functions.h."""
 
 import itertools
 import struct
@@ -11,8 +11,8 @@ from samebits.primitives.bypass import bypass
 from samebits.primitives.cuda.formulas.stages import BINARY
 from samebits.primitives.dtypes import FLOATS
 
-_MAILBOX = struct.Struct("Pii")
-CLOSED = _MAILBOX.pack(0, 0, 0)
+_QUEUE = struct.Struct("Pii")
+CLOSED = _QUEUE.pack(0, 0, 0)
 """For a kernel that has no questions."""
 
 _FIRST_ROOM, _MOST_ROOM = 1 << 10, 1 << 22
@@ -49,7 +49,7 @@ def run_until_answered(launch: Callable[[bytes], None], device: torch.device) ->
             if known:
                 table = [(*question, answer) for question, answer in sorted(known.items())]
                 words[start:].copy_(torch.tensor(table, dtype=torch.int64, device="cpu").view(-1))
-            launch(_MAILBOX.pack(words.data_ptr(), room, len(known)))
+            launch(_QUEUE.pack(words.data_ptr(), room, len(known)))
             asked = int(words[0])
             if not asked:
                 return
