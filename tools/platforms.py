@@ -53,7 +53,9 @@ PLATFORMS = {
     "clang-O0": Platform(compiler="clang++", optimisation="-O0"),
     "clang-O3": Platform(compiler="clang++"),
     "torch-2.9": Platform(python="3.10", torch="2.9.1"),
+    "torch-2.10": Platform(torch="2.10.0"),
     "torch-2.11": Platform(python="3.12", torch="2.11.0"),
+    "torch-2.12": Platform(torch="2.12.1"),
     "torch-2.14": Platform(torch="2.14.1"),
 }
 

@@ -77,7 +77,7 @@ def isin(x: Any, known: Tensor, **options: Any) -> Defer:
 def _widening_first(softmax: Any) -> Any:
     def op(x: Tensor, dim: int, half_to_float: bool) -> Any:
         """Only on CUDA is the cast part of the op, and so of its derivatives."""
-        return softmax(x.float(), dim, False) if half_to_float else NotImplemented
+        return softmax(x.float(), dim, False) if half_to_float else Defer()
 
     return op
 
@@ -90,7 +90,7 @@ for _name in ("_softmax", "_log_softmax"):
 def renorm(x: Tensor, *options: Any) -> Any:
     """PyTorch's derivatives work in float64 on the CPU, and in float32 on CUDA."""
     if not is_differentiated(x):
-        return NotImplemented
+        return Defer()
     # `to` would name the dtype, and so round a tangent that PyTorch leaves wider than its primal.
     return torch.ops.aten._to_copy.default(x.cpu().renorm(*options), device=x.device)
 
@@ -98,7 +98,7 @@ def renorm(x: Tensor, *options: Any) -> Any:
 @untouched("renorm_", on="cuda autograd")
 def renorm_(x: Tensor, *options: Any) -> Any:
     """As `renorm`."""
-    return x.copy_(renorm(x, *options)) if is_differentiated(x) else NotImplemented
+    return x.copy_(renorm(x, *options)) if is_differentiated(x) else Defer()
 
 
 leave_alone("_cudnn_rnn_flatten_weight", "Moves a layer's weights into one block of memory.")

@@ -32,39 +32,49 @@ def _scaled(bias: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Te
     return sums.matmul(a, b, bias=bias, alpha=scalar(alpha, dtype), beta=scalar(beta, dtype))
 
 
-def _not_real(a: Tensor) -> Any:
+def _not_real(a: Tensor) -> Tensor | Defer:
     """PyTorch truncates a float alpha or beta for integer factors, and then rounds nothing."""
-    return Defer() if is_integral(a.dtype) else NotImplemented
+    if not is_integral(a.dtype):
+        raise NotImplementedError
+    return Defer()
 
 
 @exact("mm")
-def mm(a: Tensor, b: Tensor) -> Any:
+def mm(a: Tensor, b: Tensor) -> Tensor:
     """a @ b."""
     _check(a, b, (2, 2))
-    return sums.matmul(a, b) if a.is_floating_point() else NotImplemented
+    if not a.is_floating_point():
+        raise NotImplementedError
+    return sums.matmul(a, b)
 
 
 @exact("bmm")
-def bmm(a: Tensor, b: Tensor) -> Any:
+def bmm(a: Tensor, b: Tensor) -> Tensor:
     """a @ b, for each matrix of a batch."""
     _check(a, b, (3, 3))
-    return sums.matmul(a, b) if a.is_floating_point() else NotImplemented
+    if not a.is_floating_point():
+        raise NotImplementedError
+    return sums.matmul(a, b)
 
 
 @exact("mv")
-def mv(a: Tensor, x: Tensor) -> Any:
+def mv(a: Tensor, x: Tensor) -> Tensor:
     """a @ x."""
     _check(a, x, (2, 1))
     require(a.shape[1] == len(x), "size mismatch")
-    return sums.dot(a, x, (1,)) if a.is_floating_point() else NotImplemented
+    if not a.is_floating_point():
+        raise NotImplementedError
+    return sums.dot(a, x, (1,))
 
 
 @exact("dot", "vdot")
-def dot(x: Tensor, y: Tensor) -> Any:
+def dot(x: Tensor, y: Tensor) -> Tensor:
     """sum(x * y)."""
     _check(x, y, (1, 1))
     require(len(x) == len(y), "inconsistent tensor size")
-    return sums.dot(x, y, (0,)) if x.is_floating_point() else NotImplemented
+    if not x.is_floating_point():
+        raise NotImplementedError
+    return sums.dot(x, y, (0,))
 
 
 @exact("addmm")
@@ -101,11 +111,11 @@ def addmv(bias: Tensor, a: Tensor, x: Tensor, *, beta: float = 1, alpha: float =
 
 
 @exact("addr")
-def addr(bias: Tensor, x: Tensor, y: Tensor, *, beta: float = 1, alpha: float = 1) -> Any:
+def addr(bias: Tensor, x: Tensor, y: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """beta * bias + alpha * outer(x, y)."""
     dtype = result_type((bias, x, y))
     if is_integral(dtype):
-        return NotImplemented
+        raise NotImplementedError
     require(x.ndim == 1 == y.ndim, "expected vectors")
     require(bool not in (type(alpha), type(beta)), "a bool scalar needs a bool result")
     return torch.addmm(
@@ -127,15 +137,20 @@ def _rows(x: Tensor) -> Tensor:
     return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
+def _folded(a: Tensor, b: Tensor) -> Tensor:
+    """A batch times one matrix or vector, as a single product."""
+    return _reshaped(_rows(a).matmul(b), a.shape[:-1] + b.shape[1:])
+
+
 @exact("matmul", on="autograd")
-def matmul(a: Tensor, b: Tensor) -> Any:
+def matmul(a: Tensor, b: Tensor) -> Tensor | Defer:
     """a @ b. The gradient of a single matrix or vector is one exact sum over the whole batch."""
     if not _is_ordinary(a, b) or (a.ndim <= 2 and b.ndim <= 2):
-        return NotImplemented
+        return Defer()
     if b.ndim <= 2:
-        return _reshaped(_rows(a).matmul(b), a.shape[:-1] + b.shape[1:])
+        return _folded(a, b)
     if a.ndim <= 2:
-        transposed = matmul(b.mT, a.t())
+        transposed = _folded(b.mT, a.t())
         return transposed.mT.contiguous() if a.ndim == 2 else transposed
     batch: tuple[int, ...] = a.shape[:-2]
     if batch != b.shape[:-2]:
@@ -146,10 +161,10 @@ def matmul(a: Tensor, b: Tensor) -> Any:
 
 
 @exact("linear", on="autograd")
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | Defer:
     """x @ weight.T + bias, in any layout. Each gradient is one exact sum too."""
     if not _is_ordinary(x, weight) or weight.ndim > 2:
-        return NotImplemented
+        return Defer()
     if bias is None:
         return x.matmul(weight.t())
     if x.ndim == 2 == weight.ndim:
@@ -173,19 +188,19 @@ def linear_without_graph(x: Tensor, weight: Tensor, bias: Tensor | None = None) 
 
 
 @exact("linalg_vecdot", on="autograd")
-def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Any:
+def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor | Defer:
     """sum(conj(x) * y) along a dimension, for a batch as for a single pair."""
     if is_integral(x.dtype) or x.dtype is not y.dtype or max(x.ndim, y.ndim) == 0:
-        return NotImplemented
+        return Defer()
     x, y = (t.movedim(dim, -1) for t in torch.broadcast_tensors(x.conj(), y))
     return _reshaped(torch.bmm(_rows(x)[:, None], _rows(y)[..., None]), x.shape[:-1])
 
 
 @exact("tensordot", on="autograd")
-def tensordot(a: Tensor, b: Tensor, a_dims: list[int], b_dims: list[int]) -> Any:
+def tensordot(a: Tensor, b: Tensor, a_dims: list[int], b_dims: list[int]) -> Tensor | Defer:
     """The sum of products over the paired dimensions, in any layout."""
     if not (a_dims and _is_ordinary(a, b)):
-        return NotImplemented
+        return Defer()
     sizes = [max(m, n) if min(m, n) else 0 for m, n in _paired_sizes(a, b, a_dims, b_dims)]
     last = list(range(-len(sizes), 0))
     a, b = a.movedim(a_dims, last), b.movedim(b_dims, last)
@@ -196,12 +211,14 @@ def tensordot(a: Tensor, b: Tensor, a_dims: list[int], b_dims: list[int]) -> Any
 
 
 @formula("einsum", on="autograd")
-def einsum(equation: str, operands: list[Tensor], *, path: list[int] | None = None) -> Any:
+def einsum(
+    equation: str, operands: list[Tensor], *, path: list[int] | None = None
+) -> Tensor | Defer:
     """Exact products of pairs, from left to right; a label that only one of a pair has is summed
     first. A sum of one term is still a sum, and so never an exact -0.
     """
     if len(operands) <= 2 and all(1 not in x.shape or is_integral(x.dtype) for x in operands):
-        return NotImplemented
+        return Defer()
     inputs, arrow, output = equation.replace(" ", "").partition("->")
     terms = inputs.split(",")
     require(len(terms) == len(operands), "expected subscripts for each operand")
@@ -220,7 +237,7 @@ def einsum(equation: str, operands: list[Tensor], *, path: list[int] | None = No
             for i, dim in found:
                 padded[i] = torch.cat([padded[i], torch.zeros_like(padded[i])], dim)
             return torch.einsum(equation, padded)
-    return NotImplemented
+    return Defer()
 
 
 def _pair_by_pair(terms: list[str], operands: list[Tensor], output: str) -> Tensor:

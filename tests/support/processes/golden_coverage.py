@@ -17,7 +17,7 @@ from samebits.dispatch.core import catalogue, schemas
 from samebits.evidence.golden import check, records
 from samebits.evidence.golden.case import DTYPES, is_float, leaves
 from samebits.evidence.golden.cases import op_cases
-from samebits.ops.define.declare import Kind
+from samebits.ops.define.declare import Defer, Kind
 
 calls, depth = [], 0
 
@@ -45,7 +45,7 @@ def watched(key, function):
             result = function(*args, **kwargs)
         finally:
             depth -= hides
-        if result is not NotImplemented and not depth:
+        if not (depth or (isinstance(result, Defer) and not hides)):
             calls.append((key, dtype_of(args, kwargs, result), args, kwargs))
         return result
 

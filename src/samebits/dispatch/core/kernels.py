@@ -138,11 +138,13 @@ class Operator:
             self.raise_as_stock((keys, args, kwargs))
         try:
             result = function(*args, **kwargs)
+        except NotImplementedError as error:
+            reason = str(error)
         except Exception as error:
-            return self.recover((keys, args, kwargs), inputs, error)
-        if type(result) is Tensor:
-            return result
-        return self.finish((keys, args, kwargs), inputs, result)
+            return self.recover((keys, args, kwargs), error)
+        else:
+            return result if type(result) is Tensor else self.finish((keys, args, kwargs), result)
+        return self.undeclared((keys, args, kwargs), inputs, reason)
 
     def untouched_kernel(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         """PyTorch's kernel, for any tensors, but with its inputs read before it writes."""
@@ -152,18 +154,15 @@ class Operator:
             return fenv.call_in_default(self.untouched_kernel, keys, *args, **kwargs)
         return self.stock(keys, self.read_first(args, kwargs), kwargs)
 
-    def finish(self, call: Call, inputs: str, result: Any) -> Any:
-        if result is NotImplemented:
-            return self.undeclared(call, inputs)
+    def finish(self, call: Call, result: Any) -> Any:
         if isinstance(result, Defer):
             keys, args, kwargs = call
-            if result.args:
-                args, kwargs = result.args, result.kwargs
+            args, kwargs = result.arguments(args, kwargs)
             return self.deferred((keys, self.read_first(args, kwargs), kwargs), result)
         return result
 
-    def deferred(self, call: Call, word: Defer | None = None) -> Any:
-        """PyTorch's kernel, on an implementation's word, or else because it is all integers."""
+    def deferred(self, call: Call, defer: Defer | None = None) -> Any:
+        """PyTorch's kernel, to which an implementation deferred, or else for integers alone."""
         return self.stock(*call)
 
     def read_first(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -177,12 +176,10 @@ class Operator:
                 args = tuple([_apart(x, out) for x in args])
         return args
 
-    def recover(self, call: Call, inputs: str, error: Exception) -> Any:
+    def recover(self, call: Call, error: Exception) -> Any:
         if isinstance(error, IrregularOutput):
             self.raise_as_stock(call)
             return error.store()
-        if type(error) is NotImplementedError:
-            return self.undeclared(call, inputs, str(error))
         if isinstance(error, UnsupportedOpError):
             raise UnsupportedOpError(f"{self.name} cannot run, because {error}") from None
         keys, args, kwargs = call
@@ -204,13 +201,9 @@ class Operator:
         # Beside integer tensors, PyTorch converts a real coefficient to their dtype.
         others = (x for k, x in kwargs.items() if k not in _COEFFICIENTS or type(x) is not float)
         has_floats = refusal.touches_floats((*args, *others) if self.entry.declarations else values)
-        function = self.implementations["complex"]
-        if inputs == "dense" and function and (has_floats or kwargs) and _is_complex(values):
-            try:
-                result = function(*args, **kwargs)
-            except Exception as error:
-                return self.recover(call, "complex", error)
-            return self.finish(call, "complex", result)
+        may_be_complex = inputs == "dense" and self.implementations["complex"]
+        if may_be_complex and (has_floats or kwargs) and _is_complex(values):
+            return Operator.run(self, keys, args, kwargs, "complex")
         if self.integers_pass and not (has_floats or reason):
             # Integers are the same everywhere. The result is judged too: erf(1) is a float.
             result = self.deferred((keys, self.read_first(args, kwargs), kwargs))
@@ -245,11 +238,11 @@ class CudaOperator(Operator):
             keys, args, kwargs = devices.on_one_device((keys, args, kwargs), self.written)
         return super().run(keys, args, kwargs, inputs)
 
-    def deferred(self, call: Call, word: Defer | None = None) -> Any:
+    def deferred(self, call: Call, defer: Defer | None = None) -> Any:
         _, args, kwargs = call
-        if type(word) is not DeferToCpu and (
+        if type(defer) is not DeferToCpu and (
             not self.is_ours
-            or (word and refusal.touches_floats(devices.tensors_in((*args, *kwargs.values()))))
+            or (defer and refusal.touches_floats(devices.tensors_in((*args, *kwargs.values()))))
             or cuda.takes_integers(self.family, args, kwargs)
         ):
             return self.stock(*call)
@@ -291,11 +284,12 @@ def autograd_kernel(name: str, entry: Entry, displaced: stock.StockKernel, on: I
         if not _has_default_mode():
             return fenv.call_in_default(kernel, keys, *args, **kwargs)
         try:
-            result = NotImplemented
             if shortcut and shortcuts_allowed and _needs_no_graph(keys, args):
-                result = shortcut(*args, **kwargs)
-            if result is NotImplemented:
-                result = function(*args, **kwargs)
+                try:
+                    return shortcut(*args, **kwargs)
+                except NotImplementedError:
+                    pass
+            result = function(*args, **kwargs)
         except (*_BAD_INPUT, IrregularOutput) as error:
             is_irregular = isinstance(error, IrregularOutput)
             if isinstance(error, UnsupportedOpError) or not (
@@ -309,11 +303,13 @@ def autograd_kernel(name: str, entry: Entry, displaced: stock.StockKernel, on: I
                     raise stock_error from None
             if isinstance(error, IrregularOutput):
                 return error.store()
-            if type(error) is not NotImplementedError:
+            if not isinstance(error, NotImplementedError):
                 raise
             call = (keys, args, kwargs)
             return refusal.refuse_or_run(name, displaced, call, str(error))
-        return displaced(keys, args, kwargs) if result is NotImplemented else result
+        if isinstance(result, Defer):
+            return displaced(keys, *result.arguments(args, kwargs))
+        return result
 
     return kernel
 
@@ -338,11 +334,10 @@ def cuda_kernel(name: str, entry: Entry) -> Kernel:
     positions = stock.tensor_positions(name)
 
     def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        word = function(*args, **kwargs) if is_active() else Defer()
-        if word.args:
-            args, kwargs = word.args, word.kwargs
+        defer = function(*args, **kwargs) if is_active() else Defer()
+        args, kwargs = defer.arguments(args, kwargs)
         call = keys, stock.with_tensors(args, positions), kwargs
-        if type(word) is DeferToCpu:
+        if type(defer) is DeferToCpu:
             return devices.through_cpu(operator.stock, call, operator.written)
         return own(*call)
 

@@ -99,7 +99,7 @@ def into_out(function: Function, name: str, origin: str) -> Function:
         if is_factory:
             kwargs["device"] = outs[0].device
         result = function(*args, **kwargs, out=outs[0]) if offer else function(*args, **kwargs)
-        if result is outs[0] or result is NotImplemented:
+        if result is outs[0]:
             return result
         if isinstance(result, Defer):
             if result.args:

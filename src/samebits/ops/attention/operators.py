@@ -11,6 +11,7 @@ from torch import Tensor
 from samebits.ops.attention.tiles import Attention, kept_gain
 from samebits.ops.define.axes import broadcast_shape
 from samebits.ops.define.declare import (
+    Defer,
     above_transforms,
     formula,
     leave_alone,
@@ -231,7 +232,7 @@ def attention(
     *,
     scale: float | None = None,
     enable_gqa: bool = False,
-) -> Any:
+) -> Tensor | Defer:
     """sum(e * v) / sum(e), with e = exp(s - max s) and s = scale * q.k + mask rounded once. Keys
     masked by False, -inf or causality are left out, and a row with none is +0.
 
@@ -240,7 +241,7 @@ def attention(
     Forward mode and higher derivatives hold the whole matrix.
     """
     if not _is_strided(q, k, v):
-        return NotImplemented
+        return Defer()
     q, k, v, mask = map(autocast_lower, (q, k, v, mask))  # under torch.func, autocast comes later
     scale = _checked_scale(q, k, v, mask, dropout, scale)
     lead, *inputs = _regular(q, k, v, mask, enable_gqa)
@@ -283,7 +284,7 @@ def attention_and_weights(
 ) -> Any:
     """`scaled_dot_product_attention`, and the weights softmax(q @ k.mT * scale + mask)."""
     if not _is_strided(q, k, v):
-        return NotImplemented
+        return Defer()
     require(mask is None or not causal, "a mask cannot be given with is_causal")
     if mask is not None and mask.dtype is torch.bool:  # this op adds it, as it does any mask
         mask = mask.to(q.dtype)

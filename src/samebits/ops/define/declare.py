@@ -12,15 +12,18 @@ F = TypeVar("F", bound=Callable[..., Any])
 Inputs = Literal["dense", "complex", "sparse", "autograd", "cuda", "cuda autograd"]
 """What an implementation is for.
 
-dense    Strided tensors, below autograd. It gives NotImplemented for what is not its business:
-         such a call runs in PyTorch if it is all integers, and is refused otherwise.
+dense    Strided tensors, below autograd.
 complex  Calls with a complex argument that the dense implementation passed up.
 sparse   Calls with a sparse argument, below autograd.
 autograd Any tensors, above autograd, which differentiates the ops that it calls. It takes the
-         place of a composite of PyTorch's, which runs if it gives NotImplemented. A dense
-         implementation of the same composite is a shortcut, tried first if no graph is needed.
+         place of PyTorch's composite or derivative. A dense implementation of the same composite
+         is a shortcut, tried first if no graph is needed.
 cuda     Strided CUDA tensors, for an op that is left alone on the CPU. It gives a `Defer`.
 cuda autograd  As autograd, but for CUDA tensors alone, and not for a composite.
+
+Any of them declines in the same way. It returns a `Defer` to have PyTorch's kernel run, and raises
+NotImplementedError for inputs that it has no kernel for. Then the next implementation that fits is
+tried; without one the call is refused, unless it is all integers and no reason was given.
 """
 
 
@@ -115,6 +118,12 @@ class Defer:
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.args, self.kwargs = args, kwargs
+
+    def arguments(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """What PyTorch's kernel gets, given the call's own."""
+        return (self.args, self.kwargs) if self.args else (args, kwargs)
 
 
 class DeferToCpu(Defer):

@@ -46,13 +46,13 @@ def pointwise(
             chosen = kernel.given(**options) if options else kernel
         result = chosen.without_promotion(args, out)
         if result is None and not integers:
-            return NotImplemented
+            raise NotImplementedError
         if result is not NotImplemented and result is not None:
             return result
         dtype = result_type(x for x, counts in zip(args, promotes, strict=True) if counts)
         if is_integral(dtype):
             if not integers:
-                return NotImplemented
+                raise NotImplementedError
             dtype = torch.get_default_dtype()
         return chosen(*promoted(args, dtype), dtype=dtype, out=out)
 

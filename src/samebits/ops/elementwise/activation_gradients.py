@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.define.declare import exact, formula
+from samebits.ops.define.declare import Defer, exact, formula
 from samebits.ops.define.derivatives import is_differentiated
 from samebits.primitives.dtypes import HALVES
 
@@ -22,10 +22,10 @@ Op = Callable[..., Any]
 
 
 def _in_float32(op: Op, *, in_place: bool) -> Op:
-    def replacement(x: Tensor, *args: Any) -> Any:
+    def replacement(x: Tensor, *args: Any) -> Tensor | Defer:
         """The same value. A 16-bit input is differentiated in float32; a zero gradient is +0."""
         if x.dtype not in HALVES or not is_differentiated(x):
-            return NotImplemented
+            return Defer()
         result = op(x.float(), *args).to(x.dtype)
         result.detach().copy_(op(x.detach(), *args))  # the value itself must not round twice
         return (x if in_place else x.clone()).copy_(result)
@@ -34,9 +34,9 @@ def _in_float32(op: Op, *, in_place: bool) -> Op:
 
 
 def _out_of_place(op: Op) -> Op:
-    def replacement(x: Tensor, *args: Any) -> Any:
+    def replacement(x: Tensor, *args: Any) -> Tensor | Defer:
         """The value and the gradient of the op that is not in place."""
-        return x.copy_(op(x.clone(), *args)) if is_differentiated(x) else NotImplemented
+        return x.copy_(op(x.clone(), *args)) if is_differentiated(x) else Defer()
 
     return replacement
 

@@ -44,7 +44,9 @@ def _threshold(x: Value, threshold: Coefficient, value: Coefficient) -> Value:
 
 
 @exact("threshold")
-def threshold(x: Tensor, threshold: float, value: float, *, out: Tensor | None = None) -> Any:
+def threshold(
+    x: Tensor, threshold: float, value: float, *, out: Tensor | None = None
+) -> Tensor | Defer:
     """The value where x <= threshold, and else x."""
     return Defer() if is_integral(x.dtype) else _threshold(x, threshold, value, out=out)
 
@@ -62,7 +64,9 @@ def _hardtanh(x: Value, low: Coefficient, high: Coefficient) -> Value:
 
 
 @exact("hardtanh")
-def hardtanh(x: Tensor, low: float = -1, high: float = 1, *, out: Tensor | None = None) -> Any:
+def hardtanh(
+    x: Tensor, low: float = -1, high: float = 1, *, out: Tensor | None = None
+) -> Tensor | Defer:
     """clamp(x, min_val, max_val); integers truncate the bounds."""
     return Defer() if is_integral(x.dtype) else _hardtanh(x, low, high, out=out)
 
@@ -120,10 +124,10 @@ def _shrink(x: Value, lambd: Coefficient) -> Value:
 
 
 @formula("softshrink")
-def softshrink(x: Tensor, lambd: float = 0.5, *, out: Tensor | None = None) -> Any:
+def softshrink(x: Tensor, lambd: float = 0.5, *, out: Tensor | None = None) -> Tensor:
     """0 where |x| <= lambda, and else x moved towards 0 by lambda."""
     if not x.is_floating_point():
-        return NotImplemented
+        raise NotImplementedError
     require(0 <= lambd <= torch.finfo(x.dtype).max, "lambda must be finite and at least 0")
     return _shrink(x, lambd, out=out)
 
@@ -383,7 +387,7 @@ def _gated_gradient(grad: Value, a: Value, b: Value) -> tuple[Value, Value]:
 def glu_backward(grad: Tensor, x: Tensor, dim: int) -> Any:
     """grad * s and grad * (a * s'), with s = sigmoid(b) and s' taken from sigmoid(-|b|)."""
     parts = _gated_gradient(grad, *_halves(x, dim))
-    return parts if parts is NotImplemented else torch.cat(parts, dim)
+    return torch.cat(parts, dim)
 
 
 @pointwise
@@ -413,4 +417,4 @@ def glu_backward_jvp(
 ) -> Any:
     """The derivative of `glu_backward`, by the product rule with s'' = s' (1 - 2 s)."""
     parts = _gated_gradient_tangent(grad, dgrad, *_halves(x, dim), *_halves(dx, dim))
-    return parts if parts is NotImplemented else torch.cat(parts, dim)
+    return torch.cat(parts, dim)

@@ -18,7 +18,7 @@ between_devices("_to_copy copy fill masked_fill")
 
 
 @exact("copy_")
-def copy_(x: Tensor, source: Tensor | float, non_blocking: bool = False) -> Any:
+def copy_(x: Tensor, source: Tensor | float, non_blocking: bool = False) -> Tensor | Defer:
     """Rounded once, to nearest even. Float to integer truncates and saturates, and NaN gives 0."""
     if not isinstance(source, Tensor):
         return _copy_number(x, source)
@@ -50,7 +50,7 @@ def _is_lazy(x: Tensor) -> bool:
     return x.is_conj() or x.is_neg()
 
 
-def _copy_number(x: Tensor, number: complex) -> Any:
+def _copy_number(x: Tensor, number: complex) -> Tensor | Defer:
     """PyTorch's own kernels convert a scalar operand by copying it."""
     if isinstance(number, (int, float)) and x.dtype in FLOATS and x.is_cpu:
         rounded = round_number(number, x.dtype) if x.dtype in HALVES else number
@@ -97,25 +97,31 @@ def _is_known(dtype: torch.dtype) -> bool:
 
 
 @exact("fill_.Scalar", "fill_.Tensor")
-def fill_(x: Tensor, value: Any) -> Any:
+def fill_(x: Tensor, value: Any) -> Tensor | Defer:
     """The value rounded once to the tensor's dtype."""
     if isinstance(value, Tensor):
         # A copy, but between devices PyTorch would pass the value as a scalar.
         return Defer() if value.device == x.device else Defer(x, value.to("cpu", x.dtype))
-    return Defer(x, fill_value(value, x.dtype)) if _is_known(x.dtype) else NotImplemented
+    if not _is_known(x.dtype):
+        raise NotImplementedError
+    return Defer(x, fill_value(value, x.dtype))
 
 
 @exact("scalar_tensor")
-def scalar_tensor(value: Any, **options: Any) -> Any:
+def scalar_tensor(value: Any, **options: Any) -> Tensor | Defer:
     """The value rounded once to the tensor's dtype."""
     dtype = options.get("dtype") or torch.get_default_dtype()
-    return Defer(fill_value(value, dtype), **options) if _is_known(dtype) else NotImplemented
+    if not _is_known(dtype):
+        raise NotImplementedError
+    return Defer(fill_value(value, dtype), **options)
 
 
 @exact("masked_fill_.Scalar", "masked_fill_.Tensor")
-def masked_fill_(x: Tensor, mask: Tensor, value: Any) -> Any:
+def masked_fill_(x: Tensor, mask: Tensor, value: Any) -> Tensor | Defer:
     """The value rounded once to the tensor's dtype."""
-    return Defer(x, mask, fill_value(value, x.dtype)) if _is_known(x.dtype) else NotImplemented
+    if not _is_known(x.dtype):
+        raise NotImplementedError
+    return Defer(x, mask, fill_value(value, x.dtype))
 
 
 exact.composed("masked_fill", "The value rounded once to the tensor's dtype.")

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.define.declare import exact, formula, require
+from samebits.ops.define.declare import Defer, exact, formula, require
 from samebits.ops.define.pointwise import pointwise
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import is_integral, result_type, scalar, working_dtype
@@ -47,14 +47,14 @@ def _power(x: Value, y: Value) -> Value:
 
 
 @exact("pow.Tensor_Scalar")
-def pow_number(x: Tensor, y: complex, *, out: Tensor | None = None) -> Any:
+def pow_number(x: Tensor, y: complex, *, out: Tensor | None = None) -> Tensor:
     """x^y. An integer exponent is used exactly."""
     if isinstance(y, complex) or x.is_complex():
-        return NotImplemented
+        raise NotImplementedError
     dtype = x.dtype
     if not dtype.is_floating_point:
         if isinstance(y, int):
-            return NotImplemented
+            raise NotImplementedError
         dtype = torch.get_default_dtype()
         (x,) = promoted((x,), dtype)
     if isinstance(y, int) and abs(y) > 2**24:
@@ -69,15 +69,17 @@ def pow_number(x: Tensor, y: complex, *, out: Tensor | None = None) -> Any:
 
 
 @exact("pow.Tensor_Tensor", "pow.Scalar")
-def pow_tensor(x: Operand, y: Operand, *, out: Tensor | None = None) -> Any:
+def pow_tensor(x: Operand, y: Operand, *, out: Tensor | None = None) -> Tensor:
     """x^y. An integer exponent is used exactly."""
     if not isinstance(y, Tensor):
-        return pow_number(x, y, out=out) if isinstance(x, Tensor) else NotImplemented
+        if not isinstance(x, Tensor):
+            raise NotImplementedError
+        return pow_number(x, y, out=out)
     if not is_integral(y.dtype):
         return _power(x, y, out=out)
     dtype = result_type((x, y))
     if not dtype.is_floating_point:
-        return NotImplemented
+        raise NotImplementedError
     (x,) = promoted((x,), dtype)
     return _pow_integers(x, y, dtype, out)
 
@@ -111,16 +113,16 @@ def ldexp(x: Tensor, n: Tensor) -> Any:
 
 
 @formula("ldexp.Tensor", on="autograd")
-def differentiable_ldexp(x: Tensor, n: Tensor) -> Any:
+def differentiable_ldexp(x: Tensor, n: Tensor) -> Tensor | Defer:
     """The same steps, differentiated. PyTorch's derivative takes 2^-1 as 0 for an integer n."""
-    return ldexp(x, n) if x.layout == n.layout == torch.strided else NotImplemented
+    return ldexp(x, n) if x.layout == n.layout == torch.strided else Defer()
 
 
 @formula("ldexp_", on="autograd")
 def differentiable_ldexp_(x: Tensor, n: Tensor) -> Any:
     """The value and the gradient of the op that is not in place."""
     result = differentiable_ldexp(x.clone(), n)
-    if result is NotImplemented:
+    if isinstance(result, Defer):
         return result
     require(result.shape == x.shape, "the exponent must broadcast to the tensor's shape")
     require(torch.can_cast(result.dtype, x.dtype), "the result cannot be cast to that dtype")

@@ -36,9 +36,11 @@ _signbit = Formula(lambda x: expression.copysign(1, x) < 0)
 
 
 @exact("signbit")
-def signbit(x: Tensor) -> Any:
+def signbit(x: Tensor) -> Tensor:
     """Whether the sign is negative; that of NaN is not."""
-    return _signbit(x, dtype=torch.bool) if x.is_floating_point() else NotImplemented
+    if not x.is_floating_point():
+        raise NotImplementedError
+    return _signbit(x, dtype=torch.bool)
 
 
 @exact("copysign.Tensor", "copysign.Scalar")
@@ -105,10 +107,12 @@ def nan_to_num(
     neginf: float | None = None,
     *,
     out: Tensor | None = None,
-) -> Any:
+) -> Tensor | Defer:
     """x, with NaN and the infinities replaced by the given numbers, each rounded once."""
     if not x.is_floating_point():
-        return Defer() if is_integral(x.dtype) else NotImplemented
+        if not is_integral(x.dtype):
+            raise NotImplementedError
+        return Defer()
     largest = torch.finfo(x.dtype).max
     fills = [
         default if given is None else round_number(given, x.dtype)

@@ -1,7 +1,5 @@
 """The cross product."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -11,10 +9,10 @@ from samebits.primitives.dtypes import is_integral
 
 
 @exact("linalg_cross")
-def cross(x: Tensor, y: Tensor, *, dim: int = -1) -> Any:
+def cross(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """x[i + 1] * y[i + 2] - x[i + 2] * y[i + 1]."""
     if is_integral(x.dtype):
-        return NotImplemented
+        raise NotImplementedError
     require(x.dtype is y.dtype and x.ndim == y.ndim, "expected equal dtypes and dimensions")
     require(x.shape[dim] == 3 == y.shape[dim], "expected vectors of length 3")
     rows = torch.stack((x.roll(-1, dim), -x.roll(1, dim)), -1).unsqueeze(-2)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from samebits.ops.define.axes import broadcast_shape
-from samebits.ops.define.declare import formula, require, require_safe
+from samebits.ops.define.declare import Defer, formula, require, require_safe
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, HALVES, result_type, working_dtype
 from samebits.primitives.elementwise import Formula, Operand, promoted, wide_formula
@@ -231,10 +231,10 @@ def binary_cross_entropy_with_logits(
 def _rounding_once(name: str, definition: str) -> None:
     """Keeps PyTorch's composite of ordinary ops, but runs it in float32 for 16-bit inputs."""
 
-    def loss(*args: Any, **kwargs: Any) -> Any:
+    def loss(*args: Any, **kwargs: Any) -> Tensor | Defer:
         tensors = [x for x in args if isinstance(x, Tensor)]
         if not any(x.dtype in HALVES for x in tensors) or not tensors[0].is_floating_point():
-            return NotImplemented
+            return Defer()
         wide = [x.float() if isinstance(x, Tensor) and x.dtype in HALVES else x for x in args]
         return getattr(torch.ops.aten, name)(*wide, **kwargs).to(result_type(tensors))
 
@@ -253,10 +253,10 @@ _rounding_once("triplet_margin_loss", "max(margin + distance(a, p) - distance(a,
 @formula("cosine_embedding_loss", on="autograd")
 def cosine_embedding_loss(
     x: Tensor, y: Tensor, target: Tensor, margin: float = 0.0, reduction: int = MEAN
-) -> Any:
+) -> Tensor | Defer:
     """1 - cos where t is 1, and else max(cos - margin, 0); each sample's value in float64."""
     dtype = result_type((x, y))
     if dtype not in FLOATS or x.dtype is torch.float64 is y.dtype:
-        return NotImplemented
+        return Defer()
     values = torch.cosine_embedding_loss(x.double(), y.double(), target, margin, NONE)
     return reduce_values(values.to(working_dtype(dtype)), reduction).to(dtype)

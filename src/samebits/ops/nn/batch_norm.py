@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.define.declare import formula, require, require_safe, unchecked
+from samebits.ops.define.declare import Defer, formula, require, require_safe, unchecked
 from samebits.ops.nn.normalization import (
     Gradients,
     is_far,
@@ -233,6 +233,6 @@ def batch_norm_update_stats(
 def batch_norm_by_one_route(x: Tensor, weight: Vector, *args: Any) -> Any:
     """`native_batch_norm` on every device, with the statistics of 16-bit input kept in float32."""
     if x.ndim < 2 or not x.numel():
-        return NotImplemented
+        return Defer()
     weight = widened(x, weight, x.shape[1:2])
     return *torch.native_batch_norm(x, weight, *args[:-1]), _reserve(x), 0

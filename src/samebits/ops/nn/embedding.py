@@ -39,7 +39,7 @@ def embedding_backward(
         total = embedding_backward(parts, indices, count, padding_idx, scale_grad_by_freq)
         return torch.view_as_complex(total.unflatten(1, (grad.shape[-1], 2)))
     if grad.dtype not in FLOATS:
-        return NotImplemented
+        raise NotImplementedError
     index = _flat(indices)
     source = grad.reshape(len(index), grad.shape[-1])
     divisor = _frequencies(index, count) if scale_grad_by_freq else None
@@ -58,7 +58,7 @@ def _shortened(x: Value, norm: Value, max_norm: Value) -> Value:
 def embedding_renorm_(weight: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Any:
     """A named row longer than max_norm becomes x * (max_norm / (norm + 1e-7)), in float64."""
     if weight.dtype not in FLOATS:
-        return NotImplemented
+        raise NotImplementedError
     require(weight.ndim == 2, "expected a 2-D weight")
     index = _flat(indices)
     index = torch.where(index < 0, index + len(weight), index).unique()

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.define.declare import formula, require, require_safe
+from samebits.ops.define.declare import Defer, formula, require, require_safe
 from samebits.ops.define.derivatives import is_differentiated
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, HALVES, result_type, working_dtype
@@ -179,7 +179,7 @@ def layer_norm(
 ) -> Any:
     """`native_layer_norm`, with the statistics of 16-bit input kept in float32."""
     if x.is_nested:
-        return NotImplemented
+        return Defer()
     return torch.native_layer_norm(x, shape, widened(x, weight, shape), bias, eps)[0]
 
 
@@ -247,7 +247,7 @@ def native_group_norm_by_one_route(
 ) -> Any:
     """As `group_norm`, whose gradients it has."""
     if not any(t is not None and is_differentiated(t) for t in (x, weight, bias)):
-        return NotImplemented
+        return Defer()
     *shape, groups, eps = options
     y, *saved = _group_norm_in_steps(x.reshape(shape), groups, weight, bias, eps)
     dtype = statistics_dtype(x, weight, bias)
@@ -349,7 +349,7 @@ def rms_norm_without_graph(
     """x * rsqrt(mean(x * x) + eps) * weight, from left to right."""
     _rows(x, shape, weight)
     if x.dtype not in FLOATS or len(shape) > 1 or not (weight is None or weight.dtype is x.dtype):
-        return NotImplemented
+        raise NotImplementedError
     kernel = _rms_normalise.given(eps=_rms_eps(x, eps))
     return kernel(x, _flat(weight, 1, 1.0), dtype=x.dtype, dim=-1)
 
@@ -394,7 +394,7 @@ def weight_norm_interface(v: Tensor, g: Tensor, dim: int = 0) -> tuple[Tensor, T
 def weight_norm_interface_by_one_route(v: Tensor, g: Tensor, dim: int = 0) -> Any:
     """As `_weight_norm`, whose gradients it has whether or not they are to be differentiated."""
     if not (is_differentiated(v) or is_differentiated(g)):
-        return NotImplemented
+        return Defer()
     _, (gain,) = _along(v, dim, g)
     norm = torch.norm_except_dim(v.to(working_dtype(v.dtype)), 2, dim)
     return weight_norm(v, gain, dim).contiguous(), norm.view(g.shape)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
-from samebits.ops.define.declare import formula, random, require
+from samebits.ops.define.declare import Defer, formula, random, require
 from samebits.ops.random.keys import key_to_fill, next_key, require_float
 from samebits.primitives.dtypes import HALVES, working_dtype
 from samebits.primitives.elementwise import Formula
@@ -56,7 +56,7 @@ def dropout_of_halves(x: Tensor, p: float, train: bool | None) -> Any:
     PyTorch's derivative rounds the scale to the dtype of x, but only under `create_graph`.
     """
     if x.dtype not in HALVES or train is False or x.is_nested:
-        return NotImplemented
+        return Defer()
     scale = _scale(p)
     mask = _draw_mask(x, x.shape, p)
     return x * mask * scale, mask

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.define.declare import formula, require
+from samebits.ops.define.declare import Defer, formula, require
 from samebits.ops.reductions.norms import p_norm
 from samebits.primitives import sums
 from samebits.primitives.bypass import bypass
@@ -202,7 +202,7 @@ def differentiable_cdist_backward(
     """For p = 2, differentiated as x * sum(w) - w @ y in float64, with w = grad / distance."""
     inputs = grad, x, y, distances
     if p != 2 or not (torch.is_grad_enabled() and any(v.requires_grad for v in inputs)):
-        return NotImplemented
+        return Defer()
     w = grad.double() / distances.double().masked_fill(distances == 0, math.inf)
     result = (x.double() * w.sum(-1, keepdim=True) - w @ y.double()).to(x.dtype)
     with torch.no_grad():

@@ -34,7 +34,7 @@ def has_negative_zero(x: Tensor) -> bool:
 
 def _extreme(
     fast: Callable[..., Tensor], first: Callable[..., Any], x: Tensor, dim: Dims, keepdim: bool
-) -> Any:
+) -> Tensor | Defer:
     """PyTorch's vectorised kernels are right but for the sign of a zero."""
     if not x.is_floating_point():
         return Defer()
@@ -78,7 +78,7 @@ def _with_shared_gradient(select: Callable[[Tensor], Tensor]) -> Callable[[Tenso
     def op(x: Tensor) -> Any:
         """The elements that equal the result share its gradient, and the others get +0."""
         if not (x.requires_grad and torch.is_grad_enabled() and x.numel()):
-            return NotImplemented
+            return Defer()
         value = select(x.detach())
         chosen = (x == value) | (x.isnan() & value.isnan())
         result = torch.where(chosen, x, 0).sum(dtype=x.dtype) / chosen.sum()

@@ -23,7 +23,7 @@ def _totals(bins: Tensor, weights: Tensor, count: int, dtype: torch.dtype) -> Te
 
 
 @exact("bincount")
-def bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Any:
+def bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor | Defer:
     """The count, or the sum of the weights, of each value."""
     if weights is None or not x.numel():
         return Defer()
@@ -48,12 +48,12 @@ def _position(x: Value, low: Value, high: Value, bins: Value, scale: Value) -> V
 
 
 @formula("histc")
-def histc(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Any:
+def histc(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Tensor:
     """Exact counts of the bins floor((x - min) * bins / (max - min)); max is in the last."""
     if x.is_cuda and is_integral(x.dtype):  # which PyTorch takes only there
         return histc(x.double(), bins, low, high).to(x.dtype)
     if x.dtype not in FLOATS:
-        return NotImplemented
+        raise NotImplementedError
     require(bins > 0, "bins must be > 0")
     if low == high and x.numel():
         low, high = (end.item() for end in x.aminmax())

@@ -48,7 +48,9 @@ def cumprod(x: Tensor, dim: int, *, dtype: Dtype = None, out: Tensor | None = No
 
 
 @formula("prod", "prod.dim_int")
-def prod(x: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: Dtype = None) -> Any:
+def prod(
+    x: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: Dtype = None
+) -> Tensor | Defer:
     """Multiplied from left to right in float64. `dtype` casts the factors first."""
     if is_integer_work(x, dtype):
         return Defer()
@@ -67,13 +69,13 @@ def prod(x: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: Dty
 @formula("prod", "prod.dim_int", on="autograd")
 def differentiable_prod(
     x: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: Dtype = None
-) -> Any:
+) -> Tensor | Defer:
     """The end of `cumprod`, whose derivative needs no division and no special case for zeros."""
     dtype = dtype or x.dtype
     if is_integral(x.dtype) or is_integral(dtype) or x.layout != torch.strided or not x.numel():
-        return NotImplemented
+        return Defer()
     if not (x.requires_grad and torch.is_grad_enabled()) and forward_ad.unpack_dual(x)[1] is None:
-        return NotImplemented
+        return Defer()
     dims = reduced_dims(x, None if dim is None else [dim])
     rows, axis = as_rows(widened(read_as(x, dtype)), dims)
     return from_rows(rows.cumprod(axis).select(axis, -1).to(dtype, copy=True), x, dims, keepdim)

@@ -34,7 +34,9 @@ def _total(x: Tensor, dims: list[int], keepdim: bool, dtype: torch.dtype, diviso
 
 
 @exact("sum", "sum.dim_IntList")
-def sum_(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Dtype = None) -> Any:
+def sum_(
+    x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Dtype = None
+) -> Tensor | Defer:
     """The sum. `dtype` casts the terms first."""
     if x.dtype in FLOATS and (dtype is None or dtype is x.dtype):
         return sums.total(x, dim or range(x.ndim), keepdim=keepdim)
@@ -66,11 +68,13 @@ def mean(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Dtype = N
 
 
 @formula("nanmean", on="autograd")
-def nanmean(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Dtype = None) -> Any:
+def nanmean(
+    x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Dtype = None
+) -> Tensor | Defer:
     """`nansum` over the count, both in float64."""
     dtype = dtype or x.dtype
     if x.dtype not in FLOATS or dtype not in FLOATS:
-        return NotImplemented
+        return Defer()
     total = read_as(x, dtype).nansum(dim, keepdim, dtype=torch.float64)
     return (total / (x == x).sum(dim, keepdim)).to(dtype)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from samebits.ops.define.declare import exact, require
+from samebits.ops.define.declare import Defer, exact, require
 from samebits.ops.reductions.quotients import LARGEST_DENOMINATOR, multipliers, scatter_quotients
 from samebits.ops.spatial.caching import keep_small
 from samebits.ops.spatial.layout import empty, format_of, in_format
@@ -167,10 +167,10 @@ def _declare(dims: int) -> None:
         ceil_mode: bool = False,
         counts_padding: bool = True,
         override: int | None = None,
-    ) -> Any:
+    ) -> Tensor:
         """The window's sum over its count."""
         if x.dtype not in FLOATS:
-            return NotImplemented
+            raise NotImplementedError
         slides = _slides(x, dims, kernel, stride, padding, ceil_mode)
         if override is None:
             return _means(
@@ -192,7 +192,7 @@ def _declare(dims: int) -> None:
     ) -> Any:
         """The sum of gradient / count over the windows that hold each element."""
         if x.dtype not in FLOATS:
-            return NotImplemented
+            raise NotImplementedError
         slides = _slides(x, dims, kernel, stride, padding, ceil_mode)
         _require_gradient(grad, x, [slide.length for slide in slides])
         if override is None:
@@ -202,10 +202,10 @@ def _declare(dims: int) -> None:
         return _shares(grad, x, slides, override, override)
 
     @exact(f"_adaptive_avg_pool{dims}d")
-    def adaptive(x: Tensor, counts: Sizes) -> Any:
+    def adaptive(x: Tensor, counts: Sizes) -> Tensor:
         """The window's sum over its count."""
         if x.dtype not in FLOATS:
-            return NotImplemented
+            raise NotImplementedError
         _require_planes(x, dims)
         require(len(counts) == dims and min(counts) >= 0, f"expected {dims} output sizes")
         sizes = x.shape[-dims:]
@@ -220,7 +220,7 @@ def _declare(dims: int) -> None:
     def adaptive_backward(grad: Tensor, x: Tensor) -> Any:
         """The sum of gradient / count over the windows that hold each element."""
         if x.dtype not in FLOATS:
-            return NotImplemented
+            raise NotImplementedError
         _require_planes(x, dims)
         _require_planes(grad, dims)
         sizes, counts = x.shape[-dims:], grad.shape[-dims:]
@@ -232,11 +232,11 @@ def _declare(dims: int) -> None:
         return _scattered_shares(grad, x, dims, *links)
 
     @exact(f"adaptive_avg_pool{dims}d", on="autograd")
-    def adaptive_without_shortcut(x: Tensor, counts: Sizes) -> Any:
+    def adaptive_without_shortcut(x: Tensor, counts: Sizes) -> Tensor | Defer:
         """The window's sum over its count, also for a single window, where PyTorch takes a mean."""
         is_plain = x.layout is torch.strided and x.dtype in FLOATS
         if list(counts) != [1] * dims or not is_plain or 0 in x.shape[-dims:]:
-            return NotImplemented
+            return Defer()
         return getattr(torch.ops.aten, f"_adaptive_avg_pool{dims}d").default(x, counts)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.define.declare import exact, require
+from samebits.ops.define.declare import Defer, exact, require
 from samebits.ops.spatial.layout import empty, format_of
 from samebits.ops.spatial.sliding import (
     Slide,
@@ -166,10 +166,10 @@ def convolution(
     output_padding: Sizes,
     groups: int,
     *backend_hints: bool,
-) -> Any:
+) -> Tensor:
     """The bias plus the sum of the products. Implicit padding contributes no terms."""
     if x.dtype not in FLOATS:
-        return NotImplemented
+        raise NotImplementedError
     options = map(tuple, (stride, padding, dilation, output_padding))
     shape, slides = _plan(x.shape, weight.shape, transposed, groups, *options)
     require(weight.dtype is x.dtype, "the input and the weight have different dtypes")
@@ -199,7 +199,7 @@ def convolution_backward(
 ) -> Any:
     """Each gradient is a sum of products, to which implicit padding contributes no terms."""
     if x.dtype not in FLOATS:
-        return NotImplemented
+        raise NotImplementedError
     options = map(tuple, (stride, padding, dilation, output_padding))
     shape, slides = _plan(x.shape, weight.shape, transposed, groups, *options)
     require(grad.shape == shape, f"expected a gradient of shape {list(shape)}")
@@ -229,15 +229,15 @@ def convolution_same(
     padding: str,
     dilation: Sizes,
     groups: int,
-) -> Any:
+) -> Tensor | Defer:
     """As `convolution`. Uneven "same" padding is implicit too: a first output is dropped."""
     dims = weight.ndim - 2
     if padding != "same" or not 1 <= dims <= 3:
-        return NotImplemented
+        return Defer()
     gaps = per_dimension(dilation, dims, "dilation", 1)
     totals = [gap * (taps - 1) for gap, taps in zip(gaps, weight.shape[2:], strict=True)]
     if not any(total % 2 for total in totals):
-        return NotImplemented
+        return Defer()
     require(max(stride) == 1, "padding='same' is not supported for strided convolutions")
     sides = [(total + 1) // 2 for total in totals]
     result = torch.convolution(x, weight, bias, stride, sides, gaps, False, [0] * dims, groups)
@@ -252,7 +252,7 @@ def conv_tbc(x: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Any:
     require(x.ndim == weight.ndim == 3, "expected a 3-D input and weight")
     x, weight = x.permute(1, 2, 0), weight.permute(2, 1, 0)
     result = convolution(x, weight, bias, [1], [pad], [1], False, [0], 1)
-    return result if result is NotImplemented else result.permute(2, 0, 1).contiguous()
+    return result.permute(2, 0, 1).contiguous()
 
 
 @exact("conv_tbc_backward", on="autograd")

@@ -13,7 +13,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.define.declare import DeferToCpu, exact, formula, require, require_all, untouched
+from samebits.ops.define.declare import (
+    Defer,
+    DeferToCpu,
+    exact,
+    formula,
+    require,
+    require_all,
+    untouched,
+)
 from samebits.ops.reductions.quotients import zeros_along
 from samebits.ops.spatial.layout import format_of, in_format
 from samebits.ops.spatial.links import counting
@@ -83,10 +91,10 @@ def _placed(source: Tensor, targets: Tensor, count: int) -> Tensor | None:
         return totals if totals.count_nonzero() == source.count_nonzero() else None
 
 
-def _routed(grad: Tensor, x: Tensor, indices: Tensor, dims: int, *, apart: bool = False) -> Any:
+def _routed(grad: Tensor, x: Tensor, indices: Tensor, dims: int, *, apart: bool = False) -> Tensor:
     """`apart` is a hint that the windows do not overlap."""
     if grad.dtype not in FLOATS:
-        return NotImplemented
+        raise NotImplementedError
     require(1 <= x.ndim - dims <= 2, f"expected {dims + 1} or {dims + 2} dimensions")
     require(grad.shape == indices.shape, "the gradient and the indices have different shapes")
     require(grad.shape[:-dims] == x.shape[:-dims], "the gradient has the wrong shape")
@@ -216,8 +224,8 @@ _declare(3)
 
 
 @untouched("max_pool1d", on="autograd")
-def max_pool1d(x: Tensor, *options: Any) -> Any:
+def max_pool1d(x: Tensor, *options: Any) -> Tensor | Defer:
     """The window's maximum. NaN wins, and ties go to the lowest index."""
     if x.dtype not in FLOATS:
-        return NotImplemented
+        return Defer()
     return aten.max_pool1d_with_indices.default(x, *options)[0]

@@ -16,12 +16,14 @@ from samebits.primitives.dtypes import FLOATS
 Sizes = Sequence[int]
 
 
-def _by_parts(function: Callable[[Tensor], Tensor], x: Tensor) -> Any:
+def _by_parts(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """A sum of real or complex values."""
     if x.is_complex():
         x = x.resolve_conj()
         return torch.complex(function(x.real), function(x.imag))
-    return function(x) if x.dtype in FLOATS else NotImplemented
+    if x.dtype not in FLOATS:
+        raise NotImplementedError
+    return function(x)
 
 
 def _unpad(grad: Tensor, x: Tensor, padding: Sizes, origin: Callable[[Tensor, int], Tensor]) -> Any:
@@ -51,7 +53,7 @@ def _unpad(grad: Tensor, x: Tensor, padding: Sizes, origin: Callable[[Tensor, in
         return sums.scatter_total(base, 1, targets, source, rows=border).view(x.shape)
 
     result = _by_parts(fold, grad)
-    return result if result is NotImplemented else in_format(result, layout)
+    return in_format(result, layout)
 
 
 def _reflected(positions: Tensor, size: int) -> Tensor:
