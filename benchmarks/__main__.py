@@ -14,6 +14,7 @@ import models
 import page
 import single_ops
 import torch
+from case import require_stock
 from rich.console import Console
 from rich.progress import track
 from rich.table import Table
@@ -64,6 +65,7 @@ def measure(case):
     reference = case.reference() if case.reference else work
     stock, ours, deadline = [], [], time.perf_counter() + SECONDS_A_CASE
     while len(ours) < ROUNDS or (case.target and time.perf_counter() < deadline):
+        require_stock()
         with samebits.enabled() if case.reference else contextlib.nullcontext():
             stock.append(best_time(reference))
         with samebits.enabled():

@@ -1,7 +1,14 @@
-"""One row of the benchmark."""
+"""One row of the benchmark, and the stock side of its comparison."""
 
 from collections.abc import Callable
 from typing import NamedTuple
+
+from samebits.dispatch import switch
+
+
+def require_stock():
+    """Kernels that stay after `disable()` would slow stock down, and flatter the ratio."""
+    assert not switch.has_kernels(), "another thread has kept samebits' kernels registered"
 
 
 class Case(NamedTuple):

@@ -7,7 +7,7 @@ import time
 import warnings
 
 import torch
-from case import Case
+from case import Case, require_stock
 from networks import Gpt2, ResNet, train_step
 from rich.console import Console
 
@@ -105,6 +105,7 @@ def main():
         if re.search(options.k, case.name):
             torch.manual_seed(0)
             work = case.prepare()
+            require_stock()
             stock = best_time(work, seconds)
             with samebits.enabled():
                 ours = best_time(work, seconds)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import models
 import torch
+from case import require_stock
 
 import samebits
 from samebits.cli.script import Script
@@ -34,6 +35,7 @@ def time_recording(name, prepare, journal):
         step = prepare()
     for label, switch in (("samebits", samebits.enabled), ("stock", contextlib.nullcontext)):
         plain, recorded = [], []
+        require_stock()
         with switch():
             for _ in range(ROUNDS):
                 step()

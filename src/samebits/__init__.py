@@ -6,7 +6,6 @@ samebits.enable()
 
 from samebits import distributed
 from samebits.api import (
-    CONTRACT_VERSION,
     allow,
     disable,
     enable,
@@ -16,6 +15,7 @@ from samebits.api import (
     is_enabled,
     stock,
 )
+from samebits.contract import CONTRACT_VERSION
 from samebits.errors import UnsupportedOpError
 
 __all__ = [

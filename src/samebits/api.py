@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, Literal
 
-CONTRACT_VERSION = 1
-"""Results with the same contract version have the same bits."""
+from samebits.contract import CONTRACT_VERSION
 
 Mode = Literal["raise", "warn"]
 
@@ -37,14 +36,11 @@ def _announce(kind: str, op: str = "") -> None:
     exemptions.announce(kind, op)
 
 
-def _hold(holder: object, on_unsupported: Mode, stacklevel: int) -> None:
-    switch = _switch()
-    from samebits.dispatch import early_draws
+def _warn_of_early_draws(stacklevel: int) -> None:
+    if _switch().mode() is None:
+        from samebits.dispatch import early_draws
 
-    if switch.mode() is None:
         early_draws.warn_once(stacklevel + 1)
-    switch.hold(holder, on_unsupported)
-    _announce("warn" if on_unsupported == "warn" else "enable")
 
 
 def enable(*, on_unsupported: Mode = "raise") -> None:
@@ -54,7 +50,9 @@ def enable(*, on_unsupported: Mode = "raise") -> None:
     it runs PyTorch's kernel instead, and warns once. The first call also warns if random numbers
     have been drawn already, since those were PyTorch's.
     """
-    _hold(None, on_unsupported, stacklevel=3)
+    _warn_of_early_draws(stacklevel=3)
+    _switch().hold(None, on_unsupported)
+    _announce("warn" if on_unsupported == "warn" else "enable")
 
 
 def disable() -> None:
@@ -71,15 +69,10 @@ def is_enabled() -> bool:
 @contextlib.contextmanager
 def enabled(*, on_unsupported: Mode = "raise") -> Iterator[None]:
     """`enable` for the length of a block or of a decorated function. It nests."""
-    switch, holder = _switch(), object()
-    from samebits.dispatch.core.stock import choice
-
-    _hold(holder, on_unsupported, stacklevel=4)
-    try:
-        with choice(use_stock=False):
-            yield
-    finally:
-        switch.release(holder)
+    _warn_of_early_draws(stacklevel=4)
+    with _switch().held(on_unsupported):
+        _announce("warn" if on_unsupported == "warn" else "enable")
+        yield
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 import concurrent.futures
+import contextlib
+import itertools
 import multiprocessing
-import os
-import subprocess
 import sys
 import threading
 import warnings
@@ -10,9 +10,11 @@ import pytest
 import torch
 
 import samebits
+from samebits.dispatch import switch
 from samebits.dispatch.core import schemas
 from samebits.primitives import cpu
 from support.oracles.oracle import assert_same_bits, data
+from support.processes.alone import run_alone, run_python
 
 
 def is_exact():
@@ -22,11 +24,6 @@ def is_exact():
 
 def refused_op():
     return torch.quantize_per_tensor(torch.ones(2), 0.1, 0, torch.qint8)
-
-
-def run_python(code, **environment):
-    command = [sys.executable, "-c", code]
-    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +42,7 @@ def test_enable_is_a_switch_not_a_counter():
     samebits.disable()
 
 
-def test_disable_leaves_pytorch_as_it_was():
+def disable_leaves_pytorch_as_it_was():
     def state():
         names = ["aten::add.Tensor", "aten::linear", "aten::arange.start_step", "aten::exp"]
         patched = [
@@ -60,6 +57,69 @@ def test_disable_leaves_pytorch_as_it_was():
     with samebits.enabled():
         assert state() != before
     assert state() == before
+
+
+def a_failed_enable_leaves_no_kernel():
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(RuntimeError, match="cannot hook"):
+        patch.delattr(torch._tensor_str, "_str")
+        samebits.enable()
+    assert not samebits.is_enabled() and not is_exact()
+    assert not schemas.has_kernel("aten::mm", "BackendSelect")
+
+
+def kernels_stay_only_beside_another_thread():
+    stop = threading.Event()
+    with samebits.enabled():
+        (thread := threading.Thread(target=stop.wait, daemon=True)).start()
+    assert schemas.has_kernel("aten::mm", "BackendSelect") and switch.has_kernels()
+    assert not is_exact()
+    stop.set()
+    thread.join()
+    with samebits.enabled():
+        pass
+    assert not schemas.has_kernel("aten::mm", "BackendSelect") and not switch.has_kernels()
+
+
+def interrupted(function, after):
+    """Presses Ctrl-C at that call inside the function, and gives the number of calls."""
+    calls = itertools.count()
+
+    def trace(*_):
+        if next(calls) == after:
+            raise KeyboardInterrupt
+
+    with contextlib.suppress(KeyboardInterrupt):
+        try:
+            sys.settrace(trace)
+            function()
+        finally:
+            sys.settrace(None)
+    return next(calls)
+
+
+def an_interrupted_switch_tells_the_truth():
+    def agrees():
+        x = torch.tensor(3.0)
+        return samebits.is_enabled() == is_exact() == bool(5 / x != x.reciprocal() * 5)
+
+    for turn, back in itertools.permutations((samebits.enable, samebits.disable)):
+        back()
+        calls = interrupted(turn, None)
+        for after in (*range(0, calls, calls // 6), *range(calls - 12, calls, 3)):
+            back()
+            interrupted(turn, after)
+            assert agrees(), (turn, after)
+            turn()
+            assert agrees() and samebits.is_enabled() == (turn is samebits.enable), (turn, after)
+
+
+def test_a_program_with_one_thread():
+    run_alone(
+        disable_leaves_pytorch_as_it_was,
+        a_failed_enable_leaves_no_kernel,
+        kernels_stay_only_beside_another_thread,
+        an_interrupted_switch_tells_the_truth,
+    )
 
 
 def test_blocks_nest_and_restore_the_mode():
@@ -145,8 +205,6 @@ def test_threads_compute_while_the_switch_is_toggled():
         finally:
             stop.set()
         assert all(worker.result() for worker in workers)
-    samebits.disable()
-    assert not schemas.has_kernel("aten::mm", "BackendSelect")
 
 
 @pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
@@ -228,14 +286,6 @@ def test_bad_kernels_are_a_clear_error(monkeypatch, name, message):
     with pytest.raises(RuntimeError, match=f"SAMEBITS_KERNELS='{name}' .*{message}"):
         samebits.enable()
     assert not samebits.is_enabled() and not is_exact()
-
-
-def test_a_pytorch_that_cannot_be_hooked_is_left_alone(monkeypatch):
-    monkeypatch.delattr(torch._tensor_str, "_str")
-    with pytest.raises(RuntimeError, match="cannot hook into PyTorch"):
-        samebits.enable()
-    assert not samebits.is_enabled() and not is_exact()
-    assert not schemas.has_kernel("aten::mm", "BackendSelect")
 
 
 def test_info_tells_the_state(kernels):

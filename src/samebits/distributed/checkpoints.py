@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-import samebits
+import samebits.contract
 from samebits.distributed.ranks import Ranks
 from samebits.distributed.replicas import check
 from samebits.evidence.fingerprint import fingerprint
@@ -37,7 +37,11 @@ def save(state: Mapping[str, Any], path: str | os.PathLike[str], ranks: Ranks) -
         lambda: entries.update({k: _state_of(x) for k, x in _with_generator(state).items()})
     )
     digest = check(entries, ranks)
-    contents = {"contract": samebits.CONTRACT_VERSION, "fingerprint": digest, "state": entries}
+    contents = {
+        "contract": samebits.contract.CONTRACT_VERSION,
+        "fingerprint": digest,
+        "state": entries,
+    }
     ranks.reports(lambda: _write(contents, Path(path)) if ranks.rank == 0 else None)
 
 
@@ -94,10 +98,10 @@ def _parsed(data: bytearray, path: object) -> dict[str, Any]:
         raise ValueError(
             f"{path} is not a whole checkpoint of samebits.distributed.save"
         ) from error
-    if contract != samebits.CONTRACT_VERSION:
+    if contract != samebits.contract.CONTRACT_VERSION:
         raise ValueError(
             f"{path} was written under contract version {contract}, and this samebits has "
-            f"{samebits.CONTRACT_VERSION}: the run would not go on to the same bits"
+            f"{samebits.contract.CONTRACT_VERSION}: the run would not go on to the same bits"
         )
     if fingerprint(entries) != digest:
         raise ValueError(

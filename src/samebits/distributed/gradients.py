@@ -3,16 +3,16 @@
 import collections
 import hashlib
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-import samebits
 from samebits.dispatch import internals
 from samebits.dispatch.core import devices
-from samebits.dispatch.patches.patching import is_active
+from samebits.dispatch.core.stock import is_active
+from samebits.dispatch.overrides.ordering import graph_leaves
 from samebits.distributed.buffers import Buffers, refusal
 from samebits.distributed.ranks import Ranks, listed, majority, named
 from samebits.distributed.totals import Totals
@@ -67,7 +67,7 @@ def _checked(share: Iterable[int], count: int) -> list[int]:
 
 
 def _require_replica(model: nn.Module) -> None:
-    if not (samebits.is_enabled() and is_active()):
+    if not is_active():
         raise RuntimeError(
             "samebits.distributed.backward needs samebits on: call samebits.enable()"
         )
@@ -89,17 +89,6 @@ def _require_replica(model: nn.Module) -> None:
             raise refusal(
                 name, f"it is {x.layout} {x.dtype}", "Use a dense tensor of a usual dtype"
             )
-
-
-def _leaves(loss: Tensor) -> Iterator[Tensor]:
-    """The tensors to whose `grad` a backward pass would add."""
-    seen, nodes = set(), [loss.grad_fn]
-    while nodes:
-        if (node := nodes.pop()) is not None and node not in seen:
-            seen.add(node)
-            nodes += [following for following, _ in node.next_functions]
-            if torch.is_tensor(leaf := getattr(node, "variable", None)):
-                yield leaf
 
 
 class _Step:
@@ -150,7 +139,7 @@ class _Step:
         if not (isinstance(value, Tensor) and value.numel() == 1 and value.is_floating_point()):
             raise TypeError("the loss must be a floating-point tensor with one element")
         own = set(map(id, self.trained.values()))
-        for leaf in _leaves(value):
+        for leaf in graph_leaves([value]):
             if isinstance(leaf, nn.Parameter) and id(leaf) not in own:
                 subject = f"The gradient of a parameter of shape {list(leaf.shape)}"
                 raise refusal(subject, "it is outside the model", "Pass an nn.ModuleList of both")

@@ -247,7 +247,7 @@ def fsdp_averages_exactly(rank, size):
 def contract_versions_must_agree(rank, size):
     group = dist.new_group()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(samebits, "CONTRACT_VERSION", 1 + (rank == 2))
+        patch.setattr("samebits.contract.CONTRACT_VERSION", 1 + (rank == 2))
         with pytest.raises(RuntimeError, match=r"contract versions.*rank 0 has 1, rank 2 has 2"):
             dist.all_reduce(torch.ones(1), group=group)
         with pytest.raises(RuntimeError, match=r"contract versions.*rank 0 has 1, rank 2 has 2"):

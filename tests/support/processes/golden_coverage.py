@@ -15,9 +15,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from samebits.dispatch.core import catalogue, schemas
 from samebits.evidence.golden import check, records
-from samebits.evidence.golden.case import DTYPES, is_float, leaves
+from samebits.evidence.golden.case import DTYPES, is_float
 from samebits.evidence.golden.cases import op_cases
 from samebits.ops.define.declare import Defer, Kind
+from samebits.primitives.nests import leaves
 
 calls, depth = [], 0
 
@@ -31,7 +32,7 @@ def dtype_of(args, kwargs, result):
     if told is not None and (told.is_floating_point or told.is_complex):
         return told
     has_integers = any(getattr(x, "dtype", None) is torch.int64 for x in values)
-    return torch.int64 if has_integers and any(map(is_float, leaves(result))) else None
+    return torch.int64 if has_integers and any(map(is_float(result))) else None
 
 
 def watched(key, function):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from samebits.dispatch.core.stock import BELOW, Call, StockKernel
 from samebits.primitives.bypass import bypass
+from samebits.primitives.nests import tensors_in
 
 ArgumentKey = int | str  # of a positional argument, or of a keyword
 
@@ -50,16 +51,6 @@ def input_kind(keys: Any, kwargs: dict[str, Any]) -> str:
     return f"cuda {inputs}" if inputs in ("dense", "sparse") else inputs
 
 
-def tensors_in(values: Iterable[Any]) -> list[Tensor]:
-    found = []
-    for x in values:
-        if isinstance(x, Tensor):
-            found.append(x)
-        elif type(x) is list and x and not isinstance(x[0], int):
-            found += tensors_in(x)
-    return found
-
-
 def _mapped(call: Call, change: Callable[[Any], Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     def each(x: Any) -> Any:
         return [each(item) for item in x] if isinstance(x, (list, tuple)) else change(x)
@@ -69,7 +60,7 @@ def _mapped(call: Call, change: Callable[[Any], Any]) -> tuple[tuple[Any, ...], 
 
 
 def _at(call: Call, arguments: Iterable[ArgumentKey]) -> list[Tensor]:
-    return tensors_in(call[2][p] if isinstance(p, str) else call[1][p] for p in arguments)
+    return tensors_in([call[2][p] if isinstance(p, str) else call[1][p] for p in arguments])
 
 
 def on_one_device(call: Call, written: Collection[ArgumentKey]) -> Call:

@@ -14,14 +14,14 @@ from torch.autograd import forward_ad
 from samebits.dispatch.core import devices, fenv, foreign, refusal, schemas, stock, stock_errors
 from samebits.dispatch.core.catalogue import Entry
 from samebits.dispatch.core.devices import ArgumentKey
-from samebits.dispatch.core.stock import Call
+from samebits.dispatch.core.stock import Call, is_active
 from samebits.dispatch.core.variants import IrregularOutput, variant_of
-from samebits.dispatch.patches.patching import is_active
 from samebits.errors import UnsupportedOpError
 from samebits.ops import cuda
 from samebits.ops.define.declare import BETWEEN_DEVICES, Defer, DeferToCpu, Inputs, is_unchecked
 from samebits.primitives.bypass import bypass, thread
 from samebits.primitives.cpu.modes import is_default as _has_default_mode
+from samebits.primitives.nests import leaves, tensors_in
 
 Kernel = Callable[..., Any]
 
@@ -58,7 +58,7 @@ def _may_be_bad_input(error: Exception) -> bool:
 def _is_complex(values: Any) -> bool:
     return any(
         isinstance(x, complex) or getattr(getattr(x, "dtype", x), "is_complex", None) is True
-        for x in refusal.leaves(values)
+        for x in leaves(values)
     )
 
 
@@ -242,7 +242,7 @@ class CudaOperator(Operator):
         _, args, kwargs = call
         if type(defer) is not DeferToCpu and (
             not self.is_ours
-            or (defer and refusal.touches_floats(devices.tensors_in((*args, *kwargs.values()))))
+            or (defer and refusal.touches_floats(tensors_in((*args, *kwargs.values()))))
             or cuda.takes_integers(self.family, args, kwargs)
         ):
             return self.stock(*call)
@@ -318,7 +318,7 @@ def _raise_as_stock_above_autograd(name: str, displaced: stock.StockKernel, call
     keys, args, kwargs = call
     args = tuple(map(stock_errors.copied, args))
     kwargs = {keyword: stock_errors.copied(x) for keyword, x in kwargs.items()}
-    if any(x.is_cuda for x in devices.tensors_in((*args, *kwargs.values()))):
+    if any(x.is_cuda for x in tensors_in((*args, *kwargs.values()))):
         args, kwargs = devices.plain_copy_on_cpu((keys, args, kwargs))
         schemas.overload(name)(*args, **kwargs)
     else:

@@ -1,7 +1,7 @@
 """What happens to a call that no declaration covers."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from samebits.dispatch.core.stock import Call, StockKernel
 from samebits.errors import UnsupportedOpError
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import is_integral
+from samebits.primitives.nests import leaves
 
 warn_only = False
 dry_run = False
@@ -19,14 +20,6 @@ dry_run = False
 warned: set[str] = set()
 observers: list[Callable[[str], None]] = []
 """Each is told the op's name whenever warn mode lets a stock kernel run."""
-
-
-def leaves(values: Iterable[Any]) -> Iterator[Any]:
-    for value in values:
-        if isinstance(value, (list, tuple)):
-            yield from leaves(value)
-        else:
-            yield value
 
 
 def touches_floats(values: Iterable[Any]) -> bool:

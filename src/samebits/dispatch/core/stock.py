@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from samebits.dispatch.core import schemas
+from samebits.primitives.bypass import thread
 
 # full_after() includes PythonDispatcher, with which torch.export would recurse for ever.
 BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect).remove(
@@ -38,11 +39,18 @@ def lock_for_forks() -> contextlib.AbstractContextManager[Any]:
 # The choice is kept in PyTorch's thread-local state, which autograd hands to its own threads.
 _KEY = "samebits.stock"
 _lock = lock_for_forks()
-open_blocks = 0
-"""How many `choice` blocks are open in any thread: at zero, a kernel need not ask `is_chosen`."""
+_dormant = True
+open_blocks = 1
+"""The `choice` blocks open in any thread, and 1 while dormant. At 0, nobody has chosen stock."""
 
 
-_dormant = False
+def is_active() -> bool:
+    """Whether this thread's ops are ours: samebits is on, and no `stock()` block is open."""
+    return not (thread.is_bypassed() or (open_blocks and is_chosen()))
+
+
+def is_dormant() -> bool:
+    return _dormant
 
 
 def is_chosen() -> bool:
@@ -50,7 +58,7 @@ def is_chosen() -> bool:
 
 
 def set_dormant(dormant: bool) -> None:
-    """While dormant, our kernels pass every thread's calls on to PyTorch's."""
+    """While dormant, our kernels and patches pass every thread's calls on to PyTorch's."""
     global _dormant, open_blocks
     with _lock:
         open_blocks += dormant - _dormant

@@ -11,6 +11,7 @@ from torch import Tensor
 from samebits.dispatch.core import schemas
 from samebits.dispatch.core.stock_errors import overlaps_in_part
 from samebits.ops.define.declare import Defer, require
+from samebits.primitives.nests import leaves
 
 Function = Callable[..., Any]
 
@@ -111,7 +112,9 @@ def into_out(function: Function, name: str, origin: str) -> Function:
                 result.kwargs = kept | destinations
             return result
         results = (result,) if len(outs) == 1 else result
-        pairs = [(o, r) for o, r in zip(_flat(outs), _flat(results), strict=True) if r is not None]
+        pairs = [
+            (o, r) for o, r in zip(leaves(outs), leaves(results), strict=True) if r is not None
+        ]
         for out, value in pairs:
             _check_destination(out, value)
 
@@ -128,10 +131,6 @@ def into_out(function: Function, name: str, origin: str) -> Function:
         return store()
 
     return variant
-
-
-def _flat(values: Any) -> list[Any]:
-    return [x for value in values for x in (value if isinstance(value, (list, tuple)) else [value])]
 
 
 def variant_of(function: Function, name: str, origin: str | None) -> Function:

@@ -1,15 +1,15 @@
 """One autocast policy for every device and version: PyTorch 2.13's for CUDA."""
 
-import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from samebits.dispatch.core import devices, refusal, schemas, stock
-from samebits.dispatch.patches.patching import is_active, wrapped
+from samebits.dispatch.core import devices, schemas, stock
+from samebits.dispatch.core.stock import is_active
+from samebits.primitives.nests import leaves
 
 _LOWER_PRECISION = """_convolution _convolution.deprecated conv1d conv2d conv3d conv_tbc
     conv_transpose1d conv_transpose2d.input conv_transpose3d.input convolution prelu addmm addmv
@@ -77,7 +77,7 @@ def _casting(choose: Callable[[str, Any], torch.dtype]) -> Policy:
 
 def _widest(device: str, args: Any) -> torch.dtype:
     lower = torch.get_autocast_dtype(device)
-    dtypes = {x.dtype for x in refusal.leaves(args) if _is_eligible(x, device)} - {lower}
+    dtypes = {x.dtype for x in leaves(args) if _is_eligible(x, device)} - {lower}
     if dtypes and torch.float32 not in dtypes:
         raise RuntimeError(f"Unexpected floating ScalarType under autocast to {lower}: {dtypes}")
     return torch.float32 if dtypes else lower
@@ -148,14 +148,5 @@ def kernels() -> list[tuple[str, str, Callable[..., Any]]]:
     ]
 
 
-@contextlib.contextmanager
-def cached_casts() -> Iterator[None]:
-    def clear(clear_own: Callable[[], None]) -> None:
-        _cache.casts.clear()
-        clear_own()
-
-    try:
-        with wrapped(torch, "clear_autocast_cache", clear):
-            yield
-    finally:
-        _cache.casts.clear()
+def clear_cache() -> None:
+    _cache.casts.clear()

@@ -14,7 +14,6 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 Job = Callable[[], list[Tensor]]
@@ -64,7 +63,6 @@ class JobQueue:
             start.set_result(None)
             end.wait()
 
-        _teach_work_to_wait()
         work = _thread.newest = _work_of(end)
         _tasks[work] = self._last = self._executor.submit(task)
         return work.boxed()
@@ -74,32 +72,27 @@ def _work_of(future: Any) -> Any:
     return torch._C._distributed_c10d._create_work_from_future(future)  # type: ignore[attr-defined]
 
 
-@functools.cache
-def _teach_work_to_wait() -> None:
-    """The Work of a future takes no timeout, and hides the future's error.
+def has_work() -> bool:
+    """Whether the program still holds a Work of ours, for which it may wait at any time."""
+    return bool(_tasks)
 
-    This stays when samebits is switched off, since a Work may be waited for later. It changes
-    nothing for any other Work.
-    """
-    stock_wait = dist.Work.wait
 
-    def wait(work: Any, timeout: datetime.timedelta = datetime.timedelta(0)) -> bool:
-        task = _tasks.get(work)
-        if task is None:
-            return stock_wait(work, timeout)
-        if _thread.newest is work:
-            _thread.newest = None
-        if work.is_completed() and _thread.queue is not None:  # from one of its own callbacks
-            work.get_future().wait()
-            return True
-        seconds = timeout.total_seconds() if isinstance(timeout, datetime.timedelta) else timeout
-        try:
-            task.result(seconds or None)
-        except concurrent.futures.TimeoutError:
-            raise RuntimeError("Operation timed out!") from None
+def wait(stock_wait: Any, work: Any, timeout: datetime.timedelta = datetime.timedelta(0)) -> bool:
+    """`Work.wait`, with a timeout and the job's error for a Work of ours too."""
+    task = _tasks.get(work)
+    if task is None:
+        return stock_wait(work, timeout)
+    if _thread.newest is work:
+        _thread.newest = None
+    if work.is_completed() and _thread.queue is not None:  # from one of its own callbacks
+        work.get_future().wait()
         return True
-
-    dist.Work.wait = wait  # type: ignore[method-assign, assignment]
+    seconds = timeout.total_seconds() if isinstance(timeout, datetime.timedelta) else timeout
+    try:
+        task.result(seconds or None)
+    except concurrent.futures.TimeoutError:
+        raise RuntimeError("Operation timed out!") from None
+    return True
 
 
 def queue_of(group: Any) -> JobQueue:

@@ -10,15 +10,17 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from samebits import contract
 from samebits.dispatch.core import devices, refusal, schemas, stock
 from samebits.dispatch.core.kernels import Kernel
+from samebits.dispatch.core.stock import is_active
 from samebits.dispatch.overrides import background
-from samebits.dispatch.patches.patching import Patch, is_active, wrapped
 from samebits.ops.define.declare import require
 from samebits.ops.sparse.structure import coalesce
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS
 from samebits.primitives.exchange import COMBINATIONS, Combine, Exchange
+from samebits.primitives.nests import leaves
 
 
 def _names(namespace: str, names: str) -> set[str]:
@@ -142,9 +144,7 @@ _PLANS: dict[str, Callable[..., list[Step]]] = {
 
 def require_one_contract(exchange: Exchange) -> None:
     """The first thing that ranks say to each other, so its form is the same in every version."""
-    from samebits import CONTRACT_VERSION
-
-    (versions,) = exchange.gather_numbers(CONTRACT_VERSION)
+    (versions,) = exchange.gather_numbers(contract.CONTRACT_VERSION)
     if len(set(versions)) > 1:
         found = ", ".join(f"rank {versions.index(v)} has {v}" for v in dict.fromkeys(versions))
         raise RuntimeError(
@@ -166,19 +166,8 @@ class _Coalescing(threading.local):
 _coalescing = _Coalescing()
 
 
-def patches() -> list[Patch]:
-    """While NCCL holds back a group's calls, a reduction would combine what has not arrived."""
-
-    def count(step: int, method: Any, *args: Any) -> Any:
-        _coalescing.depth = max(_coalescing.depth + step, 0)
-        return method(*args)
-
-    if not dist.is_available():
-        return []
-    return [
-        wrapped(dist.ProcessGroup, name, functools.partial(count, step))
-        for name, step in (("_start_coalescing", 1), ("_end_coalescing", -1))
-    ]
+def count_coalescing(step: int) -> None:
+    _coalescing.depth = max(_coalescing.depth + step, 0)
 
 
 def _name_of(op: Any) -> str:
@@ -206,7 +195,7 @@ class _Collective:
             except NotImplementedError as error:
                 refusal.refuse(self.name, args, str(error))
             else:
-                outputs = list(refusal.leaves(args[:1]))
+                outputs = list(leaves(args[:1]))
                 job = functools.partial(_run, steps, op, group, named.get("timeout", -1), outputs)
                 queue, gpus = background.queue_of(group), {x.device for x in outputs if x.is_cuda}
                 work = queue.run(job, in_background=named.get("async_op", True), gpus=gpus)
@@ -219,7 +208,7 @@ class _Collective:
             raise NotImplementedError("the group is holding back its calls to start them together")
         if op not in COMBINATIONS:
             raise NotImplementedError(f"ReduceOp.{op}")
-        for x in refusal.leaves(args[: self.parameters.index("process_group")]):
+        for x in leaves(args[: self.parameters.index("process_group")]):
             if x.device.type not in devices.SUPPORTED or x.is_nested:
                 raise NotImplementedError
             if x.dtype.to_real() not in FLOATS:

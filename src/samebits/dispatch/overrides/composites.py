@@ -11,7 +11,7 @@ import torch
 
 from samebits.dispatch.core import catalogue, foreign, refusal, schemas, stock
 from samebits.dispatch.core.kernels import Kernel
-from samebits.dispatch.patches.patching import is_active
+from samebits.dispatch.core.stock import is_active
 
 _COMPILED = re.compile(r"\.(c|cc|cpp|cxx|cu|h|hpp|hip|mm):\d+|RegisterOperators|unboxed")
 _REASON = "a composite that may compute by itself"

@@ -12,11 +12,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from samebits.dispatch.core import refusal
-from samebits.dispatch.core.stock import StockKernel
-from samebits.dispatch.patches.patching import Patch, is_active, wrapped
+from samebits.dispatch.core.stock import StockKernel, is_active
+from samebits.primitives.nests import leaves
 
 # Those whose order differs between builds, as `make test-samples` finds.
 _COMPOSITES = """chain_matmul corrcoef cosine_similarity cov diff float_power.Tensor_Tensor
@@ -26,7 +24,7 @@ _COMPOSITES = """chain_matmul corrcoef cosine_similarity cov diff float_power.Te
 _UNPACK_DUAL = "aten::_unpack_dual"
 COMPOSITES = {_UNPACK_DUAL, *(f"aten::{name}" for name in _COMPOSITES.split())}
 
-_next_number = torch._C._autograd._get_sequence_nr
+next_number = torch._C._autograd._get_sequence_nr
 _functorch = torch._C._functorch
 _BIRTH = "samebits.number"
 
@@ -47,7 +45,7 @@ def first_number(node: Any) -> int:
 
 def _roots(values: Iterable[Any]) -> Iterator[Any]:
     """Each level of torch.func has a graph of its own."""
-    for x in refusal.leaves(values):
+    for x in leaves(list(values)):
         if isinstance(x, Tensor) and _functorch.is_legacy_batchedtensor(x):
             x = torch._remove_batch_dim(x, 1, 0, 0)  # as `is_grads_batched` is about to
         while isinstance(x, Tensor):
@@ -60,7 +58,7 @@ def _renumber(results: Iterable[Any], start: int, done: set[int]) -> None:
     """Orders the results' nodes from number `start` on, but for those in `done`, which grows."""
     with torch._C.DisableTorchFunction():
         stack = [(root, False) for root in _roots(results)]
-    end, nodes = _next_number(), []
+    end, nodes = next_number(), []
     while stack:
         node, has_inputs_listed = stack.pop()
         if has_inputs_listed:
@@ -80,23 +78,23 @@ def fixed(name: str, composite: StockKernel) -> StockKernel:
     """PyTorch's composite, and then the renumbering, if it needs one."""
 
     def call(keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        start = _next_number()
+        start = next_number()
         result = composite(keys, args, kwargs)
         if name == _UNPACK_DUAL and is_active():  # the formulas of forward mode made the tangent
             _renumber([result[1]], _thread.dual_start, _thread.dual_done)
-        elif _next_number() != start and is_active():
+        elif next_number() != start and is_active():
             _renumber([result], start, set())
         return result
 
     return call if name in COMPOSITES else composite
 
 
-def _enter_dual_level(enter: Any) -> Any:
-    _thread.dual_start, _thread.dual_done = _next_number(), set()
-    return enter()
+def start_dual_level() -> None:
+    _thread.dual_start, _thread.dual_done = next_number(), set()
 
 
-def _leaves(outputs: Iterable[Any]) -> Iterator[Tensor]:
+def graph_leaves(outputs: Iterable[Any]) -> Iterator[Tensor]:
+    """The tensors to whose `grad` a backward pass from these tensors or edges would add."""
     stack: list[Any] = [y.grad_fn if isinstance(y, Tensor) else y.node for y in outputs]
     seen: set[Any] = {None}
     while stack:
@@ -110,24 +108,12 @@ def _leaves(outputs: Iterable[Any]) -> Iterator[Tensor]:
 
 def _accumulated(outputs: Any, inputs: Any) -> Iterator[Tensor | None]:
     """The gradients that `backward` has filled. An input is a tensor or a `GradientEdge`."""
-    for x in inputs or _leaves(outputs):
+    for x in inputs or graph_leaves(outputs):
         tensor = x if isinstance(x, Tensor) else getattr(x.node, "variable", None)
         if isinstance(tensor, Tensor):
             yield tensor.grad
 
 
-def _run_backward(run: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
-    """With `create_graph`, the derivative formulas build one."""
-    start = _next_number()
-    gradients = run(outputs, *args, **kwargs)
-    creates_graph, inputs = args[2:4]
-    if creates_graph and is_active():
-        _renumber(_accumulated(outputs, inputs) if gradients is None else gradients, start, set())
-    return gradients
-
-
-def patches() -> list[Patch]:
-    return [
-        wrapped(torch.autograd, "_engine_run_backward", _run_backward),
-        wrapped(forward_ad, "enter_dual_level", _enter_dual_level),
-    ]
+def renumber_gradients(outputs: Any, inputs: Any, gradients: Any, start: int) -> None:
+    """With `create_graph`, the derivative formulas have built a graph since number `start`."""
+    _renumber(_accumulated(outputs, inputs) if gradients is None else gradients, start, set())

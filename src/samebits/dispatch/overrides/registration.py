@@ -6,14 +6,14 @@ every backend, and included in every thread.
 
 import contextlib
 import functools
-import operator
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 
-from samebits.dispatch.core import catalogue, fenv, idle, kernels, schemas, stock
+from samebits.dispatch.core import catalogue, fenv, kernels, schemas, stock
 from samebits.dispatch.overrides import (
     autocast,
     background,
@@ -22,7 +22,6 @@ from samebits.dispatch.overrides import (
     ordering,
     vmap,
 )
-from samebits.dispatch.patches.patching import wrapped
 from samebits.ops.define.declare import ABOVE_TRANSFORMS
 from samebits.ops.untouched import COMPARING
 
@@ -80,10 +79,11 @@ def _kernel(call: stock.StockKernel) -> kernels.Kernel:
 
 
 class Registrations:
-    """The kernels that we have put in."""
+    """The kernels that we have put in. Each is noted only once it is in, in case of Ctrl-C."""
 
     def __init__(self) -> None:
         self._libraries: dict[str, Any] = {}
+        self._has_own = False
         self._guarded: set[str] = set()
         self._guarded_composites: set[str] = set()
 
@@ -95,16 +95,16 @@ class Registrations:
 
     def guard(self, names: Iterable[str], *, again: bool = False) -> None:
         """Refuses ops of other libraries, and those that joined ATen late."""
-        with _lock, _overriding():
+        with _lock, overriding():
             for name in names:
                 if (again or name not in self._guarded) and _is_unknown(name):
-                    self._guarded.add(name)
                     kernel = collectives.kernel_of(name)
                     kernel = kernel or kernels.Operator(name, catalogue.Entry()).kernel
                     self.register(name, "BackendSelect", kernel)
+                    self._guarded.add(name)
                 if name not in self._guarded_composites and _is_unreviewed_composite(name):
-                    self._guarded_composites.add(name)
                     self.register(name, schemas.COMPOSITE, composites.guard(name))
+                    self._guarded_composites.add(name)
 
     def guard_all(self) -> None:
         self.guard(schemas.all_names())
@@ -119,26 +119,33 @@ class Registrations:
                     kernel = kernels.Operator(name, catalogue.aten()[name]).untouched_kernel
                     self.register(name, "BackendSelect", kernel)
 
-    def add_own(self) -> None:
-        if not self._libraries:
-            for registration in _aten_registrations():
-                self.register(*registration)
+    def install(self) -> None:
+        with _lock, overriding():
+            if not self._has_own:
+                for registration in _aten_registrations():
+                    self.register(*registration)
+                self._has_own = True
+            self.guard_all()
+            fenv.on_first_sight[:] = self.guard_comparisons, fenv.warn
 
     def remove(self) -> None:
         """PyTorch's dispatcher has no lock, and a call fails if its kernel goes while it is under
-        way. So while other threads may be computing, the kernels stay, and pass calls on.
+        way. So unless this is Python's only thread, the kernels stay, and pass calls on.
         """
+        background.drain_all()
+        autocast.clear_cache()
         with _lock:
             fenv.on_first_sight.clear()
-            stock.set_dormant(True)
-            if idle.apply_if_idle(operator.methodcaller("reset"), self._libraries.values()):
-                stock.set_dormant(False)
-                self._libraries.clear()
-                self._guarded.clear()
-                self._guarded_composites.clear()
+            if len(sys._current_frames()) == 1:
+                self._has_own, self._guarded, self._guarded_composites = False, set(), set()
+                while self._libraries:
+                    self._libraries.popitem()[1].reset()
+
+    def __bool__(self) -> bool:
+        return bool(self._libraries)
 
 
-_registrations = Registrations()
+registrations = Registrations()
 
 
 def _is_judged(name: str) -> bool:
@@ -177,55 +184,7 @@ def _may_read_what_it_wrote(name: str, entry: catalogue.Entry) -> bool:
 
 
 @contextlib.contextmanager
-def _overriding() -> Iterator[None]:
+def overriding() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        yield
-
-
-@contextlib.contextmanager
-def installed() -> Iterator[None]:
-    registrations = _registrations
-
-    def after_lookup(lookup: Any, name: str, module: str) -> Any:
-        packet, overloads = lookup(name, module)
-        if packet is not None:
-            registrations.guard(f"{name}.{overload}".removesuffix(".") for overload in overloads)
-        return packet, overloads
-
-    def after_define(define: Any, library: Any, *args: Any, **kwargs: Any) -> Any:
-        name = define(library, *args, **kwargs)
-        registrations.guard([name if "::" in name else f"{library.ns}::{name}"])
-        return name
-
-    def after_impl(
-        impl: Any, library: Any, op: Any, fn: Any, dispatch_key: str = "", **kwargs: Any
-    ) -> None:
-        key = dispatch_key or library.dispatch_key
-        if key not in ("BackendSelect", schemas.COMPOSITE, ""):
-            return impl(library, op, fn, dispatch_key, **kwargs)
-        is_factory = key == "BackendSelect"  # its kernel would take the place of our guard
-        with _overriding() if is_factory else contextlib.nullcontext():
-            impl(library, op, fn, dispatch_key, **kwargs)
-        name = op if isinstance(op, str) else op.name()
-        registrations.guard([name if "::" in name else f"{library.ns}::{name}"], again=is_factory)
-
-    def after_load(load: Any, *args: Any) -> None:
-        load(*args)
-        registrations.guard_all()
-
-    with contextlib.ExitStack() as stack:
-        stack.callback(registrations.remove)
-        stack.callback(background.drain_all)
-        with _lock, _overriding():
-            stock.set_dormant(True)  # so that all ops change over at one instant
-            registrations.add_own()
-            registrations.guard_all()
-            fenv.on_first_sight[:] = registrations.guard_comparisons, fenv.warn
-            stock.set_dormant(False)
-        stack.enter_context(autocast.cached_casts())
-        stack.enter_context(wrapped(torch._ops, "_get_packet", after_lookup))
-        stack.enter_context(wrapped(torch.library.Library, "define", after_define))
-        stack.enter_context(wrapped(torch.library.Library, "impl", after_impl))
-        stack.enter_context(wrapped(type(torch.ops), "load_library", after_load))
         yield

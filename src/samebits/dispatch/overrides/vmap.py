@@ -11,7 +11,7 @@ from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch._functorch.vmap import lazy_load_decompositions  # type: ignore[attr-defined]
 
 from samebits.dispatch.core import schemas, stock
-from samebits.dispatch.patches.patching import is_active
+from samebits.dispatch.core.stock import is_active
 from samebits.ops.define.derivatives import Rule
 from samebits.ops.losses.regression import MEAN, NONE
 

@@ -1,1 +1,1 @@
-"""Every attribute of PyTorch's Python layer that is replaced."""
+"""Every change to PyTorch's Python layer: `table` holds the rows that the other modules declare."""

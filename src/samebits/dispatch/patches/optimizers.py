@@ -1,6 +1,7 @@
 """Sends every optimiser down its single-tensor route, whatever `foreach` or `fused` says."""
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -9,19 +10,21 @@ import torch
 from torch import Tensor
 
 from samebits.dispatch.core import devices, fenv, refusal
-from samebits.dispatch.patches.patching import Patch, is_active, wrapped
+from samebits.dispatch.core.stock import is_active
+from samebits.dispatch.patches.table import patch
 from samebits.ops.nn.training import adam_step, count_step
 from samebits.primitives.cpu import modes
 
 _OPTIMIZERS = "_adafactor adadelta adagrad adam adamax asgd nadam radam rmsprop rprop sgd"
+_FUSED = ("adagrad", "adam", "sgd")
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
-def _single_route(single: Callable[..., None], own: Any, *args: Any, **options: Any) -> None:
+def _single_route(module: str, own: Any, *args: Any, **options: Any) -> None:
     if not is_active():
         return own(*args, **options)
     if not modes.is_default():
-        return fenv.call_in_default(_single_route, single, own, *args, **options)
+        return fenv.call_in_default(_single_route, module, own, *args, **options)
     if options.get("capturable"):  # its bias corrections are other ops, with other bits
         refusal.refuse("torch.optim", (), "capturable=True")
         return own(*args, **options)
@@ -35,6 +38,10 @@ def _single_route(single: Callable[..., None], own: Any, *args: Any, **options: 
         if found_inf is not None and found_inf.item():
             return None
         options |= {"grad_scale": None, "found_inf": None}
+    name = f"_single_tensor_{module.lstrip('_')}"
+    single = inspect.unwrap(getattr(sys.modules[f"torch.optim.{module}"], name))
+    if module == "adam":
+        return _adam_in_one_pass(single, *args, **options)
     return single(*args, **options)
 
 
@@ -85,16 +92,18 @@ def _adam_in_one_pass(single: Callable[..., None], *lists: list[Tensor], **optio
     return None
 
 
-def patches() -> list[Patch]:
-    found: list[Patch] = []
-    for module_name in _OPTIMIZERS.split():
-        module, name = sys.modules[f"torch.optim.{module_name}"], module_name.lstrip("_")
-        single = getattr(module, f"_single_tensor_{name}")
-        if name == "adam":
-            single = functools.partial(_adam_in_one_pass, single)
-        for route in ("_single_tensor_", "_multi_tensor_", "_fused_"):
-            if hasattr(module, route + name):
-                found.append(
-                    wrapped(module, route + name, functools.partial(_single_route, single))
-                )
-    return found
+for _module in _OPTIMIZERS.split():
+    _name = _module.lstrip("_")
+    _routes = "_single_tensor_", "_multi_tensor_", *["_fused_"] * (_name in _FUSED)
+    patch(
+        *(f"torch.optim.{_module}:{route}{_name}" for route in _routes),
+        reason="Each route has its own bits, and PyTorch chooses one by device.",
+    )(functools.partial(_single_route, _module))
+
+
+@patch(
+    "torch.optim.swa_utils:_get_foreach_kernels_supported_devices",
+    reason="On those devices, AveragedModel calls `lerp` in place of its difference and division.",
+)
+def _averaged_as_on_cpu(devices_that_lerp: Any) -> list[str]:
+    return [] if is_active() else devices_that_lerp()

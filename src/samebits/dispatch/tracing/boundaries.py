@@ -1,17 +1,16 @@
 """The steps of PyTorch's Python layer that a watcher has to see whole, or would not see at all."""
 
+import contextlib
 import functools
 import multiprocessing
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
-from torch.utils.data import dataloader
-from torch.utils.data._utils import fetch
 
-from samebits.dispatch.patches.patching import Patch, wrapped
+from samebits.dispatch.patches import table
+from samebits.dispatch.patches.table import Scope, patch
 from samebits.dispatch.tracing.watching import is_watched, unwatched
 
 Step = Callable[[], Any]
@@ -45,78 +44,110 @@ def is_starting_up() -> bool:
     return getattr(multiprocessing.current_process(), "_inheriting", False)
 
 
+_witness: Witness
+_recording = functools.partial(patch, scope=Scope.RECORDING)
+
+
+@contextlib.contextmanager
+def shown_to(witness: Witness) -> Iterator[None]:
+    global _witness
+    _witness = witness
+    try:
+        table.apply(Scope.RECORDING)
+        yield
+    finally:
+        table.restore(Scope.RECORDING)
+
+
+def _reveal(name: str, shares: bool, method: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    if not is_watched():
+        return method(x, *args, **kwargs)
+    with unwatched():
+        result = method(x, *args, **kwargs)
+        _witness.revealed(name, x)
+        if shares:
+            _witness.shared(x)
+    return result
+
+
+for _name, _shares in {
+    "numpy": True,
+    "__dlpack__": True,
+    "tolist": False,
+    "__repr__": False,
+}.items():
+    _recording(f"torch:Tensor.{_name}", reason="Values leave PyTorch without an op.")(
+        functools.partial(_reveal, f"Tensor.{_name}", _shares)
+    )
+
+
+@_recording("torch:frombuffer", "torch._C:_from_dlpack", reason="Values enter without an op.")
+def _adopt(function: Any, *args: Any, **kwargs: Any) -> Any:
+    x = function(*args, **kwargs)
+    if is_watched():
+        with unwatched():
+            _witness.borrowed(x)
+    return x
+
+
+@_recording("torch.optim.adam:adam", reason="Its ops depend on the device.")
+def _adam(function: Any, *lists: Any, **options: Any) -> Any:
+    step = functools.partial(function, *lists, **options)
+    if not is_watched() or options.get("differentiable") or len(lists) < 6:
+        return step()
+    numbers = {k: v for k, v in options.items() if k not in ("foreach", "fused")}
+    with unwatched():
+        inputs = *lists[:6], *numbers.values()
+        return _witness.optimize("torch.optim.Adam", step, inputs, lists[0], lists[2:6])
+
+
+def _load(gives_batch: bool, method: Any, *args: Any, **kwargs: Any) -> Any:
+    step = functools.partial(method, *args, **kwargs)
+    return _witness.load(step, gives_batch) if is_watched() else step()
+
+
+for _name, _gives_batch in (("DataLoader.__iter__", False), ("_BaseDataLoaderIter.__next__", True)):
+    _recording(
+        f"torch.utils.data.dataloader:{_name}",
+        reason="A loader's ops depend on its workers, and on their timing.",
+    )(functools.partial(_load, _gives_batch))
+
+
+@_recording(
+    "torch.utils.data._utils.fetch:_MapDatasetFetcher.fetch",
+    "torch.utils.data._utils.fetch:_IterableDatasetFetcher.fetch",
+    reason="A batch's ops run in a worker or in the main process.",
+)
+def _fetch(method: Any, *args: Any) -> Any:
+    step = functools.partial(method, *args)
+    return _witness.fetch(step) if is_watched() else step()
+
+
+@_recording("torch:seed", "torch.random:seed", reason="Draws from such a seed cannot be repeated.")
+def _seed(function: Any) -> Any:
+    _witness.seeded_by_chance(drawn := function())
+    return drawn
+
+
 def _unseen(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     with unwatched():
         return function(*args, **kwargs)
 
 
-def _object_collectives() -> list[Patch]:
-    """They pass Python objects, such as host names and timings, as tensors of bytes."""
-    if not torch.distributed.is_available():
-        return []
-    modules = torch.distributed, torch.distributed.distributed_c10d
-    names = [name for name in dir(modules[0]) if name.endswith(("_object", "_object_list"))]
-    return [wrapped(m, name, _unseen) for m in modules for name in names if hasattr(m, name)]
+@_recording(
+    "torch._C:Future.then",
+    reason="Which thread runs a callback, and when, depends on when the future is done.",
+)
+def _then(method: Any, future: Any, callback: Any) -> Any:
+    return method(future, functools.partial(_unseen, callback))
 
 
-def patches(witness: Witness) -> list[Patch]:
-    def reveal(name: str, shares: bool, method: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-        if not is_watched():
-            return method(x, *args, **kwargs)
-        with unwatched():
-            result = method(x, *args, **kwargs)
-            witness.revealed(name, x)
-            if shares:
-                witness.shared(x)
-        return result
+_OBJECT_COLLECTIVES = """all_gather_object broadcast_object_list gather_object recv_object_list
+    scatter_object_list send_object_list"""
 
-    def adopt(function: Any, *args: Any, **kwargs: Any) -> Any:
-        x = function(*args, **kwargs)
-        if is_watched():
-            with unwatched():
-                witness.borrowed(x)
-        return x
-
-    def adam(function: Any, *lists: Any, **options: Any) -> Any:
-        step = functools.partial(function, *lists, **options)
-        if not is_watched() or options.get("differentiable") or len(lists) < 6:
-            return step()
-        numbers = {k: v for k, v in options.items() if k not in ("foreach", "fused")}
-        with unwatched():
-            inputs = *lists[:6], *numbers.values()
-            return witness.optimize("torch.optim.Adam", step, inputs, lists[0], lists[2:6])
-
-    def load(gives_batch: bool, method: Any, *args: Any, **kwargs: Any) -> Any:
-        step = functools.partial(method, *args, **kwargs)
-        return witness.load(step, gives_batch) if is_watched() else step()
-
-    def fetch_batch(method: Any, *args: Any) -> Any:
-        step = functools.partial(method, *args)
-        return witness.fetch(step) if is_watched() else step()
-
-    def seed(function: Any) -> Any:
-        witness.seeded_by_chance(drawn := function())
-        return drawn
-
-    def then(method: Any, future: Any, callback: Any) -> Any:
-        # Which thread runs a callback, and when, depends on when the future is done.
-        return method(future, functools.partial(_unseen, callback))
-
-    partial = functools.partial
-    return [
-        wrapped(Tensor, "numpy", partial(reveal, "Tensor.numpy", True)),
-        wrapped(Tensor, "__dlpack__", partial(reveal, "Tensor.__dlpack__", True)),
-        wrapped(Tensor, "tolist", partial(reveal, "Tensor.tolist", False)),
-        wrapped(Tensor, "__repr__", partial(reveal, "Tensor.__repr__", False)),
-        wrapped(torch, "frombuffer", adopt),
-        wrapped(torch._C, "_from_dlpack", adopt),
-        wrapped(sys.modules["torch.optim.adam"], "adam", adam),
-        wrapped(dataloader.DataLoader, "__iter__", partial(load, False)),
-        wrapped(dataloader._BaseDataLoaderIter, "__next__", partial(load, True)),
-        wrapped(fetch._MapDatasetFetcher, "fetch", fetch_batch),
-        wrapped(fetch._IterableDatasetFetcher, "fetch", fetch_batch),
-        wrapped(torch, "seed", seed),
-        wrapped(torch.random, "seed", seed),
-        wrapped(torch._C.Future, "then", then),
-        *_object_collectives(),
-    ]
+for _name in _OBJECT_COLLECTIVES.split() if torch.distributed.is_available() else ():
+    _recording(
+        f"torch.distributed:{_name}",
+        f"torch.distributed.distributed_c10d:{_name}",
+        reason="They pass Python objects, such as host names and timings, as tensors of bytes.",
+    )(_unseen)

@@ -1,25 +1,25 @@
 """Where in the user's program an op is called: the line, the module, and the backward node."""
 
 import collections
-import contextlib
 import functools
 import os
 import sys
 import sysconfig
 import threading
-from collections.abc import Iterator
 from pathlib import PurePath
 from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
 
-import samebits
 from samebits.dispatch.overrides.ordering import first_number
-from samebits.dispatch.patches.patching import wrapped
+from samebits.dispatch.patches.table import Scope, patch
 
 _NODES_KEPT = 1 << 17  # in a longer graph, the oldest nodes get the line that calls backward()
-_FRAMEWORK = tuple(os.path.dirname(m.__file__ or "") + os.sep for m in (torch, samebits))
+_FRAMEWORK = (
+    f"{PurePath(torch.__file__).parent}{os.sep}",
+    f"{PurePath(__file__).parents[2]}{os.sep}",
+)
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _RUN_BACKWARD = torch.autograd.graph._engine_run_backward.__code__
 _next_node = torch._C._autograd._get_sequence_nr
@@ -123,6 +123,7 @@ def note_nodes() -> None:
         nodes.end = end
 
 
+@patch("torch.nn:Module._call_impl", reason="A call site names its module.", scope=Scope.WATCHING)
 def _in_module(call: Any, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     state = _thread
     outer, names = state.module, state.module_names
@@ -137,10 +138,3 @@ def _in_module(call: Any, module: torch.nn.Module, /, *args: Any, **kwargs: Any)
         return call(module, *args, **kwargs)
     finally:
         state.module, state.module_names = outer, names
-
-
-@contextlib.contextmanager
-def followed() -> Iterator[None]:
-    """Inside it, `here` knows the module that is running."""
-    with wrapped(torch.nn.Module, "_call_impl", _in_module):
-        yield

@@ -16,7 +16,8 @@ import torch
 from torch import Tensor
 
 from samebits.dispatch.core import kernels, schemas, stock
-from samebits.dispatch.patches.patching import replaced, wrapped
+from samebits.dispatch.patches import table
+from samebits.dispatch.patches.table import Scope, patch
 from samebits.primitives.bypass import thread
 
 _KEY = torch._C._dispatch_key_parse("Fake")
@@ -198,12 +199,33 @@ def _kernel(name: str, watcher: Watcher) -> kernels.Kernel:
     return kernel
 
 
-def _construct(*args: Any, **kwargs: Any) -> Tensor:
-    """`Subclass([1.0])` would fail, since the op that makes the tensor has shown it to Python."""
-    cls = args[0]  # torch._dynamo, when imported, insists on the signature of the original
-    x: Any = torch._C.TensorBase.__new__(Tensor, *args[1:], **kwargs)
+@patch(
+    "torch:Tensor.__new__",
+    reason="`Subclass([1.0])` would fail once the op that makes it has shown it to Python.",
+    scope=Scope.WATCHING,
+)
+def _construct(new: Any, cls: type[Tensor], /, *args: Any, **kwargs: Any) -> Tensor:
+    x = new(Tensor, *args, **kwargs)
     with without_overrides():
         return x if cls is Tensor else x.as_subclass(cls)
+
+
+@patch("threading:Thread._bootstrap_inner", reason="New threads are watched.", scope=Scope.WATCHING)
+def _in_new_thread(bootstrap: Any, started: threading.Thread) -> None:
+    _watch_this_thread()
+    bootstrap(started)
+
+
+_on_new_op: list[Callable[[str], None]] = []
+
+
+@patch("torch._ops:_get_packet", reason="New ops are watched.", scope=Scope.WATCHING)
+def _after_lookup(lookup: Any, name: str, module: str) -> Any:
+    packet, overloads = lookup(name, module)
+    for overload in overloads if packet is not None else ():
+        for register in _on_new_op:
+            register(f"{name}.{overload}".removesuffix("."))
+    return packet, overloads
 
 
 @contextlib.contextmanager
@@ -224,30 +246,20 @@ def watched(watcher: Watcher) -> Iterator[None]:
                     libraries[namespace] = torch._C._dispatch_library("IMPL", namespace, "")
                 libraries[namespace].impl(op, "Fake", _kernel(name, watcher), True)
 
-    def after_lookup(lookup: Any, name: str, module: str) -> Any:
-        packet, overloads = lookup(name, module)
-        for overload in overloads if packet is not None else ():
-            register(f"{name}.{overload}".removesuffix("."))
-        return packet, overloads
-
-    def in_new_thread(bootstrap: Any, started: threading.Thread) -> None:
-        _watch_this_thread()
-        bootstrap(started)
-
+    _on_new_op.append(register)
     try:
         libraries["_"].fallback("Fake", torch.library.fallthrough_kernel, False)
         for name in schemas.all_names():
             register(name)
-        with (
-            wrapped(torch._ops, "_get_packet", after_lookup),
-            wrapped(threading.Thread, "_bootstrap_inner", in_new_thread),
-            replaced(Tensor, "__new__", staticmethod(_construct)),
-            replaced(kernels, "shortcuts_allowed", False),
-        ):
-            _watch_this_thread()
-            yield
+        kernels.shortcuts_allowed = False
+        table.apply(Scope.WATCHING)
+        _watch_this_thread()
+        yield
     finally:
         _watch_this_thread(False)
+        table.restore(Scope.WATCHING)
+        kernels.shortcuts_allowed = True
+        _on_new_op.remove(register)
         for library in libraries.values():
             library.reset()
 

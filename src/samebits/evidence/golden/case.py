@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from samebits.evidence.fingerprint import fingerprint
 from samebits.evidence.golden.recipes import Recipe, prepare, uniform
 from samebits.ops.random.keys import next_key
+from samebits.primitives.nests import leaves
 
 REALS = ("float32", "float64", "bfloat16", "float16")
 DTYPES = (*REALS, "complex64", "complex128", "int64")
@@ -19,14 +20,6 @@ DIGITS = 12  # of each fingerprint that is kept
 
 def short_fingerprint(result: Any) -> str:
     return fingerprint(result)[:DIGITS]
-
-
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, (list, tuple)):
-        for item in value:
-            yield from leaves(item)
-    else:
-        yield value
 
 
 def is_float(x: Any) -> bool:

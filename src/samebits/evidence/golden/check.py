@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import torch
 
-from samebits.api import enabled
+from samebits.dispatch import switch
 from samebits.errors import UnsupportedOpError
 from samebits.evidence.golden import records
 from samebits.evidence.golden.case import DTYPES, OpCase, is_float, short_fingerprint
@@ -43,7 +43,7 @@ def running() -> Iterator[None]:
     """samebits is on, and the caller's random stream is put back afterwards."""
     with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
         warnings.simplefilter("ignore")  # PyTorch's notes on deprecated and experimental ops
-        with enabled():
+        with switch.held("raise"):
             yield
 
 

@@ -4,7 +4,7 @@ import operator
 import re
 from pathlib import Path
 
-from samebits.api import CONTRACT_VERSION
+from samebits.contract import CONTRACT_VERSION
 
 PATH = Path(__file__).with_name("fingerprints.txt")
 ABSENT = "-"

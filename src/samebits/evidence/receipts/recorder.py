@@ -7,16 +7,16 @@ import functools
 import hashlib
 import struct
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from samebits.dispatch import exemptions, switch
+from samebits.dispatch import exemptions
 from samebits.dispatch.core import refusal
-from samebits.dispatch.patches.patching import is_active
+from samebits.dispatch.core.stock import is_active
 from samebits.dispatch.tracing import boundaries, call_sites
 from samebits.dispatch.tracing.boundaries import Step
 from samebits.dispatch.tracing.watching import (
@@ -32,6 +32,7 @@ from samebits.evidence.receipts import provenance
 from samebits.evidence.receipts.journal import Journal
 from samebits.evidence.receipts.provenance import mixed
 from samebits.evidence.receipts.receipt import BATCH, GATHERS, UNSEEDED, Record
+from samebits.primitives.nests import leaves, tensors_in
 
 _SHOWN = 8  # shapes, or lines of entry, that one record lists
 _TRAIL = 32  # lines of a dataset's code that are told apart
@@ -74,7 +75,7 @@ def _inputs(values: Iterable[Any], sparingly: bool = False) -> _Inputs:
     tensors: list[Tensor] = []
     numbers, known = [], []
     foreign: dict[str, list[bytes]] = {}
-    for x in refusal.leaves(values):
+    for x in leaves(values):
         if isinstance(x, Tensor):
             identity, entered = provenance.read(x, sparingly=sparingly and not tensors)
             tensors.append(x)
@@ -103,7 +104,7 @@ def _number(x: complex) -> bytes:
 def _results(values: Iterable[Any], are_written: bool = True) -> tuple[str, str]:
     """The shapes of the results and their digest."""
     shapes, total = [], hashlib.sha256()
-    for x in refusal.leaves(values):
+    for x in leaves(values):
         if isinstance(x, Tensor):
             (shape,), identity = _shapes([x]), provenance.hashed(x)
             if are_written:
@@ -115,14 +116,6 @@ def _results(values: Iterable[Any], are_written: bool = True) -> tuple[str, str]
         shapes.append(shape)
         total.update(shape.encode() + identity)
     return _listed(shapes), total.hexdigest()
-
-
-def _tensors_in(batch: Any) -> Iterator[Tensor]:
-    if isinstance(batch, Tensor):
-        yield batch
-    elif isinstance(batch, (Mapping, list, tuple)):
-        for item in batch.values() if isinstance(batch, Mapping) else batch:
-            yield from _tensors_in(item)
 
 
 def _clear(x: Tensor, start: int) -> None:
@@ -161,9 +154,8 @@ class Recorder:
             ):
                 observers.append(observer)
                 stack.callback(observers.remove, observer)
-            stack.enter_context(call_sites.followed())
-            for patch in boundaries.patches(self) if self._hashing else ():
-                stack.enter_context(patch)
+            if self._hashing:
+                stack.enter_context(boundaries.shown_to(self))
             stack.enter_context(watched(self._watch))
             yield
 
@@ -188,13 +180,13 @@ class Recorder:
             elif role is Role.PICKS:
                 self._picked(op, args, result)
             elif role is Role.REVEALS:
-                if any(map(provenance.is_foreign, _tensors_in(args))):
+                if any(map(provenance.is_foreign, tensors_in(args))):
                     self._write(op.family, _inputs(args), *_results([result]))
             elif role is Role.ADOPTS:
                 is_from_data = op.family == "aten::lift_fresh" and is_plain(result)
                 provenance.adopted(result, is_shared=is_from_data and provenance.is_numpys(result))
             elif role is Role.EXCHANGES:
-                for x in _tensors_in((args, kwargs, result)):
+                for x in tensors_in((args, kwargs, result)):
                     provenance.received(x)
             elif is_plain(result) and not op.outs:
                 _clear(result, size)
@@ -213,7 +205,7 @@ class Recorder:
         result = op.run(keys, args, kwargs)
         with without_overrides():
             results = op.results(args, kwargs, result)
-            tensors = list(_tensors_in(results))
+            tensors = tensors_in(results)
             if tensors and all(x.is_meta for x in tensors):
                 return result
             if op.may_draw and (
@@ -290,7 +282,7 @@ class Recorder:
         with without_overrides():
             # The state is twice the parameters' size, and it shows in them.
             outputs, digest = _results(parameters)
-            for i, x in enumerate(_tensors_in(state)):
+            for i, x in enumerate(tensors_in(state)):
                 provenance.wrote(x, mixed(digest, i))
             self._write(name, read, outputs, digest)
         return result
@@ -307,7 +299,7 @@ class Recorder:
         if gives_batch:
             with unwatched(), without_overrides():
                 inputs = _Inputs("", {"draw": thread.shuffle} if thread.shuffle else {})
-                self._write(BATCH, inputs, *_results(_tensors_in(batch), are_written=False))
+                self._write(BATCH, inputs, *_results(tensors_in(batch), are_written=False))
         return batch
 
     def fetch(self, step: Step) -> Any:
@@ -318,7 +310,7 @@ class Recorder:
         finally:
             thread.trail = outer
         with unwatched(), without_overrides():
-            self._journal.trail(_results(_tensors_in(batch), False)[1], list(trail.values()))
+            self._journal.trail(_results(tensors_in(batch), False)[1], list(trail.values()))
         return batch
 
     def seeded_by_chance(self, seed: int) -> None:
@@ -327,7 +319,7 @@ class Recorder:
 
 def _may_have_drawn_on_gpu(results: list[Tensor]) -> bool:
     """PyTorch's own samplers use the GPU's generator, where ours use the CPU's."""
-    return not (switch.mode() and is_active()) and not all(x.is_cpu for x in results)
+    return not is_active() and not all(x.is_cpu for x in results)
 
 
 def _converts(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

@@ -12,7 +12,8 @@ from torch import Tensor
 from samebits.primitives import cpu
 from samebits.primitives.bypass import bypass
 from samebits.primitives.cuda import comparison, runtime
-from samebits.primitives.cuda.transfer import CPU, copied, tensors_in
+from samebits.primitives.cuda.transfer import CPU, copied
+from samebits.primitives.nests import tensors_in
 
 _lock = threading.RLock()
 _warned: set[str] = set()
@@ -81,8 +82,8 @@ class Primitive:
             result = getattr(cpu.native, self.name)(*copies)
             if self._writes is not None:
                 targets, written = args[self._writes], copies[self._writes]
-                first = next(tensors_in(result), None)
-                is_result = first is not None and first is next(tensors_in(written), None)
+                first = next(iter(tensors_in(result)), None)
+                is_result = first is not None and first is next(iter(tensors_in(written)), None)
                 if is_result or self._writes == 0:  # elsewhere it is only a hint
                     for target, copy in zip(tensors_in(targets), tensors_in(written), strict=True):
                         target.copy_(copy)

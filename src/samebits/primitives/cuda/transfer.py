@@ -1,20 +1,11 @@
 """Carries a primitive's arguments and results between devices, with their layouts."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 CPU = torch.device("cpu")
-
-
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, (list, tuple)):
-        for item in value:
-            yield from tensors_in(item)
 
 
 def _span(x: Tensor) -> Tensor:

@@ -1,0 +1,4 @@
+"""The version of docs/contract.md that this package keeps."""
+
+CONTRACT_VERSION = 1
+"""Results with the same contract version have the same bits."""

@@ -1,0 +1,41 @@
+"""Makes gradients add in one order, on any device and whichever compiler built PyTorch."""
+
+import contextlib
+from typing import Any
+
+import torch
+
+from samebits.dispatch.core.stock import is_active
+from samebits.dispatch.overrides import ordering
+from samebits.dispatch.patches.table import patch
+
+
+@patch(
+    "torch.autograd:_engine_run_backward",
+    reason="Contributions to a gradient add in the order in which autograd's nodes run.",
+)
+def _run_backward(run: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+    if not is_active():
+        return run(outputs, *args, **kwargs)
+    # A device's own thread would race with the others, and would number the nodes that it creates
+    # by a counter of its own.
+    has_threads, start = torch.cuda.is_initialized(), ordering.next_number()
+    with (
+        torch.autograd.set_multithreading_enabled(False)
+        if has_threads
+        else contextlib.nullcontext()
+    ):
+        gradients = run(outputs, *args, **kwargs)
+    creates_graph, inputs = args[2:4]
+    if creates_graph:
+        ordering.renumber_gradients(outputs, inputs, gradients, start)
+    return gradients
+
+
+@patch(
+    "torch.autograd.forward_ad:enter_dual_level",
+    reason="The nodes that forward mode's formulas make from here on are renumbered.",
+)
+def _enter_dual_level(enter: Any) -> Any:
+    ordering.start_dual_level()
+    return enter()

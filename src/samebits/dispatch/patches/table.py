@@ -1,0 +1,266 @@
+"""The one table of what samebits changes in Python modules, and how each change is undone.
+
+A row names its target as "module:attribute" or "module:Class.attribute". A module that has not
+been imported is patched when it is. Applying and restoring may both be repeated, so that either
+can finish what Ctrl-C interrupted.
+"""
+
+import dataclasses
+import enum
+import functools
+import importlib
+import pkgutil
+import sys
+from collections.abc import Callable
+from importlib.machinery import PathFinder
+from typing import Any, TypeVar
+
+import torch
+
+from samebits.dispatch.patches.imports import ImportWatcher
+
+F = TypeVar("F", bound=Callable[..., Any])
+Version = tuple[int, int]
+
+_RUNNING = tuple(int(part) for part in torch.__version__.split(".")[:2])
+
+
+class Scope(enum.IntEnum):
+    """When a row is in force. If several scopes patch one function, the last is called first."""
+
+    ENABLED = enum.auto()
+    WATCHING = enum.auto()  # a command follows the ops
+    RECORDING = enum.auto()  # and hashes their results
+
+
+class MissingTarget(RuntimeError):
+    def __init__(self, row: "Row") -> None:
+        name = row.target.replace(":", ".")
+        super().__init__(f"it has no {name}, which has to be replaced. {row.reason}")
+
+
+@dataclasses.dataclass(eq=False)
+class Row:
+    target: str
+    reason: str
+    _: dataclasses.KW_ONLY
+    since: Version = (0, 0)
+    """The first version of PyTorch that has the target."""
+    before: Version = (sys.maxsize, 0)
+    """The first that no longer has it."""
+    scope: Scope = Scope.ENABLED
+
+    @property
+    def module(self) -> str:
+        return self.target.partition(":")[0]
+
+    def locate(self) -> tuple[Any, str]:
+        """The object that has the attribute, and the attribute's name."""
+        *path, name = self.target.partition(":")[2].split(".")
+        try:
+            owner = functools.reduce(getattr, path, sys.modules[self.module])
+            getattr(owner, name)
+        except AttributeError:
+            raise MissingTarget(self) from None
+        return owner, name
+
+    def apply(self) -> None:
+        raise NotImplementedError
+
+    def restore(self) -> None:
+        raise NotImplementedError
+
+
+@dataclasses.dataclass(eq=False)
+class Patch(Row):
+    """Calls of the target become `replacement(target, *args, **kwargs)`."""
+
+    replacement: Callable[..., Any]
+    is_still_needed: Callable[[], object] = bool
+    """While this is true, the patch outlasts its scope."""
+
+    def apply(self) -> None:
+        _attributes.setdefault(self.target, _Attribute(*self.locate())).add(self)
+
+    def restore(self) -> None:
+        if self.target in _attributes and not self.is_still_needed():
+            _attributes[self.target].remove(self)
+
+
+@dataclasses.dataclass(eq=False)
+class Setting(Row):
+    """State that samebits holds fixed. Both functions get the object that has the target."""
+
+    hold: Callable[[Any], Any]
+    """Sets our value, and returns the program's."""
+    release: Callable[[Any, Any], object]
+    wanted: Any = None
+    """The program's value, which it gets back."""
+    _is_held: bool = False
+
+    def apply(self) -> None:
+        if not self._is_held:
+            self.wanted, self._is_held = self.hold(self.locate()[0]), True
+
+    def restore(self) -> None:
+        if self._is_held:
+            self._is_held = False
+            self.release(self.locate()[0], self.wanted)
+
+
+def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+def _around(
+    outer: Callable[..., Any],
+    inner: Callable[..., Any],
+    function: Any,
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    return outer(functools.partial(inner, function), *args, **kwargs)
+
+
+class _Attribute:
+    """A function for which we put in one wrapper, however many scopes patch it."""
+
+    def __init__(self, owner: Any, name: str) -> None:
+        self._owner, self._name = owner, name
+        self._patches: list[Patch] = []
+        self._replacement: Callable[..., Any] = _call
+        self._wrapper: Any = None
+        self._is_inherited = False
+
+    def add(self, patch: Patch) -> None:
+        owner, name = self._owner, self._name
+        found = getattr(owner, name)
+        if found is not self._wrapper and not self._patches:
+            self._is_inherited = name not in vars(owner)
+            # The same wrapper serves again, for the sake of modules that imported it by name.
+            if self._wrapper is None or self._wrapper.__wrapped__ is not found:
+                self._wrapper = self._wrap(found)
+            setattr(owner, name, self._wrapper)
+        self._use(sorted({*self._patches, patch}, key=lambda row: row.scope))
+
+    def remove(self, patch: Patch) -> None:
+        self._use([row for row in self._patches if row is not patch])
+        owner, name = self._owner, self._name
+        # If another library has patched on top, ours stays below theirs and only passes calls on.
+        if not self._patches and vars(owner).get(name) is self._wrapper:
+            if self._is_inherited:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, self._wrapper.__wrapped__)
+
+    def _use(self, patches: list[Patch]) -> None:
+        first, *others = [row.replacement for row in patches] or [_call]
+        for outer in others:
+            first = functools.partial(_around, outer, first)
+        self._patches, self._replacement = patches, first
+
+    def _wrap(self, function: Any) -> Any:
+        @functools.wraps(function)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            # An older wrapper is in force only if a library has put it back over the newest.
+            if wrapper is self._wrapper or wrapper is getattr(self._owner, self._name):
+                return self._replacement(function, *args, **kwargs)
+            return function(*args, **kwargs)
+
+        return wrapper
+
+
+ROWS: dict[tuple[str, Scope], Row] = {}
+_attributes: dict[str, _Attribute] = {}
+_watchers: dict[tuple[str, Scope], ImportWatcher] = {}
+
+R = TypeVar("R", bound=Row)
+
+
+def add(row: R) -> R:
+    if ROWS.setdefault((row.target, row.scope), row) is not row:
+        raise AssertionError(f"{row.target} is patched twice")
+    return row
+
+
+def patch(*targets: str, reason: str, **options: Any) -> Callable[[F], F]:
+    """Declares a function as the replacement of these targets, each of which it gets first."""
+
+    def declare(replacement: F) -> F:
+        for target in targets:
+            add(Patch(target, reason, replacement, **options))
+        return replacement
+
+    return declare
+
+
+def switch_off(setter: str, getter: str, *, reason: str) -> None:
+    """Declares a flag that is held False. `setter` is a target, and `getter` its neighbour."""
+    name = setter.partition(":")[2]
+
+    def hold(module: Any) -> bool:
+        wanted = getattr(module, getter)()
+        getattr(module, name)(False)
+        return wanted
+
+    add(Setting(setter, reason, hold, lambda module, flag: getattr(module, name)(flag)))
+
+
+@functools.cache
+def _declare_all() -> None:
+    package = sys.modules[__name__.rpartition(".")[0]]
+    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        importlib.import_module(module.name)
+
+
+def rows(scope: Scope) -> list[Row]:
+    """Those for the PyTorch that is running."""
+    _declare_all()
+    return [r for r in ROWS.values() if r.scope is scope and r.since <= _RUNNING < r.before]
+
+
+@functools.cache
+def _is_missing(module: str) -> bool:
+    """Whether PyTorch lacks a module. `find_spec` would import the packages above it."""
+    top, *parts = module.split(".")
+    path: Any = torch.__path__
+    for part in parts if top == "torch" else ():
+        spec = PathFinder.find_spec(part, path or [])
+        if spec is None:
+            return True
+        path = spec.submodule_search_locations
+    return False
+
+
+def _apply_on_import(scope: Scope, module: str, _: object) -> None:
+    try:
+        for row in rows(scope):
+            if row.module == module:
+                row.apply()
+    except MissingTarget as error:
+        raise RuntimeError(f"samebits cannot hook into {module}: {error}") from None
+
+
+def apply(scope: Scope) -> None:
+    """Raises `MissingTarget` for a row that this PyTorch should have, and has not."""
+    for row in rows(scope):
+        if row.module in sys.modules:
+            row.apply()
+        elif _is_missing(row.module):
+            raise MissingTarget(row)
+        else:
+            on_import = functools.partial(_apply_on_import, scope, row.module)
+            watcher = _watchers.setdefault(
+                (row.module, scope), ImportWatcher(row.module, on_import)
+            )
+            if watcher not in sys.meta_path:
+                sys.meta_path.insert(0, watcher)
+
+
+def restore(scope: Scope) -> None:
+    for (_, own_scope), watcher in _watchers.items():
+        if own_scope is scope and watcher in sys.meta_path:
+            sys.meta_path.remove(watcher)
+    for row in reversed(rows(scope)):
+        row.restore()
