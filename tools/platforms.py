@@ -57,6 +57,8 @@ PLATFORMS = {
     "torch-2.11": Platform(python="3.12", torch="2.11.0"),
     "torch-2.12": Platform(torch="2.12.1"),
     "torch-2.14": Platform(torch="2.14.1"),
+    "torch-2.15": Platform(torch="2.15.0"),
+    "torch-2.16": Platform(torch="2.16.0"),
 }
 
 _FAMILIES = {"g++": "gcc", "clang++": "clang"}
