@@ -34,6 +34,12 @@ def gpt2_training(batch, length, dtype=None, **sizes):
     return functools.partial(train_step, model, torch.optim.AdamW(model.parameters(), 1e-5), ids)
 
 
+def gpt2_decoding(count, **sizes):
+    with torch.device("cuda"):
+        model, first = Gpt2(**sizes).eval(), torch.zeros(1, 1, dtype=torch.int64)
+    return functools.partial(model.decode, first, count)
+
+
 def resnet_training(batch, side, **sizes):
     with torch.device("cuda"):
         model = ResNet(**sizes)
@@ -43,8 +49,8 @@ def resnet_training(batch, side, **sizes):
 
 
 def cases(toy):
-    side, count = (24, 500) if toy else (8192, 1 << 28)
-    square, rows = (side, side), (side, side // 2)
+    side, count = (24, 500) if toy else (4096, 1 << 28)
+    square, rows = (side, side), (4 * side, side)
     tokens, images = ((2, 8), (2, 16)) if toy else ((8, 1024), (64, 224))
     gpt2 = {"words": 20, "width": 8, "heads": 2, "layers": 1} if toy else {}
     resnet = {"classes": 10, "width": 2, "strides": (2,)} if toy else {}
@@ -58,6 +64,8 @@ def cases(toy):
         Case(
             "softmax of {} rows of {}".format(*rows), None, single_op(lambda x: x.softmax(1), rows)
         ),
+        Case(f"product of 2 x {count:,} values", 1.3, single_op(torch.mul, count, count)),
+        Case("GPT-2, greedy decoding of 8 tokens", 2.0, partial(gpt2_decoding, 8, **gpt2)),
         Case(
             "GPT-2 step, {} x {} tokens".format(*tokens),
             2.0,

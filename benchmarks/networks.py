@@ -18,9 +18,16 @@ class Block(nn.Module):
             nn.Linear(4 * width, width),
         )
 
-    def forward(self, x, mask):
+    def forward(self, x, mask, cache=None):
+        """With a cache, which is a list, x is the one next token."""
         q, k, v = self.project(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        y = F.scaled_dot_product_attention(q, k, v, mask, 0.1, is_causal=mask is None)
+        if cache is None:
+            y = F.scaled_dot_product_attention(q, k, v, mask, 0.1, is_causal=mask is None)
+        else:
+            cache[:] = (
+                (torch.cat([cache[0], k], 2), torch.cat([cache[1], v], 2)) if cache else (k, v)
+            )
+            y = F.scaled_dot_product_attention(q, *cache)
         x = x + self.dropout(self.mix(y.transpose(1, 2).flatten(2)))
         return x + self.dropout(self.feed(x))
 
@@ -43,6 +50,17 @@ class Gpt2(nn.Module):
         return F.cross_entropy(
             logits.flatten(0, 1), F.pad(ids[:, 1:], (0, 1), value=-100).flatten()
         )
+
+    @torch.no_grad()
+    def decode(self, ids, count):
+        """Greedily, from one word for each sample."""
+        caches = [[] for _ in self.blocks]
+        for position in range(count):
+            x = self.words(ids) + self.places.weight[position]
+            for block, cache in zip(self.blocks, caches, strict=True):
+                x = block(x, None, cache)
+            ids = F.linear(self.norm(x), self.words.weight).argmax(2)
+        return ids
 
 
 def _normalised(inputs, outputs, taps, stride):
