@@ -42,7 +42,7 @@ def test_the_first_difference_is_shown_whole(diff):
     [
         ({}, "op"),
         ({"torch": "2.9.1"}, "versions"),
-        ({"contract": "2"}, "versions"),
+        ({"contract": "1"}, "versions"),
         ({"mode": "stock"}, "mode"),
     ],
 )

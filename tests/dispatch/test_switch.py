@@ -291,5 +291,5 @@ def test_bad_kernels_are_a_clear_error(monkeypatch, name, message):
 def test_info_tells_the_state(kernels):
     with samebits.enabled(on_unsupported="warn"):
         info = samebits.info()
-    assert (info["kernels"], info["on_unsupported"], info["contract"]) == (kernels, "warn", 1)
+    assert (info["kernels"], info["on_unsupported"], info["contract"]) == (kernels, "warn", 2)
     assert not samebits.info()["enabled"]

@@ -130,8 +130,8 @@ def test_bad_checkpoints(tmp_path, monkeypatch):
         (tmp_path / "bad").write_bytes(damaged)
         with pytest.raises(ValueError, match=r"not a whole checkpoint|damaged"):
             load({}, tmp_path / "bad")
-    monkeypatch.setattr("samebits.contract.CONTRACT_VERSION", 2)
-    with pytest.raises(ValueError, match="contract version 1"):
+    monkeypatch.setattr("samebits.contract.CONTRACT_VERSION", 1)
+    with pytest.raises(ValueError, match="contract version 2"):
         load({}, path)
 
 

@@ -29,8 +29,8 @@ def test_the_file_is_as_the_tool_writes_it(recorded):
 
 
 def test_another_contract_is_not_read(recorded):
-    records.PATH.write_text(records.PATH.read_text().replace("contract 1", "contract 2"))
-    with pytest.raises(ValueError, match="contract 1"):
+    records.PATH.write_text(records.PATH.read_text().replace("contract 2", "contract 1"))
+    with pytest.raises(ValueError, match="contract 2"):
         records.read()
 
 
@@ -70,7 +70,7 @@ def test_verify_names_what_differs(recorded, monkeypatch):
     monkeypatch.setattr(check, "select", lambda: ["abs", "relu"])
     verify = ["verify", "--device", "cpu"]
     result = CliRunner().invoke(app, verify)
-    assert result.exit_code == 0 and "cpu: 10 fingerprints match contract 1" in result.output
+    assert result.exit_code == 0 and "cpu: 10 fingerprints match contract 2" in result.output
     records.write(recorded | {"relu": recorded["relu"] | {"float16": WRONG}})
     result = CliRunner().invoke(app, verify)
     assert result.exit_code == 1 and "relu float16: " in result.output
