@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from samebits.primitives import cpu, cuda, sums
+from samebits.primitives import backend, cpu, sums
 
 _POSITIONS_PER_LEFTOVER = (
     16  # a leftover takes 16 bytes, so together they stay within 1 for each position
@@ -47,8 +47,7 @@ class Accumulator:
         self.planes.append(like.new_zeros(self.length, dtype=torch.float64))
 
     def _absorb(self, terms: Tensor, where: int | Tensor) -> None:
-        kernels = cuda if terms.is_cuda else cpu.native
-        if left := kernels.accumulate(self.planes, self.length, terms, where):
+        if left := backend.of(terms).accumulate(self.planes, self.length, terms, where):
             self._leftovers.append(left)
             self._count += len(left[0])
 
@@ -56,8 +55,8 @@ class Accumulator:
 def column_totals(rows: Tensor, divisor: int = 1, dtype: torch.dtype | None = None) -> Tensor:
     """`sums.total` down the columns, sooner where a double holds the sum of their few terms."""
     dtype = dtype or rows.dtype
-    # On CUDA, the host would have to wait for the undecided columns.
-    if dtype is torch.float64 or divisor >= 1 << 28 or rows.is_cuda:
+    # Elsewhere, the host would have to wait for the undecided columns.
+    if dtype is torch.float64 or divisor >= 1 << 28 or not rows.is_cpu:
         return sums.total(rows, (0,), dtype=dtype, divisor=divisor)
     result, undecided = cpu.native.round_columns(rows, divisor, dtype)
     if undecided is not None:

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.primitives import cpu, cuda
+from samebits.primitives import backend, cpu
 from samebits.primitives.dtypes import HALVES, is_integral, result_type
+from samebits.primitives.nests import tensors_in
 from samebits.primitives.program import compile_formula
 
 Operand = Tensor | float
@@ -57,7 +58,8 @@ class Formula:
             program = self._programs[len(operands)] = compile_formula(self.formula, len(operands))
         result = cpu.native.run_program(program, operands, dtype, out, dim, self.wide)
         if result is ...:
-            return cuda.run_program(program, operands, dtype, out, dim, self.wide)
+            away = next(x for x in tensors_in((operands, out)) if not x.is_cpu)
+            return backend.of(away).run_program(program, operands, dtype, out, dim, self.wide)
         return result
 
 

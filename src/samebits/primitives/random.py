@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from samebits.primitives import cpu, cuda
+from samebits.primitives import backend
 from samebits.primitives.bypass import bypass
 
 
@@ -50,7 +50,7 @@ def fill(
     Given the int64 tensor `starts`, `out` is as many rows of equal length, and each of them takes
     consecutive positions from its start on.
     """
-    kernels = cuda if out.is_cuda else cpu.native
+    kernels = backend.of(out)
     return _in_logical_order(
         out, lambda x: kernels.draw(x, key, stream, distribution, a, b, starts)
     )
@@ -59,15 +59,14 @@ def fill(
 def fill_integers(out: Tensor, key: int, low: int, high: int) -> Tensor:
     """Equally likely integers in [low, high), which the integer dtype of `out` holds."""
     first, span = low % 2**64, (high - low) % 2**64
-    kernels = cuda if out.is_cuda else cpu.native
+    kernels = backend.of(out)
     return _in_logical_order(out, lambda x: kernels.draw_integers(x, key, first, span))
 
 
 def permutation(count: int, key: int, device: torch.device) -> Tensor:
     """The positions below `count`, in the order of their 64-bit words."""
     out = torch.empty(count, dtype=torch.int64, device=device)
-    kernels = cuda if out.is_cuda else cpu.native
-    kernels.draw_permutation(out, key)
+    backend.of(out).draw_permutation(out, key)
     return out
 
 

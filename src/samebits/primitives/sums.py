@@ -14,7 +14,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from samebits.primitives import cpu, cuda
+from samebits.primitives import backend
 
 
 def total(
@@ -26,8 +26,7 @@ def total(
     divisor: int | Tensor = 1,
 ) -> Tensor:
     """sum(x) / divisor. The divisor is not negative; an int64 tensor broadcasts to the result."""
-    kernels = cuda if x.is_cuda else cpu.native
-    return kernels.total(x, dims, keepdim, dtype, divisor)
+    return backend.of(x).total(x, dims, keepdim, dtype, divisor)
 
 
 def dot(
@@ -49,7 +48,7 @@ def dot(
     Terms where the bool tensor `present` is False are left out, even if a factor is infinite or
     NaN. The caller promises that the other factor is zero there.
     """
-    kernels = cuda if a.is_cuda or b.is_cuda else cpu.native
+    kernels = backend.of(a if a.ndim or b.is_cpu else b)  # a 0-dim CPU tensor goes anywhere
     return kernels.dot(a, b, dims, keepdim, dtype, bias, alpha, beta, divisor, present, out)
 
 
@@ -68,8 +67,7 @@ def matmul(
 
     `present` is as in `dot`, and broadcasts to the shape of a.
     """
-    kernels = cuda if a.is_cuda or b.is_cuda else cpu.native
-    return kernels.matmul(a, b, dtype, bias, alpha, beta, present, out)
+    return backend.of(a).matmul(a, b, dtype, bias, alpha, beta, present, out)
 
 
 def norm(
@@ -81,8 +79,7 @@ def norm(
     dtype: torch.dtype | None = None,
 ) -> Tensor:
     """sum(|x|) for order 1, and sqrt(sum(x * x)) for order 2."""
-    kernels = cuda if x.is_cuda else cpu.native
-    return kernels.norm(x, dims, order, keepdim, dtype)
+    return backend.of(x).norm(x, dims, order, keepdim, dtype)
 
 
 def variance(
@@ -95,14 +92,12 @@ def variance(
     dtype: torch.dtype | None = None,
 ) -> Tensor:
     """sum((x - mean)^2) / max(0, n - correction), or its square root."""
-    kernels = cuda if x.is_cuda else cpu.native
-    return kernels.variance(x, dims, correction, root, keepdim, dtype)
+    return backend.of(x).variance(x, dims, correction, root, keepdim, dtype)
 
 
 def running_total(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
     """Every partial sum along a dimension."""
-    kernels = cuda if x.is_cuda else cpu.native
-    return kernels.running_total(x, dim, dtype)
+    return backend.of(x).running_total(x, dim, dtype)
 
 
 def scatter_total(
@@ -122,5 +117,6 @@ def scatter_total(
     The sum is over the i with index[i] == d, and `rows` defaults to 0, 1, 2 and so on. `index`,
     `rows` and `divisor` are 1-D int64 tensors. A slice that no index names is left as it is.
     """
-    kernels = cuda if base.is_cuda else cpu.native
-    return kernels.scatter_total(base, dim, index, source, rows, weights, alpha, divisor, dtype)
+    return backend.of(base).scatter_total(
+        base, dim, index, source, rows, weights, alpha, divisor, dtype
+    )

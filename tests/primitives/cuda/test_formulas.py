@@ -11,11 +11,12 @@ import torch
 
 from samebits.primitives import cpu
 from samebits.primitives import expression as e
-from samebits.primitives.cuda import gate, runtime, transfer
+from samebits.primitives.cuda import runtime
 from samebits.primitives.cuda.formulas import compiled, launch, self_test
 from samebits.primitives.cuda.gate import Primitive
 from samebits.primitives.elementwise import Formula
 from samebits.primitives.program import compile_formula
+from samebits.primitives.via_cpu import carried, transfer
 from support.cuda.cuda_formulas import FORMS, assert_same_results, compare, force, on_cpu, on_device
 from support.oracles.oracle import (
     BF16,
@@ -66,9 +67,9 @@ def test_the_self_test_passes_and_reaches_both_forms(host_driver):
 def miscompile(monkeypatch):
     """Changes the source of the compiled forms, on a device that has passed its own self-test."""
     force(monkeypatch, "compiled")
-    monkeypatch.setattr(gate, "_warned", set())
+    monkeypatch.setattr(carried, "_announced", set())
     monkeypatch.setattr(launch, "_variant", launch._Variant)
-    primitive = Primitive("formulas", "run_program", writes=3)
+    primitive = Primitive("formulas", "run_program")
     primitive._kernels[torch.device("cpu")] = launch.run_program
 
     def change(right, wrong):

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from samebits.primitives import cpu, cuda
-from samebits.primitives.cuda import comparison, gate, runtime, transfer
+from samebits.primitives.cuda import comparison, gate, runtime
+from samebits.primitives.via_cpu import carried, transfer
 
 A, B = torch.tensor([[1.0, 2.0], [0.0, 0.0]]), torch.tensor([[3.0, 0.5], [4.0, 0.25]]).T
 PRODUCT = [[4.0, 4.5], [0.0, 0.0]]
@@ -23,14 +24,14 @@ def arguments(out=None):
 @pytest.fixture
 def matmul(monkeypatch):
     """Makes a gated matmul whose device kernel is the given function."""
-    monkeypatch.setattr(gate, "_warned", set())
+    monkeypatch.setattr(carried, "_announced", set())
     monkeypatch.setattr(runtime, "driver", lambda: None)
 
     def make(kernel, trials=1):
         family = types.ModuleType("family")
         family.matmul, family.trials = kernel, lambda: [("matmul", arguments())] * trials
         monkeypatch.setitem(sys.modules, f"{cuda.__name__}.family", family)
-        primitive = gate.Primitive("family", "matmul", writes=7)
+        primitive = gate.Primitive("family", "matmul")
         monkeypatch.setattr(cuda, "PRIMITIVES", [primitive])
         return primitive
 

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from samebits.dispatch.core.stock import BELOW, Call, StockKernel
+from samebits.primitives import backend
 from samebits.primitives.bypass import bypass
 from samebits.primitives.nests import tensors_in
 
 ArgumentKey = int | str  # of a positional argument, or of a keyword
 
-SUPPORTED = ("cpu",) if torch.version.hip else ("cpu", "cuda")
-"""ROCm's devices are called "cuda" too."""
+SUPPORTED = backend.DEVICE_TYPES
 
 _CPU = torch.device("cpu")
 _CPU_KEYS = {

@@ -1,19 +1,19 @@
-"""The primitives on CUDA, with the names and arguments that they have in `cpu.native`."""
+"""The backend of NVIDIA's GPUs."""
 
 from samebits.primitives.cuda.gate import Primitive
 
-run_program = Primitive("formulas", "run_program", writes=3)
+run_program = Primitive("formulas", "run_program")
 total = Primitive("sums", "total")
-dot = Primitive("sums", "dot", writes=10)
-matmul = Primitive("sums", "matmul", writes=7)
+dot = Primitive("sums", "dot")
+matmul = Primitive("sums", "matmul")
 norm = Primitive("sums", "norm")
 variance = Primitive("sums", "variance")
 running_total = Primitive("sums", "running_total")
 scatter_total = Primitive("sums", "scatter_total")
-draw = Primitive("random", "draw", writes=0)
-draw_integers = Primitive("random", "draw_integers", writes=0)
-draw_permutation = Primitive("random", "draw_permutation", writes=0)
-accumulate = Primitive("accumulator", "accumulate", writes=0)
+draw = Primitive("random", "draw")
+draw_integers = Primitive("random", "draw_integers")
+draw_permutation = Primitive("random", "draw_permutation")
+accumulate = Primitive("accumulator", "accumulate")
 
 PRIMITIVES = [x for x in globals().values() if isinstance(x, Primitive)]
 

@@ -9,7 +9,8 @@ from torch import Tensor
 from samebits.primitives import cpu
 from samebits.primitives.bypass import bypass
 from samebits.primitives.cuda import runtime
-from samebits.primitives.cuda.transfer import CPU, copied
+from samebits.primitives.cuda.interface import Unavailable
+from samebits.primitives.via_cpu.transfer import CPU, copied
 
 Kernel = Callable[..., Any]
 
@@ -26,7 +27,7 @@ def obstacle(
             agreed = [_agrees(getattr(cpu.native, name), kernel, args, device) for args in trials]
         except (torch.OutOfMemoryError, MemoryError):
             raise
-        except runtime.Unavailable as error:
+        except Unavailable as error:
             return str(error)
         except Exception as error:
             return f"{name} failed its self-test with {type(error).__name__}: {error}"

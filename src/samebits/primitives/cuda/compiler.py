@@ -8,7 +8,7 @@ from typing import Any
 from cuda.bindings import nvrtc
 
 from samebits.primitives.cuda import cache, headers
-from samebits.primitives.cuda.runtime import Unavailable
+from samebits.primitives.cuda.interface import Unavailable
 
 _OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 

@@ -2,52 +2,48 @@
 
 import importlib
 import threading
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from samebits.primitives import cpu
-from samebits.primitives.bypass import bypass
+from samebits.primitives import via_cpu
 from samebits.primitives.cuda import comparison, runtime
-from samebits.primitives.cuda.transfer import CPU, copied
-from samebits.primitives.nests import tensors_in
+from samebits.primitives.cuda.interface import Unavailable
+from samebits.primitives.via_cpu.carried import announce
+from samebits.primitives.via_cpu.transfer import device_of
 
 _lock = threading.RLock()
-_warned: set[str] = set()
 
 
 class Primitive:
-    """The function `name` of the module `family`, or else the CPU's on copies of the tensors.
+    """The function `name` of the module `family`, or else that of `via_cpu`."""
 
-    `writes` is the position of the argument that it writes.
-    """
-
-    def __init__(self, family: str, name: str, writes: int | None = None) -> None:
-        self.name, self._family, self._writes = name, f"{__package__}.{family}", writes
+    def __init__(self, family: str, name: str) -> None:
+        self.name, self._family = name, f"{__package__}.{family}"
+        self._carried = getattr(via_cpu, name)
         self._kernels: dict[torch.device, Any] = {}
         self.obstacles: dict[torch.device, str | None] = {}
         """For each device that was tried, why its calls go through the CPU."""
 
     def __call__(self, *args: Any) -> Any:
-        device = _device_of(args)
+        device = device_of(args)
         kernel = self._kernels.get(device)
         if kernel is None:
             if obstacle := self.obstacle(device):
-                return self._through_cpu(args, device, obstacle)
+                return self._through_cpu(args, obstacle)
             kernel = self._kernels[device]
         if self.name != "run_program":  # which takes a 0-dim CPU tensor by value
             args = tuple([x.to(device) if isinstance(x, Tensor) and x.is_cpu else x for x in args])
         try:
             result = kernel(*args)
-        except runtime.Unavailable as error:
+        except Unavailable as error:
             # Some kernels are compiled when they are needed. A primitive writes to its operands
             # with one kernel at most, so they are still as they were.
-            return self._through_cpu(args, device, str(error))
+            return self._through_cpu(args, str(error))
         if result is runtime.NO_KERNEL:
-            return self._through_cpu(args, device, f"{self.name} has no kernel for some inputs")
+            return self._through_cpu(args, f"{self.name} has no kernel for some inputs")
         return result
 
     def obstacle(self, device: torch.device) -> str | None:
@@ -69,35 +65,6 @@ class Primitive:
             self._kernels[device] = kernel
         return obstacle
 
-    def _through_cpu(self, args: tuple[Any, ...], device: torch.device, obstacle: str) -> Any:
-        if obstacle not in _warned:
-            _warned.add(obstacle)
-            warnings.warn(
-                f"samebits computes through the CPU, with the same bits but slowly: {obstacle}. "
-                "`samebits info` lists what runs on the device.",
-                stacklevel=2,
-            )
-        with bypass(), torch.no_grad():
-            copies = copied(args, CPU)
-            result = getattr(cpu.native, self.name)(*copies)
-            if self._writes is not None:
-                targets, written = args[self._writes], copies[self._writes]
-                first = next(iter(tensors_in(result)), None)
-                is_result = first is not None and first is next(iter(tensors_in(written)), None)
-                if is_result or self._writes == 0:  # elsewhere it is only a hint
-                    for target, copy in zip(tensors_in(targets), tensors_in(written), strict=True):
-                        target.copy_(copy)
-                if is_result:
-                    return targets
-            return copied(result, device)
-
-
-def _device_of(args: tuple[Any, ...]) -> torch.device:
-    """The one device of the tensors. As in PyTorch, 0-dim CPU tensors may stand beside them."""
-    devices = {x.device for x in tensors_in(args) if x.ndim or not x.is_cpu}
-    if len(devices) > 1:
-        raise RuntimeError(
-            "Expected all tensors to be on the same device, but found at least two devices, "
-            f"{' and '.join(sorted(map(str, devices)))}!"
-        )
-    return devices.pop()
+    def _through_cpu(self, args: tuple[Any, ...], obstacle: str) -> Any:
+        announce(obstacle)
+        return self._carried(*args)

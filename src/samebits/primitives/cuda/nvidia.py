@@ -9,7 +9,7 @@ import torch
 from cuda.bindings import driver as cu
 
 from samebits.primitives.cuda import compiler
-from samebits.primitives.cuda.runtime import Launcher, Properties, Unavailable
+from samebits.primitives.cuda.interface import Launcher, Properties, Unavailable
 
 
 def _checked(status: Any, value: Any = None) -> Any:

@@ -2,32 +2,14 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
+from samebits.primitives.cuda.interface import Driver, Launcher, Properties, Unavailable
+
 NO_KERNEL = object()
 """A primitive returns this, before it writes anything, to send a call through the CPU."""
-
-
-class Unavailable(RuntimeError):
-    """A kernel cannot be compiled or loaded."""
-
-
-class Properties(NamedTuple):
-    processors: int
-    capability: tuple[int, int]
-
-
-class Launcher(Protocol):
-    def __call__(self, blocks: int, threads: int, parameters: bytes) -> None: ...
-
-
-class Driver(Protocol):
-    def kernel(self, source: str, name: str, device: torch.device) -> Launcher: ...
-
-    def properties(self, device: torch.device) -> Properties: ...
 
 
 @functools.cache

@@ -12,6 +12,7 @@ from samebits.primitives.cuda.formulas import interpreter, mpfr_queue, self_test
 from samebits.primitives.cuda.formulas.compiled import compiled
 from samebits.primitives.cuda.formulas.form import Form
 from samebits.primitives.cuda.formulas.stages import Staged
+from samebits.primitives.cuda.interface import Unavailable
 
 _THREADS, _WARP = 256, 32
 
@@ -56,7 +57,7 @@ def _self_test(variant: _Variant, module: runtime.Module, device: torch.device) 
         obstacle = comparison.obstacle("run_program", kernel, variant.trials(), device)
         _obstacles[module, device] = obstacle
     if obstacle := _obstacles[module, device]:
-        raise runtime.Unavailable(obstacle)
+        raise Unavailable(obstacle)
 
 
 def run_program(

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.primitives.cuda.transfer import CPU
 from samebits.primitives.dtypes import FLOATS
+from samebits.primitives.via_cpu.transfer import CPU
 
 F32, F64, BF16, F16 = FLOATS
 Trial = tuple[str, tuple[Any, ...]]

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from samebits.primitives.nests import tensors_in
+
 CPU = torch.device("cpu")
 
 
@@ -22,3 +24,14 @@ def copied(value: Any, device: torch.device) -> Any:
         items = [copied(item, device) for item in value]
         return items if isinstance(value, list) else tuple(items)
     return value
+
+
+def device_of(args: tuple[Any, ...]) -> torch.device:
+    """The one device of the tensors. As in PyTorch, 0-dim CPU tensors may stand beside them."""
+    devices = {x.device for x in tensors_in(args) if x.ndim or not x.is_cpu}
+    if len(devices) > 1:
+        raise RuntimeError(
+            "Expected all tensors to be on the same device, but found at least two devices, "
+            f"{' and '.join(sorted(map(str, devices)))}!"
+        )
+    return devices.pop()

@@ -1,0 +1,143 @@
+"""What a device's kernels provide, and which of them each device gets.
+
+A new backend is a package beside `cpu`, `cuda` and `via_cpu`, and a row of `_WITH_KERNELS`.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from samebits.primitives import cpu, cuda, via_cpu
+
+
+class Backend(Protocol):
+    """Every backend gives the same bits. Arguments are positional, as the CPU's are native.
+
+    `elementwise`, `sums`, `random` and `accumulator` document the primitives, and give defaults.
+    """
+
+    def run_program(
+        self,
+        code: bytes,
+        operands: tuple[Tensor | float, ...],
+        dtypes: torch.dtype | tuple[torch.dtype, ...] | None,
+        outs: Tensor | tuple[Tensor, ...] | None,
+        dim: int | None,
+        wide: bool,
+        /,
+    ) -> Any: ...
+
+    def total(
+        self,
+        x: Tensor,
+        dims: Sequence[int],
+        keepdim: bool,
+        dtype: torch.dtype | None,
+        divisor: int | Tensor,
+        /,
+    ) -> Tensor: ...
+
+    def dot(
+        self,
+        a: Tensor,
+        b: Tensor,
+        dims: Sequence[int],
+        keepdim: bool,
+        dtype: torch.dtype | None,
+        bias: Tensor | None,
+        alpha: float,
+        beta: float,
+        divisor: int | Tensor,
+        present: Tensor | None,
+        out: Tensor | None,
+        /,
+    ) -> Tensor: ...
+
+    def matmul(
+        self,
+        a: Tensor,
+        b: Tensor,
+        dtype: torch.dtype | None,
+        bias: Tensor | None,
+        alpha: float,
+        beta: float,
+        present: Tensor | None,
+        out: Tensor | None,
+        /,
+    ) -> Tensor: ...
+
+    def norm(
+        self,
+        x: Tensor,
+        dims: Sequence[int],
+        order: float,
+        keepdim: bool,
+        dtype: torch.dtype | None,
+        /,
+    ) -> Tensor: ...
+
+    def variance(
+        self,
+        x: Tensor,
+        dims: Sequence[int],
+        correction: float,
+        root: bool,
+        keepdim: bool,
+        dtype: torch.dtype | None,
+        /,
+    ) -> Tensor: ...
+
+    def running_total(self, x: Tensor, dim: int, dtype: torch.dtype | None, /) -> Tensor: ...
+
+    def scatter_total(
+        self,
+        base: Tensor,
+        dim: int,
+        index: Tensor,
+        source: Tensor,
+        rows: Tensor | None,
+        weights: Tensor | None,
+        alpha: float,
+        divisor: Tensor | None,
+        dtype: torch.dtype | None,
+        /,
+    ) -> Tensor: ...
+
+    def draw(
+        self,
+        out: Tensor,
+        key: int,
+        stream: int,
+        distribution: int,
+        a: float,
+        b: float,
+        starts: Tensor | None,
+        /,
+    ) -> None: ...
+
+    def draw_integers(self, out: Tensor, key: int, low: int, span: int, /) -> None: ...
+
+    def draw_permutation(self, out: Tensor, key: int, /) -> None: ...
+
+    def accumulate(
+        self, planes: list[Tensor], length: int, terms: Tensor, where: int | Tensor, /
+    ) -> tuple[Tensor, Tensor] | None: ...
+
+
+# ROCm's devices are called "cuda" too.
+_WITH_KERNELS: dict[str, Backend] = {} if torch.version.hip else {"cuda": cuda}
+
+DEVICE_TYPES = ("cpu", *_WITH_KERNELS)
+"""Those with kernels of ours. All others compute through the CPU."""
+
+
+@functools.cache
+def _of_device(device: torch.device) -> Backend:
+    return _WITH_KERNELS.get(device.type, via_cpu)
+
+
+def of(x: Tensor) -> Backend:
+    return cpu.native if x.is_cpu else _of_device(x.device)

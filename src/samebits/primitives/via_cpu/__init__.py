@@ -1,0 +1,16 @@
+"""The backend of a device without kernels of ours: the CPU's, on copies of the tensors."""
+
+from samebits.primitives.via_cpu.carried import Carried
+
+run_program = Carried("run_program", out=3)
+total = Carried("total")
+dot = Carried("dot", out=10)
+matmul = Carried("matmul", out=7)
+norm = Carried("norm")
+variance = Carried("variance")
+running_total = Carried("running_total")
+scatter_total = Carried("scatter_total")
+draw = Carried("draw", writes=0)
+draw_integers = Carried("draw_integers", writes=0)
+draw_permutation = Carried("draw_permutation", writes=0)
+accumulate = Carried("accumulate", writes=0)
