@@ -3,7 +3,6 @@
 tools/golden.py [PATTERN] [--device cuda] [--shard 0/4]   check; exit with 1 if any differs
 tools/golden.py PATTERN --write                           record those that have none yet
 tools/golden.py PATTERN --write --change-contract         also replace and remove recorded ones
-tools/golden.py PATTERN --write --only-for 'torch<2.11'   record how this PyTorch departs
 """
 
 import argparse
@@ -41,9 +40,8 @@ def measured(names):
 
 def record(names, may_change):
     recorded, is_done = records.read(), True
-    expected = records.for_torch(recorded, torch.__version__)
     for name, prints in measured(names):
-        before = {k: v for k, v in expected.get(name, {}).items() if v != records.ABSENT}
+        before = recorded.get(name, {})
         changed = [label for label, digits in before.items() if prints.get(label) != digits]
         if not prints:
             print(f"{name} runs with no dtype")
@@ -55,33 +53,13 @@ def record(names, may_change):
             print(f"changed {name}: {' '.join(changed)}")
             recorded[name] = prints
         elif prints != before:
-            recorded[name] = prints | recorded.get(name, {})
+            recorded[name] = prints
     known = set(check.select())
-    for key in [key for key in recorded if key.partition("@")[0] not in known]:
+    for key in [key for key in recorded if key not in known]:
         print(f"{key} has no case: " + ("removed" if may_change else "it needs --change-contract"))
         is_done &= may_change
         if may_change:
             del recorded[key]
-    records.write(recorded)
-    return is_done
-
-
-def record_departures(names, condition, may_change):
-    if not records.holds(condition, torch.__version__):
-        sys.exit(f"PyTorch {torch.__version__} does not meet {condition}")
-    recorded, is_done = records.read(), True
-    for name, prints in measured(names):
-        key, plain = f"{name}@{condition}", recorded.get(name, {})
-        found = {label: prints.get(label, records.ABSENT) for label in plain}
-        departures = {label: digits for label, digits in found.items() if digits != plain[label]}
-        if recorded.get(key, departures) != departures and not may_change:
-            print(f"{key} differs: replacing it needs --change-contract")
-            is_done = False
-        elif departures:
-            print(f"{key}: {' '.join(departures)}")
-            recorded[key] = departures
-        else:
-            recorded.pop(key, None)
     records.write(recorded)
     return is_done
 
@@ -96,15 +74,12 @@ def main(arguments=None):
     parser.add_argument("--verbose", action="store_true", help="name each case before it runs")
     parser.add_argument("--write", action="store_true")
     parser.add_argument("--change-contract", action="store_true")
-    parser.add_argument("--only-for", metavar="CONDITION")
     options = parser.parse_args(arguments)
     names = check.select(options.pattern, *map(int, options.shard.split("/")))
     if not names:
         parser.error("no case is selected")
     if not options.write:
         return compare(names, options.device, options.verbose)
-    if options.only_for:
-        return record_departures(names, options.only_for, options.change_contract)
     return record(names, options.change_contract)
 
 

@@ -24,7 +24,7 @@ def test_every_fingerprint_matches(kernels):
 
 
 def test_every_record_has_a_case():
-    assert {key.partition("@")[0] for key in records.read()} == set(check.select())
+    assert set(records.read()) == set(check.select())
 
 
 def test_every_declared_op_and_dtype_has_a_fingerprint():

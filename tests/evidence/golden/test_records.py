@@ -34,18 +34,6 @@ def test_another_contract_is_not_read(recorded):
         records.read()
 
 
-@pytest.mark.parametrize(
-    ("version", "want"), [("2.9.1+cpu", "b-"), ("2.11.0a0", "aa"), ("2.14.0", "ac"), ("3.0", "ac")]
-)
-def test_a_condition_amends_a_record(version, want):
-    amended = {
-        "op": {"x": "a", "y": "a"},
-        "op@torch<2.11": {"x": "b", "y": "-"},
-        "op@torch>=2.14": {"y": "c"},
-    }
-    assert records.for_torch(amended, version) == {"op": dict(zip("xy", want, strict=True))}
-
-
 def test_the_tool_adds_but_alters_only_when_told(recorded):
     spoilt = recorded | {"abs": recorded["abs"] | {"float32": WRONG}}
     records.write({name: prints for name, prints in spoilt.items() if name != "neg"})
@@ -55,15 +43,6 @@ def test_the_tool_adds_but_alters_only_when_told(recorded):
     assert tool(["^abs$", "--write", "--change-contract"])
     assert records.read() == recorded
     assert tool(["^abs$"])
-
-
-def test_the_tool_records_how_a_version_departs(recorded):
-    records.write(recorded | {"relu": {"float32": WRONG, "complex64": WRONG}})
-    assert tool(["^relu$", "--write", "--only-for", "torch>=2.9"])
-    departure = {"float32": recorded["relu"]["float32"], "complex64": records.ABSENT}
-    assert records.read()["relu@torch>=2.9"] == departure
-    report = check.check(["relu"])
-    assert (report.matches, report.failures, len(report.skips)) == (1, [], 1)
 
 
 def test_verify_names_what_differs(recorded, monkeypatch):

@@ -125,10 +125,9 @@ def gaps(recorded):
     wanted, reached = watch_all(), collections.defaultdict(dict)
     with check.running():
         for case in (case for case in op_cases().values() if case.is_available):
-            for label, digits in recorded.get(case.name, {}).items():
+            for label in recorded.get(case.name, {}):
                 with watching(f"aten::{case.op}"):
-                    if digits != records.ABSENT:
-                        case.result(label, torch.device("cpu"))
+                    case.result(label, torch.device("cpu"))
                 for key, dtype, *call in calls:
                     reached[key].setdefault(dtype, (dtype, *call))
         found = [" ".join(key) for key in wanted - set(reached) if not is_spelling(key[0], reached)]
@@ -142,7 +141,7 @@ def gaps(recorded):
 
 
 if __name__ == "__main__":
-    recorded = records.for_torch(records.read(), torch.__version__)
+    recorded = records.read()
     for forgotten in sys.argv[1:]:  # "case" or "case:dtype"
         name, _, label = forgotten.partition(":")
         recorded[name] = {k: v for k, v in recorded[name].items() if label and k != label}

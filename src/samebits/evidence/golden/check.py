@@ -66,9 +66,6 @@ def _raised(error: Exception) -> str:
 
 def _check_op(case: OpCase, expected: records.Prints, device: torch.device, report: Report) -> None:
     for dtype, digits in expected.items():
-        if digits == records.ABSENT:
-            report.skips.append(Finding(case.name, dtype, "this PyTorch cannot run it"))
-            continue
         try:
             found = short_fingerprint(case.result(dtype, device))
         except Exception as error:
@@ -104,7 +101,7 @@ def check(
     progress: Callable[[str], object] = lambda name: None,
 ) -> Report:
     """Runs the cases named, by default all. `progress` is told of each before it runs."""
-    expected, report = records.for_torch(records.read(), torch.__version__), Report()
+    expected, report = records.read(), Report()
     device = torch.device(device)
     with running():
         for name in select() if names is None else names:

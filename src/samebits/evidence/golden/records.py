@@ -1,26 +1,20 @@
 """The file of golden fingerprints, which is a stored format. Its header describes it."""
 
-import operator
-import re
 from pathlib import Path
 
 from samebits.contract import CONTRACT_VERSION
 
 PATH = Path(__file__).with_name("fingerprints.txt")
-ABSENT = "-"
 
 _HEADER = f"""samebits golden fingerprints, format 1, contract {CONTRACT_VERSION}
 # A line has a case's name, and for each dtype or training step the first digits of a fingerprint.
-# A line whose name ends in a condition, such as @torch<2.11 or @torch>=2.14, amends the plain one
-# for those versions of PyTorch; "{ABSENT}" there says that they cannot run it.
 """
-_CONDITION = re.compile(r"torch(<|>=)(\d+)\.(\d+)")
 
 Prints = dict[str, str]
 """By dtype or by training step."""
 
 Records = dict[str, Prints]
-"""By the case's name, with its condition if it has one."""
+"""By the case's name."""
 
 
 def read() -> Records:
@@ -34,27 +28,6 @@ def read() -> Records:
 def write(records: Records) -> None:
     lines = [
         " ".join([name, *(f"{label}:{digits}" for label, digits in prints.items())]) + "\n"
-        for name, prints in sorted(records.items(), key=lambda item: item[0].split("@"))
+        for name, prints in sorted(records.items())
     ]
     PATH.write_bytes((_HEADER + "".join(lines)).encode("ascii"))
-
-
-def holds(condition: str, torch_version: str) -> bool:
-    found = _CONDITION.fullmatch(condition)
-    if not found:
-        raise ValueError(
-            f"expected a condition such as torch<2.11 or torch>=2.14, not {condition!r}"
-        )
-    version = tuple(map(int, re.findall(r"\d+", torch_version)[:2]))
-    compare = operator.lt if found[1] == "<" else operator.ge
-    return compare(version, (int(found[2]), int(found[3])))
-
-
-def for_torch(records: Records, torch_version: str) -> Records:
-    """What that version of PyTorch should give, by the cases' plain names."""
-    expected = {name: dict(prints) for name, prints in records.items() if "@" not in name}
-    for key, prints in records.items():
-        name, _, condition = key.partition("@")
-        if condition and holds(condition, torch_version):
-            expected.setdefault(name, {}).update(prints)
-    return expected
