@@ -18,14 +18,14 @@ pinned = pytest.mark.skipif(
 
 
 def _has_our_kernel(name, key):
-    lines = torch._C._dispatch_dump(name).splitlines()
+    lines = schemas.registrations(name)
     first = next((x for x in lines if x.startswith((f"{key}:", f"{key}[alias]:"))), "")
-    return "/dev/null" in first  # where PyTorch says that our libraries were made
+    return schemas.__file__ in first  # where PyTorch says that our libraries were made
 
 
 def _is_in_python(name):
-    registrations = [x for x in torch._C._dispatch_dump(name).splitlines() if " :: " in x]
-    return all(".py:" in x or "/dev/null" in x for x in registrations)
+    registrations = [x for x in schemas.registrations(name) if " :: " in x]
+    return all(".py:" in x for x in registrations)
 
 
 def test_every_registered_op_is_intercepted_or_declared():
@@ -206,3 +206,16 @@ def test_a_custom_composite_needs_no_permission(mode):
 def test_allow_rejects_what_is_no_foreign_op(op, error):
     with pytest.raises(error):
         samebits.allow(op)
+
+
+def test_a_kernel_may_come_from_a_file_whose_name_is_not_text():
+    """PyTorch 2.10 makes such names by itself, from memory that it has freed."""
+    library = torch._C._dispatch_library("FRAGMENT", "garbled", "", b"\xff" * 20, 1)
+    try:
+        library.define("twice(Tensor x) -> Tensor")
+        library.impl("twice", schemas.COMPOSITE, lambda x: x + x, False)
+        samebits.disable()
+        samebits.enable()
+        assert torch.ops.garbled.twice(torch.ones(1)).item() == 2
+    finally:
+        library.reset()

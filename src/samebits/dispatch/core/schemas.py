@@ -23,6 +23,19 @@ def overload(name: str) -> Any:
     return getattr(getattr(torch.ops.aten, packet), which or "default")
 
 
+def new_library(namespace: str) -> Any:
+    """A holder of kernels. PyTorch 2.10 leaves a short file name, as the default is, dangling."""
+    return torch._C._dispatch_library("IMPL", namespace, "", __file__, 0)
+
+
+def registrations(name: str) -> list[str]:
+    """A line for each kernel of an op, with the file that registered it, which may be any bytes."""
+    try:
+        return torch._C._dispatch_dump(name).splitlines()
+    except UnicodeDecodeError as error:
+        return [line.decode(errors="replace") for line in error.object.splitlines()]
+
+
 def is_composite(name: str) -> bool:
     """Whether the op is only a composite, which is taken apart before it reaches a kernel."""
     return has_kernel(name, COMPOSITE) and not any(

@@ -7,8 +7,6 @@ other ops, though: an extension's plain `m.def("op", function)` registers one to
 import re
 from typing import Any
 
-import torch
-
 from samebits.dispatch.core import catalogue, foreign, refusal, schemas, stock
 from samebits.dispatch.core.kernels import Kernel
 from samebits.dispatch.core.stock import is_active
@@ -19,7 +17,7 @@ _REASON = "a composite that may compute by itself"
 
 def is_compiled(name: str) -> bool:
     """Whether the composite in force is native code. One in Python has to call ops to compute."""
-    lines = torch._C._dispatch_dump(name).splitlines()
+    lines = schemas.registrations(name)
     return any(x.startswith(f"{schemas.COMPOSITE}[alias]") and _COMPILED.search(x) for x in lines)
 
 

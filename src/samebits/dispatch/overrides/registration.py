@@ -11,8 +11,6 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import torch
-
 from samebits.dispatch.core import catalogue, fenv, kernels, schemas, stock
 from samebits.dispatch.overrides import (
     autocast,
@@ -90,7 +88,7 @@ class Registrations:
     def register(self, name: str, key: str, kernel: kernels.Kernel) -> None:
         namespace, _, op = name.partition("::")
         if namespace not in self._libraries:
-            self._libraries[namespace] = torch._C._dispatch_library("IMPL", namespace, "")
+            self._libraries[namespace] = schemas.new_library(namespace)
         self._libraries[namespace].impl(op, key, kernel, True)
 
     def guard(self, names: Iterable[str], *, again: bool = False) -> None:

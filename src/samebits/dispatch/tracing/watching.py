@@ -231,7 +231,7 @@ def _after_lookup(lookup: Any, name: str, module: str) -> Any:
 @contextlib.contextmanager
 def watched(watcher: Watcher) -> Iterator[None]:
     """Watches this thread, and those that start from now on."""
-    libraries: dict[str, Any] = {"_": torch._C._dispatch_library("IMPL", "_", "")}
+    libraries: dict[str, Any] = {"_": schemas.new_library("_")}
     registered: set[str] = set()
 
     def register(name: str) -> None:
@@ -243,7 +243,7 @@ def watched(watcher: Watcher) -> Iterator[None]:
             if not schemas.is_composite(name):
                 registered.add(name)
                 if namespace not in libraries:
-                    libraries[namespace] = torch._C._dispatch_library("IMPL", namespace, "")
+                    libraries[namespace] = schemas.new_library(namespace)
                 libraries[namespace].impl(op, "Fake", _kernel(name, watcher), True)
 
     _on_new_op.append(register)
