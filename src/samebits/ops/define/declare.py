@@ -1,4 +1,4 @@
-"""How an op is declared. docs/architecture.md explains the choices."""
+"""How an op is declared. CONTRIBUTING.md lists the choices."""
 
 import dataclasses
 import enum
