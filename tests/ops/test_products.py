@@ -63,7 +63,17 @@ def operands(equation, dtype):
         (torch.matmul, "mk,bkn->bmn"),
         (torch.matmul, "k,bckn->bcn"),
         (torch.matmul, "bmk,k->bm"),
+        (torch.matmul, "bcmk,ckn->bcmn"),
+        (lambda a, b: a @ b[None], "bmk,kn->bmn"),
+        (lambda a, b: a[:, None] @ b, "bmk,ckn->bcmn"),
+        (lambda a, b: a[:, None] @ b, "bmk,bckn->bcmn"),
+        (lambda a, b: torch.einsum("bmk,bkn->bmn", a, b[None]), "bmk,kn->bmn"),
+        (lambda a, b: torch.einsum("...m,...n->mn", a[None], b[None]), "m,n->mn"),
+        (torch.vmap(lambda a, b: F.linear(a, b, b[:, 0].detach() * 0), (0, None)), "bmk,nk->bmn"),
+        (torch.vmap(lambda a, b: F.linear(a, b, b[:, 0].detach() * 0), (None, 0)), "mk,bnk->bmn"),
         (torch.linalg.vecdot, "bmk,bmk->bm"),
+        (torch.linalg.vecdot, "bmk,k->bm"),
+        (lambda a, b: torch.linalg.vecdot(a[..., None], b[:, None], dim=0), "km,kn->mn"),
         (torch.tensordot, "mk,mk->"),
         (lambda a, b: torch.einsum("bmk,nkb->nm", a, b), "bmk,nkb->nm"),
         (F.linear, "bmk,nk->bmn"),
@@ -123,6 +133,32 @@ def test_linear_under_function_transforms():
     with torch.autograd.forward_ad.dual_level():
         dual = F.linear(torch.autograd.forward_ad.make_dual(x, x), w, bias)
         assert_same_bits(torch.autograd.forward_ad.unpack_dual(dual).tangent, F.linear(x, w))
+
+
+@pytest.mark.parametrize("shape", [(), (4,), (5, 1), (2, 1, 4)])
+def test_the_gradient_of_a_broadcast_bias_is_one_exact_sum(shape):
+    (a, b), bias = operands("bmk,bkn", F32), data(3, *shape).requires_grad_()
+    upstream = data(4, 2, 5, 4, spread=8)
+    kept = "".join(c for c, n in zip("bmn"[3 - len(shape) :], shape, strict=True) if n > 1)
+    want = exact_einsum(f"bmn,->{kept}", upstream, torch.ones(())).view(shape)
+    assert_same_bits(torch.autograd.grad(torch.baddbmm(bias, a, b), bias, upstream)[0], want)
+
+
+@pytest.mark.parametrize("rows", [1, 30])
+@pytest.mark.parametrize("columns", [1, 30])
+def test_chains_multiply_from_left_to_right(rows, columns):
+    a, b, c, d = data(1, rows, 4), data(2, 4, 5), data(3, 5, 3), data(4, 3, columns)
+    want = a
+    for factor in b, c, d:
+        want = exact_einsum("ij,jk->ik", want, factor)
+    for chain in torch.linalg.multi_dot, torch.ops.aten.chain_matmul:
+        assert_same_bits(chain([a, b, c, d]), want)
+        assert_same_bits(chain([a, b, c, d], out=torch.empty(0)), want)
+    assert_same_bits(torch.linalg.multi_dot([a[0], b, c, d]), want[0])
+    assert_same_bits(torch.linalg.multi_dot([a[0], b, c, d[:, 0]]), want[0, 0])
+    for bad in [a], [a, c], [a, b[0], c], [a, b.double()]:
+        with pytest.raises(RuntimeError, match="multi_dot"):
+            torch.linalg.multi_dot(bad)
 
 
 def test_a_row_does_not_depend_on_its_batch():

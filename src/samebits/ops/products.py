@@ -1,6 +1,7 @@
 """Matrix products. Each result is one exact sum, its bias included."""
 
 import collections
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -142,9 +143,27 @@ def _folded(a: Tensor, b: Tensor) -> Tensor:
     return _reshaped(_rows(a).matmul(b), a.shape[:-1] + b.shape[1:])
 
 
+def _broadcast(a: Tensor, b: Tensor) -> Tensor:
+    """A batch dimension that only one factor has joins that factor's rows or columns. The other
+    factor is then never expanded, and its gradient sums over that dimension within one product.
+    """
+    batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
+    count, shape = len(batch), (*batch, a.shape[-2], b.shape[-1])
+    a, b = (x[(None,) * (len(shape) - x.ndim)] for x in (a, b))
+    paired = [d for d in range(count) if a.shape[d] == b.shape[d]]
+    of_a, of_b = ([d for d in range(count) if d not in paired and x.shape[d] != 1] for x in (a, b))
+    rows, columns = [*of_a, count], [*of_b, count + 1]
+    size, height, width = (math.prod(shape[d] for d in dims) for dims in (paired, rows, columns))
+    a = a.permute(*paired, *of_b, *rows, -1).reshape(size, height, a.shape[-1])
+    b = b.permute(*paired, *of_a, -2, *columns).reshape(size, b.shape[-2], width)
+    order = paired + rows + columns
+    product = torch.bmm(a, b).view([shape[d] for d in order])
+    return _reshaped(product.movedim(list(range(len(order))), order).contiguous(), shape)
+
+
 @exact("matmul", on="autograd")
 def matmul(a: Tensor, b: Tensor) -> Tensor | Defer:
-    """a @ b. The gradient of a single matrix or vector is one exact sum over the whole batch."""
+    """a @ b. The gradient of a factor that is broadcast is one exact sum over the whole batch."""
     if not _is_ordinary(a, b) or (a.ndim <= 2 and b.ndim <= 2):
         return Defer()
     if b.ndim <= 2:
@@ -152,12 +171,34 @@ def matmul(a: Tensor, b: Tensor) -> Tensor | Defer:
     if a.ndim <= 2:
         transposed = _folded(b.mT, a.t())
         return transposed.mT.contiguous() if a.ndim == 2 else transposed
-    batch: tuple[int, ...] = a.shape[:-2]
-    if batch != b.shape[:-2]:
-        batch = broadcast_shape(batch, b.shape[:-2])
-        a, b = a.expand(*batch, -1, -1), b.expand(*batch, -1, -1)
+    if a.shape[:-2] != b.shape[:-2]:
+        return _broadcast(a, b)
     product = torch.bmm(a.flatten(0, -3), b.flatten(0, -3))
-    return _reshaped(product, batch + product.shape[1:])
+    return _reshaped(product, a.shape[:-2] + product.shape[1:])
+
+
+@formula("linalg_multi_dot", on="autograd")
+def multi_dot(factors: list[Tensor]) -> Tensor:
+    """Exact products of pairs, from left to right whatever the shapes."""
+    require(len(factors) >= 2, "expected at least 2 tensors")
+    first, *middle, last = factors
+    require(
+        first.ndim in (1, 2) and last.ndim in (1, 2) and all(x.ndim == 2 for x in middle),
+        "expected matrices, of which the first and the last may be vectors",
+    )
+    ends = first if first.ndim == 2 else first[None], last if last.ndim == 2 else last[:, None]
+    product = functools.reduce(torch.mm, [ends[0], *middle, ends[1]])
+    shape = first.shape[:-1] + last.shape[1:]
+    return product if len(shape) == 2 else _reshaped(product, shape)
+
+
+@formula("chain_matmul", on="autograd")
+def chain_matmul(factors: list[Tensor]) -> Tensor | Defer:
+    """Exact products of pairs, from left to right whatever the shapes."""
+    if len(factors) <= 2:
+        return Defer()
+    require(all(x.ndim == 2 for x in factors), "expected matrices")
+    return multi_dot(factors)
 
 
 @exact("linear", on="autograd")
@@ -192,8 +233,11 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor | Defer:
     """sum(conj(x) * y) along a dimension, for a batch as for a single pair."""
     if is_integral(x.dtype) or x.dtype is not y.dtype or max(x.ndim, y.ndim) == 0:
         return Defer()
-    x, y = (t.movedim(dim, -1) for t in torch.broadcast_tensors(x.conj(), y))
-    return _reshaped(torch.bmm(_rows(x)[:, None], _rows(y)[..., None]), x.shape[:-1])
+    shape = broadcast_shape(x.shape, y.shape)
+    x, y = (t[(None,) * (len(shape) - t.ndim)].movedim(dim, -1) for t in (x.conj(), y))
+    x, y = (t.expand(*t.shape[:-1], shape[dim]) for t in (x, y))
+    product = x[..., None, :] @ y[..., None]
+    return _reshaped(product, product.shape[:-2])
 
 
 @exact("tensordot", on="autograd")
@@ -226,12 +270,15 @@ def einsum(
         output = "..." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
     if len(operands) > 2:
         return _pair_by_pair(terms, operands, output)
-    positions = collections.defaultdict(list)
+    positions: dict[object, list[tuple[int, int]]] = collections.defaultdict(list)
     for i, (labels, x) in enumerate(zip(terms, operands, strict=True)):
-        for dim, label in enumerate(labels.replace("...", "." * (x.ndim - len(labels) + 3))):
+        head, _, tail = labels.partition("...")
+        unnamed = range(len(head) + len(tail) - x.ndim, 0)  # broadcasting counts from the end
+        for dim, label in enumerate([*head, *unnamed, *tail]):
             positions[label].append((i, dim))
     for label, found in positions.items():
-        if label not in f".{output}" and all(operands[i].shape[dim] == 1 for i, dim in found):
+        is_kept = (label if isinstance(label, str) else "...") in output
+        if not is_kept and all(operands[i].shape[dim] == 1 for i, dim in found):
             # PyTorch would only multiply. A term of zero makes it add.
             padded = list(operands)
             for i, dim in found:

@@ -64,11 +64,16 @@ def cases(dtype):
         "grouped bias": ({"enable_gqa": True}, [*qkv(dtype, key_heads=2), bias[:1]]),
         "uneven groups": ({"enable_gqa": True}, [q, k[:, :2], v[:, :1]]),
         "broadcast": ({}, [q[None], k[:1, :1], v[0, ..., :3], bias[0]]),
+        "shared queries": ({"is_causal": True}, [q[:1], k, v[:1]]),
+        "shared keys": ({"is_causal": True, "enable_gqa": True}, [q, k[:1, :2], v[:1, :2]]),
+        "two batches": ({}, [q[:, :, None], k[:, :1, None], v[:1, :, None], bias[:1, :, None]]),
+        "no heads": ({}, [q[0], k[0, :1], v[0, 0], bias[0, :, :1]]),
         "matrices": ({}, [q[0, 0], k[0, 0], v[0, 0]]),
     }
 
 
 CASES = list(cases(F32))
+SHARED = (9, 6), (9, 5), (1, 9)
 
 
 @pytest.mark.parametrize("dtype", [F32, BF16])
@@ -112,6 +117,54 @@ def test_tiles_layout_backend_and_grad_mode_change_nothing(name, dropout, monkey
         monkeypatch.setattr(tiles, "TILE", tile)
         monkeypatch.setattr(tiles, "STRIP", strip)
         assert_all_same(value_and_gradients(function, *inputs), want)
+
+
+@pytest.mark.parametrize("dtype", [F32, BF16])
+@pytest.mark.parametrize("counts", [(2, 2), (1, 1), (2, 1)])
+def test_grouped_heads_are_repeated_heads(counts, dtype):
+    def repeated(q, k, v):
+        k, v = (x.repeat_interleave(4 // x.shape[1], 1) for x in (k, v))
+        return attend(q, k, v, torch.ones(7, 9, dtype=torch.bool).tril())
+
+    q, k, v = qkv(dtype)
+    inputs = q, k[:, : counts[0]], v[:1, : counts[1]]
+    want = value_and_gradients(repeated, *inputs)
+    for grouped in {True, counts != (1, 1)}:
+        function = partial(attend, is_causal=True, enable_gqa=grouped)
+        assert_all_same(value_and_gradients(function, *inputs), want)
+
+
+@pytest.mark.parametrize("dtype", [F32, BF16])
+@pytest.mark.parametrize("lead", [(3,), (3, 2), (3, 2, 2)])
+def test_samples_that_share_keys_are_one_long_sample(lead, dtype):
+    """That one's sums run over the same terms, and have no batch to be split by."""
+
+    def joined(q, k, v, bias):
+        out = attend(q.movedim(0, -3).flatten(-3, -2), k, v, bias)
+        return out.unflatten(-2, (3, 7)).movedim(-3, 0)
+
+    q = data(1, *lead, 7, 6, dtype=dtype)
+    k, v, bias = (data(i, *lead[1:], n, m, dtype=dtype) for i, (n, m) in enumerate(SHARED))
+    want = value_and_gradients(joined, q, k, v, bias)
+    assert_all_same(value_and_gradients(attend, q, k, v, bias), want)
+
+
+def test_the_gradient_of_shared_queries_is_one_exact_sum():
+    """The gradient of a bias that nothing shares is that of the scores."""
+    q, k, v = qkv()
+    function = partial(attend, scale=1.0)
+    _, dq, _, _, ds = value_and_gradients(function, q[:1], k, v, torch.zeros(2, 4, 7, 9))
+    rows, keys = ds[:, 0].transpose(0, 1).flatten(1).tolist(), k[:, 0].flatten(0, 1).T.tolist()
+    want = [rounded(exact_sum(zip(r, c, strict=True)), F32) for r in rows for c in keys]
+    assert_same_bits(dq[0, 0], tensor_of(want, F32, (7, 6)))
+
+
+def test_a_bias_that_is_the_same_for_all_keys_gets_one_exact_sum(monkeypatch):
+    monkeypatch.setattr(tiles, "TILE", 40)
+    bias = data(5, 7, 1)
+    ds = value_and_gradients(attend, *qkv(), bias.expand(2, 4, 7, 9))[4]
+    want = [rounded(exact_sum(zip(ds[:, :, i].flatten().tolist())), F32) for i in range(7)]
+    assert_same_bits(value_and_gradients(attend, *qkv(), bias)[4], tensor_of(want, F32, (7, 1)))
 
 
 def test_long_sequences_stay_in_small_tiles(monkeypatch):

@@ -17,9 +17,9 @@ from samebits.dispatch.core.stock import StockKernel, is_active
 from samebits.primitives.nests import leaves
 
 # Those whose order differs between builds, as `make test-samples` finds.
-_COMPOSITES = """chain_matmul corrcoef cosine_similarity cov diff float_power.Tensor_Tensor
+_COMPOSITES = """corrcoef cosine_similarity cov diff float_power.Tensor_Tensor
     gradient.array gradient.scalararray gradient.scalarint gradient.scalarrayarray
-    gradient.scalarrayint gradient.tensorarray gradient.tensorarrayint kl_div linalg_multi_dot
+    gradient.scalarrayint gradient.tensorarray gradient.tensorarrayint kl_div
     margin_ranking_loss poisson_nll_loss trapezoid.dx trapezoid.x trapz.dx trapz.x"""
 _UNPACK_DUAL = "aten::_unpack_dual"
 COMPOSITES = {_UNPACK_DUAL, *(f"aten::{name}" for name in _COMPOSITES.split())}

@@ -47,10 +47,18 @@ def _batch_first(info: Any, x: Tensor, dim: int | None) -> Tensor:
     return x.expand(info.batch_size, *x.shape) if dim is None else x.movedim(dim, 0)
 
 
-def _addmm(_: Any, info: Any, dims: Any, *args: Tensor, **kwargs: Any) -> Any:
+def _addmm(op: Any, info: Any, dims: Any, *args: Tensor, **kwargs: Any) -> Any:
     bias, a, b = (_batch_first(info, x, dim) for x, dim in zip(args, dims, strict=True))
     bias = bias.unflatten(0, (-1, *[1] * (3 - bias.ndim)))
-    return torch.baddbmm(bias, a, b, **kwargs), 0
+    if dims[1] is not None and dims[2] is not None:
+        return torch.baddbmm(bias, a, b, **kwargs), 0
+    # A factor that the samples share is not expanded, so that its gradient is one exact sum.
+    shape = info.batch_size, a.shape[1], b.shape[2]
+    bias = (args[0] if dims[0] is None else bias).expand(shape)
+    if dims[2] is None:
+        return op(bias.flatten(0, 1), a.flatten(0, 1), args[2], **kwargs).view(shape), 0
+    bias, b = (x.transpose(0, 1).flatten(1) for x in (bias, b))
+    return op(bias, args[1], b, **kwargs).unflatten(1, shape[::2]), 1
 
 
 def _convolution(op: Any, info: Any, dims: Any, x: Tensor, *args: Any) -> Any:

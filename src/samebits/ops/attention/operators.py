@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.attention.tiles import Attention, kept_gain
+from samebits.ops.attention.tiles import Attention, batch_shape, kept_gain
 from samebits.ops.define.axes import broadcast_shape
 from samebits.ops.define.declare import (
     Defer,
@@ -27,15 +27,16 @@ leave_alone("_fused_sdp_choice", "Reads or checks metadata.")
 above_transforms("scaled_dot_product_attention _scaled_dot_product_attention_math")
 
 
-def _output(q: Tensor, v: Tensor, dropout: float) -> Tensor:
+def _output(q: Tensor, k: Tensor, v: Tensor, dropout: float) -> Tensor:
     """Laid out as PyTorch's is, since callers view it."""
-    if q.shape[3] == v.shape[3] and q.stride(3) == 1 and not dropout:
+    shape = *batch_shape(q, k, v), *q.shape[-3:-1], v.shape[-1]
+    if q.shape == shape and q.ndim == 4 and q.stride(3) == 1 and not dropout:
         return torch.empty_like(q)
-    return q.new_empty((*q.shape[:3], v.shape[3]))
+    return q.new_empty(shape)
 
 
 def _forward(q: Tensor, k: Tensor, v: Tensor, mask: Any, seed: Any, *options: Any) -> Tensor:
-    return Attention(q, k, v, mask, seed, *options).forward(_output(q, v, options[0]))
+    return Attention(q, k, v, mask, seed, *options).forward(_output(q, k, v, options[0]))
 
 
 def _empty_gradients(grad: Tensor, wanted: Sequence[bool], *inputs: Any) -> tuple[Tensor, ...]:
@@ -45,7 +46,6 @@ def _empty_gradients(grad: Tensor, wanted: Sequence[bool], *inputs: Any) -> tupl
 
 def _backward(grad: Tensor, wanted: Sequence[bool], *inputs: Any) -> tuple[Tensor, ...]:
     gradients = _empty_gradients(grad, wanted, *inputs)
-    gradients[3].zero_()
     chosen = [x if w else None for x, w in zip(gradients, wanted, strict=True)]
     Attention(*inputs).backward(grad, chosen)
     return gradients
@@ -59,7 +59,7 @@ _library.define(
     f"attention_backward(Tensor grad, bool[] wanted, {_INPUTS}) -> (Tensor, Tensor, Tensor, Tensor)"
 )
 _library.impl("attention", _forward, "CompositeExplicitAutograd")
-_library.impl("attention", lambda q, k, v, mask, seed, p, *_: _output(q, v, p), "Meta")
+_library.impl("attention", lambda q, k, v, mask, seed, p, *_: _output(q, k, v, p), "Meta")
 _library.impl("attention_backward", _backward, "CompositeExplicitAutograd")
 _library.impl("attention_backward", _empty_gradients, "Meta")
 
@@ -107,6 +107,10 @@ def _for_each_query_head(x: Tensor, heads: int) -> Tensor:
     return x if x.shape[-3] == heads else x.repeat_interleave(heads // x.shape[-3], -3)
 
 
+def _for_each_sample(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return q.expand(*batch_shape(q, k, v), -1, -1, -1)
+
+
 def _thinned(weights: Tensor, seed: Tensor | None, dropout: float) -> Tensor:
     if seed is None:
         return weights
@@ -122,7 +126,8 @@ def _rule(dropout: float, causal: bool, scale: float) -> Rule:
 
     def plain(inputs: Tensors) -> Tensors:
         q, k, v = (x.to(working_dtype(x.dtype)) for x in inputs[:3])
-        k, v = (_for_each_query_head(x, q.shape[1]) for x in (k, v))
+        k, v = (_for_each_query_head(x, q.shape[-3]) for x in (k, v))
+        q = _for_each_sample(q, k, v)
         # A zero weight would not keep an infinity out, so it spoils just the rows that see it.
         finite = k.isfinite().all(-1, keepdim=True) & v.isfinite().all(-1, keepdim=True)
         weights = _weights(q, k.where(finite, 0.0), inputs[3], causal, scale)
@@ -159,7 +164,7 @@ def _checked_scale(
 
 
 def _is_regular(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, grouped: bool) -> bool:
-    """Whether the shapes are already those that `tiles` takes."""
+    """Whether the shapes are the usual ones, which `tiles` takes as they are."""
     if not q.ndim == k.ndim == v.ndim == 4:
         return False
     (batch, heads, length, _), (key_batch, key_heads, width, _) = q.shape, k.shape
@@ -187,28 +192,25 @@ def _regular(
     if _is_regular(q, k, v, mask, grouped):
         return q.shape[:2], q, k, v, mask
     leads = [tuple(x.shape[:-2]) for x in (q, k, v)]
-    key_heads = max((x.shape[-3] for x in (k, v) if x.ndim > 2), default=1)
     if grouped:
         heads, counts = q.shape[-3], (k.shape[-3], v.shape[-3])
         require(all(n and heads % n == 0 for n in counts), "key heads must divide query heads")
-        key_heads = math.lcm(*counts)
-        k, v = (_for_each_query_head(x, key_heads) for x in (k, v))
         leads = [(*lead[:-1], heads) for lead in leads]
     lead = broadcast_shape(*leads)
-    *batch, heads = lead or (1,)
+    has_heads = grouped or len(lead) >= 2
 
-    def folded(x: Tensor, *shape: int) -> Tensor:
-        return x.expand(*batch, *shape).reshape(math.prod(batch), *shape)
+    def ranked(x: Tensor) -> Tensor:
+        x = x[(None,) * (max(len(lead) + 2, 3 + has_heads) - x.ndim)]
+        return x if has_heads else x.unsqueeze(1)
 
-    length, width = q.shape[-2], k.shape[-2]
     if mask is not None:
-        mask.expand(*lead, length, width)  # it may not enlarge the result
-        mask = mask[(None,) * (len(batch) + 3 - mask.ndim)]
-        own = *mask.shape[-3:-1], width
-        is_shared = math.prod(mask.shape[:-3]) == 1
-        mask = mask.reshape(mask.shape[-3:]).expand(1, *own) if is_shared else folded(mask, *own)
-    k, v = (folded(x, min(key_heads, heads), *x.shape[-2:]) for x in (k, v))
-    return lead, folded(q, heads, *q.shape[-2:]), k, v, mask
+        mask.expand(*lead, q.shape[-2], k.shape[-2])  # it may not enlarge the result
+        mask = ranked(mask)
+    q, k, v = map(ranked, (q, k, v))
+    heads = lead[-1] if has_heads else 1
+    if k.shape[-3] != v.shape[-3]:
+        k, v = (_for_each_query_head(x, heads) for x in (k, v))
+    return lead, q.expand(*q.shape[:-3], heads, -1, -1), k, v, mask
 
 
 def _is_strided(*tensors: Tensor) -> bool:
@@ -218,7 +220,7 @@ def _is_strided(*tensors: Tensor) -> bool:
 def _shaped(out: Tensor, lead: Sequence[int]) -> Tensor:
     if len(lead) == 2:
         return out
-    return torch.ops.aten._unsafe_view.default(out.contiguous(), (*lead, *out.shape[2:]))
+    return torch.ops.aten._unsafe_view.default(out.contiguous(), (*lead, *out.shape[-2:]))
 
 
 @formula("scaled_dot_product_attention", on="autograd")
@@ -238,6 +240,8 @@ def attention(
 
     With p = e / sum(e) and dp = grad.v, the scores' gradient is ds = p * (dp - sum(p * dp)). Those
     of q, k, v and the mask are the exact sums of scale * ds * k, scale * ds * q, p * grad and ds.
+    Those sums run over the samples that share an input too. But a head of q, k or v that serves
+    several heads gets the exact sum of their rounded gradients, as if the caller had repeated it.
     Forward mode and higher derivatives hold the whole matrix.
     """
     if not _is_strided(q, k, v):
@@ -290,12 +294,12 @@ def attention_and_weights(
         mask = mask.to(q.dtype)
     scale = _checked_scale(q, k, v, mask, dropout, scale)
     lead, q, k, v, mask = _regular(q, k, v, mask, enable_gqa)
-    working, heads = working_dtype(q.dtype), q.shape[1]
+    working, heads = working_dtype(q.dtype), q.shape[-3]
     with without_autocast(q):
         keys = _for_each_query_head(k.to(working), heads)
-        weights = _weights(q.to(working), keys, mask, causal, scale)
+        weights = _weights(_for_each_sample(q.to(working), k, v), keys, mask, causal, scale)
         if dropout and dropout_mask is not None:
-            kept = dropout_mask.bool().expand(*lead, *weights.shape[2:]).reshape(weights.shape)
+            kept = dropout_mask.bool().expand(*lead, *weights.shape[-2:]).reshape(weights.shape)
             weights = weights.where(kept, 0.0)
             out = weights @ _for_each_query_head(v.to(working), heads) * kept_gain(dropout)
         else:
@@ -333,7 +337,7 @@ def flash_attention(
     problem = Attention(*_flash_inputs(q, k, v, dropout, causal, attn_mask, scale))
     batch, heads, length, _ = q.shape
     log_totals = q.new_empty((batch, length, heads), dtype=problem.working).transpose(1, 2)
-    return problem.forward(_output(q, v, dropout), log_totals), log_totals
+    return problem.forward(_output(q, k, v, dropout), log_totals), log_totals
 
 
 @formula("_scaled_dot_product_flash_attention_for_cpu_backward")

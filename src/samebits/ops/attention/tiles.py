@@ -3,9 +3,9 @@
 No sum is ever split between tiles: the output and the queries' gradient take whole rows, and the
 other gradients take whole columns. So no bit depends on the tiling.
 
-Queries are (batch, heads, L, E). Keys and values are (batch, key heads, S, E or Ev), where each key
-head serves a group of consecutive query heads. A mask has four dimensions, S columns, and
-broadcasts to (batch, heads, L, S).
+Queries are (*batch, heads, L, E). Keys and values are (*batch, key heads, S, E or Ev), where each
+key head serves a group of consecutive query heads. Their batch dimensions broadcast. A mask has as
+many dimensions, and broadcasts to (*batch, heads, L, S).
 """
 
 import math
@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from samebits.ops.define.axes import broadcast_shape
 from samebits.primitives import random, sums
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import working_dtype
@@ -30,6 +31,13 @@ _ALL = slice(None)
 
 def kept_gain(dropout: float) -> float:
     return 1 / (1 - dropout) if dropout < 1 else 0.0
+
+
+def batch_shape(q: Tensor, k: Tensor, v: Tensor) -> tuple[int, ...]:
+    own = q.shape[:-3]
+    if own == k.shape[:-3] == v.shape[:-3]:
+        return own
+    return broadcast_shape(own, k.shape[:-3], v.shape[:-3])
 
 
 class _Pairs:
@@ -116,6 +124,11 @@ def _slices(size: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, size)) for start in range(0, size, step))
 
 
+def _folded(x: Tensor) -> Tensor:
+    """With one batch dimension."""
+    return x if x.ndim == 4 else x.flatten(0, -4)
+
+
 class Attention:
     """One call's inputs. `seed` is the key of dropout's stream."""
 
@@ -130,47 +143,63 @@ class Attention:
         causal: bool,
         scale: float,
     ) -> None:
-        batch, heads, self.length, _ = q.shape
-        _, key_heads, self.width, _ = k.shape
-        self.groups = batch, key_heads, heads // max(key_heads, 1)
-        self.q, self.k, self.v = self.grouped(q), k.unsqueeze(2), v.unsqueeze(2)
-        self.mask = None if mask is None else self.grouped(mask)
+        self.batch = batch_shape(q, k, v)
+        heads, self.length, _ = q.shape[-3:]
+        key_heads, self.width, _ = k.shape[-3:]
+        self.groups = math.prod(self.batch), key_heads, heads // max(key_heads, 1)
+        self.q = self.grouped(self.expanded(q))
+        self.k, self.v = (_folded(self.expanded(x)).unsqueeze(2) for x in (k, v))
+        if mask is not None:
+            mask = self.grouped(mask if math.prod(mask.shape[:-3]) == 1 else self.expanded(mask))
+            mask = mask if mask.shape[4] == self.width else mask.expand(-1, -1, -1, -1, self.width)
+        self.mask = mask
         self.key = None if seed is None else int(seed) % 2**64
         self.dropout, self.causal, self.scale = dropout, causal, scale
         self.working = working_dtype(q.dtype)
         self.tile, self.strip = (GPU_TILE, GPU_STRIP) if q.is_cuda else (TILE, STRIP)
         self.gain = None if seed is None else kept_gain(dropout)
 
+    def is_shared(self, x: Tensor | None) -> bool:
+        """Whether it is broadcast over some of the batch."""
+        return x is not None and x.shape[:-3] != self.batch
+
+    def expanded(self, x: Tensor) -> Tensor:
+        return x.expand(*self.batch, -1, -1, -1) if self.is_shared(x) else x
+
     def grouped(self, x: Tensor) -> Tensor:
+        x = _folded(x)
         batch, heads, rows, columns = x.shape
         return x.unsqueeze(2) if heads == 1 else x.view(batch, *self.groups[1:], rows, columns)
 
-    def _strips(self, size: int, across: int, widest: int) -> Iterator[tuple[slice, slice, slice]]:
+    def _strips(
+        self, size: int, across: int, widest: int, all_samples: bool
+    ) -> Iterator[tuple[slice, slice, slice]]:
         """Cuts one side of the matrix into strips, and takes as many heads and samples as fit."""
         batch, heads, group = self.groups
-        line = max(group * across, 1)
+        line = max(group * across * (batch if all_samples else 1), 1)
         step = max(min(size, widest, max(self.tile // line, _THINNEST)), 1)
         count = max(self.tile // (line * step), 1)
-        for samples in _slices(batch, max(count // max(heads, 1), 1)):
+        for samples in _slices(batch, max(batch if all_samples else count // max(heads, 1), 1)):
             for some_heads in _slices(heads, count):
                 for strip in _slices(size, step):
                     yield samples, some_heads, strip
 
-    def row_tiles(self, causal_rows: int) -> list[_Tile]:
+    def row_tiles(self, causal_rows: int, all_samples: bool = False) -> list[_Tile]:
         length, width = self.length, self.width
         widest = causal_rows if self.causal else length
         if length <= widest and math.prod(self.groups) * length * width <= self.tile:
             return [_WHOLE]
         return [
             _Tile(samples, heads, rows, slice(0, min(rows.stop, width) if self.causal else width))
-            for samples, heads, rows in self._strips(length, width, widest)
+            for samples, heads, rows in self._strips(length, width, widest, all_samples)
         ]
 
-    def column_tiles(self, all_heads: bool) -> Iterator[_Tile]:
+    def column_tiles(self, all_samples: bool, dmask: Tensor | None) -> Iterator[_Tile]:
         length, width = self.length, self.width
-        strips = self._strips(width, length, self.strip if self.causal else width)
-        if all_heads:
-            step = max(self.tile // max(math.prod(self.groups) * length, 1), 1)
+        strips = self._strips(width, length, self.strip if self.causal else width, all_samples)
+        if dmask is not None:  # its sums may run over anything
+            step = self.tile // max(math.prod(self.groups) * length, 1)
+            step = max(step if dmask.shape[-1] == width else width, 1)
             everything = slice(0, self.groups[0]), slice(0, self.groups[1])
             strips = ((*everything, columns) for columns in _slices(width, step))
         for samples, heads, columns in strips:
@@ -217,6 +246,22 @@ class Attention:
                 b = torch.where(present.any(-2)[..., None], b, 0)
         return sums.matmul(a, b, present=present, **options)
 
+    def factors(
+        self, gradient: Tensor, a: Tensor, b: Tensor, present: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Those of a product for `gradient`. It also sums over the samples that share an input."""
+        if not self.is_shared(gradient):
+            return a, b, present
+        shared = [d for d, size in enumerate(self.batch) if gradient.shape[d] != size]
+        places = list(range(-1 - len(shared), -1))
+
+        def joined(x: Tensor) -> Tensor:
+            x = x.unflatten(0, self.batch).movedim(shared, places).flatten(places[0])
+            return x.reshape(math.prod(gradient.shape[:-3]), *x.shape[-4:])
+
+        present = None if present is None else joined(present.expand(a.shape))
+        return joined(a), joined(b.mT).mT, present
+
     def forward(self, out: Tensor, log_totals: Tensor | None = None) -> Tensor:
         grouped = self.grouped(out)
         for tile in self.row_tiles(self.strip):
@@ -233,11 +278,15 @@ class Attention:
         return out
 
     def backward(self, grad: Tensor, gradients: Sequence[Tensor | None]) -> None:
-        """Fills in those wanted of the gradients of q, k, v and the mask, which starts as zeros."""
+        """Fills in those wanted of the gradients of q, k, v and the mask, all contiguous."""
         dq, dk, dv, dmask = gradients
+        all_samples = any(map(self.is_shared, (dq, dk, dv)))
+        for x in gradients:
+            if x is not None and (x is dmask or self.is_shared(x)):
+                x.zero_()  # no tile may reach it
         grad = self.grouped(grad)
         # A second pass computes the scores again, so it has to skip a lot to be worth it.
-        tiles = self.row_tiles(3 * self.strip)
+        tiles = self.row_tiles(3 * self.strip, all_samples)
         matrix = _Tile(rows=slice(0, self.length), columns=slice(0, self.width))
         whole = bool(tiles) and all(t is _WHOLE or t[2:] == matrix[2:] for t in tiles)
         whole = whole and dmask is None
@@ -252,28 +301,34 @@ class Attention:
 
         def sum_columns(tile: _Tile, present: Tensor | None, ds: Tensor, p: Tensor) -> None:
             if present is not None:
-                present = present.expand(ds.shape).flatten(2, 3).mT
+                present = present.expand(ds.shape).mT
             for out, weights, rows, alpha in (dk, ds, self.q, self.scale), (dv, p, grad, 1.0):
-                if out is not None:
-                    factors = weights.flatten(2, 3).mT, tile.queries(rows).flatten(2, 3)
-                    part = tile.keys(out.unsqueeze(2)).squeeze(2)
-                    self.product(*factors, present, alpha=alpha, out=part)
+                if out is None:
+                    continue
+                factors = self.factors(out, weights.mT, tile.queries(rows), present)
+                part = tile.keys(_folded(out).unsqueeze(2))
+                if self.groups[2] == 1:
+                    self.product(*factors, alpha=alpha, out=part)
+                else:  # rounded for each query head first, as they are if the caller repeats heads
+                    each = self.product(*factors, alpha=alpha, dtype=out.dtype)
+                    part.copy_(sums.total(each, (2,), keepdim=True))
 
-        for tile in tiles if whole else self.row_tiles(self.strip):
+        for tile in tiles if whole else self.row_tiles(self.strip, all_samples):
             present, ds, *rest = derivatives(kernel, tile)
             if dq is not None:
-                part = tile.queries(self.grouped(dq))
-                self.product(ds, tile.keys(self.k), present, alpha=self.scale, out=part)
+                factors = self.factors(dq, ds, tile.keys(self.k), present)
+                self.product(*factors, alpha=self.scale, out=tile.queries(self.grouped(dq)))
             if whole:
                 sum_columns(tile, present, ds, *rest)
             for store, values in zip(row_sums, rest, strict=False):
                 tile.queries(store).copy_(values)
         if whole or (dk is None and dv is None and dmask is None):
             return
-        for tile in self.column_tiles(all_heads=dmask is not None):
+        for tile in self.column_tiles(all_samples, dmask):
             present, ds, p = derivatives(_from_row_sums, tile, *map(tile.queries, row_sums))
             sum_columns(tile, present, ds, p)
             if dmask is not None and ds.numel():
-                part = tile.pairs(self.grouped(dmask))
-                dims = [d for d in range(4) if part.shape[d] == 1]
+                part = tile.pairs(self.grouped(dmask)).unflatten(0, dmask.shape[:-3])
+                dims = [d for d, size in enumerate(part.shape) if size == 1]
+                ds = ds.unflatten(0, self.batch)
                 part.copy_(sums.total(ds, dims, keepdim=True, dtype=part.dtype))

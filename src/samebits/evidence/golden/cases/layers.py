@@ -68,6 +68,7 @@ case(f"{_ATTENTION}/causal", _Q, _K, _K, None, 0.0, True, grad=True)
 case(f"{_ATTENTION}/bias", _Q, _K, _K, _HIDING, scale=0.3, grad=True)
 case(f"{_ATTENTION}/dropout", _Q, _K, _K, mask(2, 1, 7, 9), 0.2, grad=True)
 case(f"{_ATTENTION}/grouped", _Q, *[uniform(2, 2, 9, 12)] * 2, enable_gqa=True, grad=True)
+case(f"{_ATTENTION}/shared-keys", _Q, *[uniform(1, 4, 9, 12)] * 2, grad=True)
 case(f"{_ATTENTION}/special", uniform(40, 9), rows(9), rows(9), mask(40, 12).then(lambda x: ~x))
 case(
     f"{_ATTENTION}/tiled",
