@@ -11,7 +11,16 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from samebits.dispatch.core import devices, fenv, foreign, refusal, schemas, stock, stock_errors
+from samebits.dispatch.core import (
+    devices,
+    fenv,
+    foreign,
+    overlap,
+    refusal,
+    schemas,
+    stock,
+    stock_errors,
+)
 from samebits.dispatch.core.catalogue import Entry
 from samebits.dispatch.core.devices import ArgumentKey
 from samebits.dispatch.core.stock import Call, is_active
@@ -43,6 +52,7 @@ _PLAIN = functools.reduce(
 ).raw_repr()
 _COEFFICIENTS = ("alpha", "beta", "value")
 _input_kinds = devices.input_kinds
+_overlaps_itself = overlap.overlaps_itself
 _BAD_INPUT = (RuntimeError, LookupError, ValueError, TypeError, ArithmeticError, AttributeError)
 # On the CPU, PyTorch reports exhausted memory as a plain RuntimeError.
 _NO_MEMORY = re.compile("DefaultCPUAllocator|bad_alloc|bad allocation")
@@ -106,6 +116,11 @@ class Operator:
         ]
 
     @functools.cached_property
+    def destinations(self) -> list[ArgumentKey]:
+        """Those for which it matters whether they overlap themselves."""
+        return self.written if overlap.depends_on_order(self.name) else []
+
+    @functools.cached_property
     def scalars(self) -> list[tuple[ArgumentKey, bool]]:
         return stock_errors.scalar_arguments(self.name)
 
@@ -121,6 +136,9 @@ class Operator:
         if _autocast_is_on() and self.entry.declarations:  # our own nested ops must not be cast
             with torch._C._DisableAutocast():
                 return self.kernel(keys, *args, **kwargs)
+        for key in self.destinations:
+            if _overlaps_itself(kwargs[key] if isinstance(key, str) else args[key]):
+                return self.write_apart(self.kernel, (keys, args, kwargs), key)
         inputs = _input_kinds.get(keys.raw_repr())
         if inputs != "dense" or "device" in kwargs:
             inputs = devices.input_kind(keys, kwargs)
@@ -147,12 +165,30 @@ class Operator:
         return self.undeclared((keys, args, kwargs), inputs, reason)
 
     def untouched_kernel(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """PyTorch's kernel, for any tensors, but with its inputs read before it writes."""
+        """PyTorch's kernel, for any tensors, but in a fixed order of reads and writes."""
         if not is_active():
             return self.stock(keys, args, kwargs)
         if not _has_default_mode():
             return fenv.call_in_default(self.untouched_kernel, keys, *args, **kwargs)
+        for key in self.destinations:
+            if _overlaps_itself(kwargs[key] if isinstance(key, str) else args[key]):
+                return self.write_apart(self.untouched_kernel, (keys, args, kwargs), key)
         return self.stock(keys, self.read_first(args, kwargs), kwargs)
+
+    def write_apart(self, kernel: Kernel, call: Call, key: ArgumentKey) -> Any:
+        """Runs a kernel whose destination at `key` overlaps itself."""
+        keys, args, kwargs = call
+        out = kwargs[key] if isinstance(key, str) else args[key]
+        stock_errors.require_memory(out)
+        if overlap.is_expanded(out):  # most ops do not allow it
+            (self.on_cuda if out.is_cuda else self).raise_as_stock(call)
+
+        def run(apart: Tensor) -> Any:
+            if isinstance(key, str):
+                return kernel(keys, *args, **kwargs | {key: apart})
+            return kernel(keys, *args[:key], apart, *args[key + 1 :], **kwargs)
+
+        return overlap.write(self.name, out, run)
 
     def finish(self, call: Call, result: Any) -> Any:
         if isinstance(result, Defer):

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from samebits.dispatch.core import schemas
 from samebits.dispatch.core.devices import ArgumentKey
+from samebits.dispatch.core.overlap import overlaps_itself
 from samebits.dispatch.core.stock import Call, StockKernel
 from samebits.ops.define.declare import unchecked
 from samebits.primitives.bypass import bypass
@@ -62,11 +63,11 @@ def copied(x: Any) -> Any:
 def _stand_ins(
     arguments: dict[ArgumentKey, Any], written: Container[ArgumentKey]
 ) -> dict[ArgumentKey, Any]:
-    """Copies of what is written, which overlap in part wherever the originals do."""
+    """Copies of what is written, which overlap inputs and themselves as the originals do."""
     stand_ins = {key: copied(x) if key in written else x for key, x in arguments.items()}
     for key, out in arguments.items():
         sharing = [p for p, x in arguments.items() if key in written and overlaps_in_part(x, out)]
-        if sharing:
+        if sharing or (key in written and overlaps_itself(out)):
             memory = out.untyped_storage().clone()
             for p in (key, *sharing):
                 x = arguments[p]

@@ -33,17 +33,6 @@ def _check_destination(out: Tensor, result: Tensor) -> None:
         f"result type {result.dtype} can't be cast to the desired output type {out.dtype}",
     )
     require(out.device == result.device, f"expected an output on {result.device}")
-    if out.layout == torch.strided and out.shape == result.shape:
-        require_distinct_elements(out)
-
-
-def require_distinct_elements(out: Tensor) -> None:
-    require(
-        not out.numel()
-        or 0 not in [s for n, s in zip(out.shape, out.stride(), strict=True) if n > 1],
-        "unsupported operation: more than one element of the written-to tensor refers to a "
-        "single memory location. Please clone() the tensor before performing the operation.",
-    )
 
 
 def in_place(function: Function) -> Function:

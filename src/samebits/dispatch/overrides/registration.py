@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from samebits.dispatch.core import catalogue, fenv, kernels, schemas, stock
+from samebits.dispatch.core import catalogue, fenv, kernels, overlap, schemas, stock
 from samebits.dispatch.overrides import (
     autocast,
     background,
@@ -62,7 +62,7 @@ def _aten_registrations() -> list[Registration]:
             found.append((name, "AutogradCUDA", kernel))
         if not schemas.is_composite(name) and _needs_kernel(name, entry):
             found.append((name, "BackendSelect", kernels.Operator(name, entry).kernel))
-        elif not schemas.is_composite(name) and _may_read_what_it_wrote(name, entry):
+        elif not schemas.is_composite(name) and _writes_in_some_order(name, entry):
             found.append((name, "BackendSelect", kernels.Operator(name, entry).untouched_kernel))
     for name in sorted(ordering.COMPOSITES - catalogue.aten().keys()):
         for key, stock_key in _autograd_keys(name).items():
@@ -173,12 +173,11 @@ def _needs_kernel(name: str, entry: catalogue.Entry) -> bool:
     return dense.composed and schemas.has_kernel(name, "CUDA")
 
 
-def _may_read_what_it_wrote(name: str, entry: catalogue.Entry) -> bool:
-    dense, signature = entry.declarations["dense"], schemas.signature(name)
-    if dense.composed or schemas.family(name) in ("set", "resize_as"):  # these read no values
-        return False
-    tensors = sum("Tensor" in kind for _, kind in signature.inputs)
-    return tensors > signature.mutates_first and bool(signature.outs or signature.mutates_first)
+def _writes_in_some_order(name: str, entry: catalogue.Entry) -> bool:
+    """Whether an overlap, of the destination with an input or with itself, could show."""
+    signature = schemas.signature(name)
+    writes = bool(signature.outs or signature.mutates_first)
+    return writes and not entry.declarations["dense"].composed and overlap.depends_on_order(name)
 
 
 @contextlib.contextmanager

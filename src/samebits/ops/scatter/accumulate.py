@@ -18,7 +18,6 @@ from samebits.ops.scatter.indices import (
     by_offsets,
     by_slices,
     by_subscripts,
-    repeats_elements,
     require_writable,
 )
 from samebits.ops.scatter.overwrite import agreeing_source, last_writers
@@ -63,7 +62,6 @@ def update(writes: Writes, combine: Combine) -> None:
 def combined(x: Tensor, writes: Writes, combine: Combine, out: Tensor | None) -> Tensor:
     """The result of an op whose writes have the shape of x. It works in place if `out` is x."""
     if out is x:
-        require(not repeats_elements(x), "several elements of the output share a memory location")
         update(writes, combine)
         return x
     return combine(writes.base(), writes.dim, writes.positions, writes.source).view(x.shape)
@@ -113,8 +111,6 @@ def index_put_(
     given = [index for index in indices if index is not None]
     if not x.numel():
         return Defer()
-    if not x.is_contiguous() and repeats_elements(x) and (accumulate or values.numel() > 1):
-        raise NotImplementedError("writing different values into an expanded tensor")
     is_mask = len(given) == 1 and given[0].dtype in MASK_DTYPES
     if not accumulate and (is_mask or are_few_and_distinct(x, indices)):
         return Defer()

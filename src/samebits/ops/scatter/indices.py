@@ -72,10 +72,6 @@ def require_writable(out: Tensor | None, *inputs: Tensor | None) -> None:
             )
 
 
-def repeats_elements(x: Tensor) -> bool:
-    return any(n > 1 and not step for n, step in zip(x.shape, x.stride(), strict=True))
-
-
 class Writes(NamedTuple):
     """Slice i of `source` along `dim` goes to slice `positions[i]` of a view of the destination.
 

@@ -1,6 +1,7 @@
 """Writes that replace a value. Of several to one position, the last in logical order wins."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -101,7 +102,7 @@ def index_fill_(x: Tensor, dim: int, index: Tensor, value: Any) -> Defer:
 exact.composed("index_fill", "The value rounded once to the tensor's dtype.")
 
 
-def _may_overlap(size: list[int], stride: list[int]) -> bool:
+def may_overlap(size: Sequence[int], stride: Sequence[int]) -> bool:
     reach = 0
     for step, n in sorted(zip(stride, size, strict=True)):
         if n > 1 and step <= reach:
@@ -115,7 +116,7 @@ def as_strided_scatter(
     x: Tensor, source: Tensor, size: list[int], stride: list[int], offset: int | None = None
 ) -> Defer:
     """Of several writes to one position, the last wins."""
-    if not source.numel() or list(source.shape) != size or not _may_overlap(size, stride):
+    if not source.numel() or list(source.shape) != size or not may_overlap(size, stride):
         return Defer()
     with bypass():
         reach = sum(step * (n - 1) for step, n in zip(stride, size, strict=True))

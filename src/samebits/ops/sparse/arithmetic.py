@@ -8,7 +8,7 @@ from torch import Tensor
 from samebits.ops.define.axes import Dims, read_as, reduced_dims, reduced_shape
 from samebits.ops.define.declare import Defer, DeferToCpu, exact, formula, require
 from samebits.ops.scatter.accumulate import add_slices, update
-from samebits.ops.scatter.indices import Writes, repeats_elements
+from samebits.ops.scatter.indices import Writes
 from samebits.ops.sparse.entries import Entries, entries_of, in_layout_of, is_sparse, matches
 from samebits.primitives.dtypes import is_integral, result_type, scalar, working_dtype
 
@@ -72,7 +72,6 @@ def _add_to_dense(x: Tensor, y: Tensor, alpha: Any, dtype: torch.dtype, in_place
         alpha if is_integral(dtype) else _factor(alpha, dtype),
     )
     result = x if in_place else x.to(dtype, copy=True, memory_format=torch.contiguous_format)
-    require(not repeats_elements(result), "several elements of the output share a memory location")
 
     def combine(base: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
         if is_integral(dtype):
