@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from samebits.dispatch import shutdown
 from samebits.dispatch.core import fenv, foreign, refusal, stock
 from samebits.dispatch.overrides.registration import registrations
 from samebits.dispatch.patches import table
@@ -127,3 +128,9 @@ def release_all() -> None:
     with _lock:
         _holders.clear()
         _settle()
+
+
+@shutdown.last_steps.callback
+def _leave() -> None:
+    release_all()
+    registrations.unregister()  # even under daemon threads, which Python is about to end

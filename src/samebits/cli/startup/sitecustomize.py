@@ -39,7 +39,8 @@ def _import_torch_before_threads() -> None:
     start = threading.Thread.start
 
     def import_and_start(thread: threading.Thread) -> None:
-        if "torch" not in sys.modules and importlib.util.find_spec("torch"):
+        can_import = not getattr(threading, "_SHUTTING_DOWN", False)  # PyTorch then fails to load
+        if can_import and "torch" not in sys.modules and importlib.util.find_spec("torch"):
             importlib.import_module("torch")
         start(thread)
 

@@ -135,9 +135,13 @@ class Registrations:
         with _lock:
             fenv.on_first_sight.clear()
             if len(sys._current_frames()) == 1:
-                self._has_own, self._guarded, self._guarded_composites = False, set(), set()
-                while self._libraries:
-                    self._libraries.popitem()[1].reset()
+                self.unregister()
+
+    def unregister(self) -> None:
+        with _lock:
+            self._has_own, self._guarded, self._guarded_composites = False, set(), set()
+            while self._libraries:
+                self._libraries.popitem()[1].reset()
 
     def __bool__(self) -> bool:
         return bool(self._libraries)

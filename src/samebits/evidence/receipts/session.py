@@ -1,6 +1,5 @@
 """Sets up a process that runs under one of the commands, once it has imported PyTorch."""
 
-import contextlib
 import dataclasses
 import json
 import os
@@ -9,8 +8,6 @@ from pathlib import Path
 from samebits.evidence.receipts.receipt import Receipt, ReceiptError
 
 VARIABLE = "SAMEBITS_RUN"
-
-_kept = contextlib.ExitStack()  # never closed: the script's own exit handlers are recorded too
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +46,7 @@ def _is_running(journal: Path) -> bool:
 
 
 def _record(session: Session) -> None:
+    from samebits.dispatch import shutdown
     from samebits.evidence.receipts.journal import Journal, VerifyingJournal
     from samebits.evidence.receipts.recorder import Recorder
 
@@ -58,4 +56,5 @@ def _record(session: Session) -> None:
         if session.expected
         else Journal(path, is_root=is_root)
     )
-    _kept.enter_context(Recorder(journal, hashing=session.mode != "dry").installed())
+    recorder = Recorder(journal, hashing=session.mode != "dry", marks_stock=session.mode != "stock")
+    shutdown.last_steps.enter_context(recorder.installed())

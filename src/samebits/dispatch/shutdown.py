@@ -1,0 +1,55 @@
+"""Takes samebits out of PyTorch at the last moment at which Python is still whole.
+
+After the exit handlers, Python empties its modules, and PyTorch aborts the process if a kernel in
+Python returns a tensor. Yet that is when the destructors of global objects run. So the program's
+own modules are let go just before, as Python is about to do, and their destructors get our bits.
+"""
+
+import atexit
+import contextlib
+import gc
+import os
+import signal
+import sys
+
+last_steps = contextlib.ExitStack()
+"""Closed after all exit handlers, and after the destructors of the program's globals."""
+
+
+def _is_the_programs(name: str, module: object) -> bool:
+    """The script, and what it has imported from its own folder."""
+    package = name.partition(".")[0]
+    if package in ("torch", "samebits") or type(module) is not type(sys):
+        return False
+    beside = os.path.join(os.path.abspath(sys.path[0]), package) if sys.path else None
+    file = str(vars(module).get("__file__"))
+    is_beside = beside is not None and file.startswith((beside + os.sep, f"{beside}.py"))
+    return is_beside or module.__name__ == "__main__"
+
+
+def _let_go_of_the_program() -> None:
+    # Python drops these next too, and each can hold the script's globals.
+    for name in "last_exc", "last_value", "last_traceback":
+        vars(sys).pop(name, None)
+    for number in signal.valid_signals():
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+    for name in list(sys.modules):
+        if _is_the_programs(name, sys.modules.get(name)):
+            del sys.modules[name]
+    gc.collect()
+
+
+class _LastHandler:
+    """Python drops its exit handlers once all have run, and the newest last."""
+
+    def __call__(self) -> None:
+        pass
+
+    def __del__(self) -> None:
+        if sys._getframe().f_back is None:  # else a library has run them, and Python goes on
+            with last_steps:
+                _let_go_of_the_program()
+
+
+atexit.register(lambda: atexit.register(_LastHandler()))
