@@ -131,7 +131,7 @@ def test_bad_checkpoints(tmp_path, monkeypatch):
         with pytest.raises(ValueError, match=r"not a whole checkpoint|damaged"):
             load({}, tmp_path / "bad")
     monkeypatch.setattr("samebits.contract.CONTRACT_VERSION", 1)
-    with pytest.raises(ValueError, match="contract version 2"):
+    with pytest.raises(ValueError, match=r"contract version 2.*upgrade samebits"):
         load({}, path)
 
 

@@ -3,6 +3,7 @@
 import io
 import os
 import uuid
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -65,6 +66,7 @@ def _write(contents: dict[str, Any], path: Path) -> None:
 def load(state: Mapping[str, Any], path: str | os.PathLike[str], ranks: Ranks) -> dict[str, Any]:
     data = bytearray()
     entries: dict[str, Any] = {}
+    contract = current = samebits.contract.CONTRACT_VERSION
 
     def read() -> int:
         if ranks.rank == 0:
@@ -72,7 +74,9 @@ def load(state: Mapping[str, Any], path: str | os.PathLike[str], ranks: Ranks) -
         return len(data)
 
     def restore() -> None:
-        entries.update(_parsed(data, path))
+        nonlocal contract
+        contract, stored = _parsed(data, path)
+        entries.update(stored)
         targets = _with_generator(state)
         for name, target in targets.items():
             if name not in entries:
@@ -87,10 +91,16 @@ def load(state: Mapping[str, Any], path: str | os.PathLike[str], ranks: Ranks) -
         data.extend(bytes(length - len(data)))
         ranks.broadcast(torch.frombuffer(data, dtype=torch.uint8), 0)
     ranks.reports(restore)
+    if contract != current:
+        warnings.warn(
+            f"{path} was written under contract {contract}. It is restored whole, but later steps "
+            f"follow contract {current}, so they may differ from those of the run that wrote it.",
+            stacklevel=3,
+        )
     return entries
 
 
-def _parsed(data: bytearray, path: object) -> dict[str, Any]:
+def _parsed(data: bytearray, path: object) -> tuple[int, dict[str, Any]]:
     try:
         contents = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
         contract, digest, entries = (contents[key] for key in ("contract", "fingerprint", "state"))
@@ -98,13 +108,13 @@ def _parsed(data: bytearray, path: object) -> dict[str, Any]:
         raise ValueError(
             f"{path} is not a whole checkpoint of samebits.distributed.save"
         ) from error
-    if contract != samebits.contract.CONTRACT_VERSION:
+    if contract not in range(1, samebits.contract.CONTRACT_VERSION + 1):
         raise ValueError(
             f"{path} was written under contract version {contract}, and this samebits has "
-            f"{samebits.contract.CONTRACT_VERSION}: the run would not go on to the same bits"
+            f"{samebits.contract.CONTRACT_VERSION}: upgrade samebits"
         )
     if fingerprint(entries) != digest:
         raise ValueError(
             f"{path} is damaged: its contents do not have the fingerprint that it records"
         )
-    return entries
+    return contract, entries
