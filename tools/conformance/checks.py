@@ -11,8 +11,10 @@ import traceback
 
 import numpy as np
 import torch
+from accuracy import require_accurate, require_alike
+from documented import Calls, allowance
 from freedom import RANDOM, UNINITIALISED, canonical, excuses_for
-from tensors import Mismatch, dense, error, mapped, require_close, require_same, strided, tensors_in
+from tensors import Mismatch, dense, error, mapped, require_same, strided, tensors_in
 
 import samebits
 
@@ -92,10 +94,40 @@ def evaluate(op, inputs, differentiate=True):
     return results, comparable, gradients(comparable, inputs) if differentiate else []
 
 
-def widened(x):
-    if x.is_complex():
-        return x.to(torch.complex128, copy=True)
-    return x.to(torch.float64 if x.is_floating_point() else x.dtype, copy=True)
+def in_precision(real, function, inputs):
+    """Calls `function(inputs)` with every float, and the default dtype, made as wide as `real`."""
+
+    def like(x):
+        if not isinstance(x, torch.dtype):
+            return x
+        return real.to_complex() if x.is_complex else real if x.is_floating_point else x
+
+    *rest, args, kwargs = copied(inputs, lambda x: x.to(like(x.dtype), copy=True))
+    torch.set_default_dtype(real)
+    try:
+        return function((*rest, [*map(like, args)], {k: like(x) for k, x in kwargs.items()}))
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def with_float32_scalars(inputs):
+    """The contract rounds scalars to float32, which the reference in float64 would not."""
+
+    def rounded(x):
+        kind = {float: np.float32, complex: np.complex64}.get(type(x))
+        return kind(x).item() if kind else x
+
+    first, args, kwargs = inputs
+    return rounded(first), tuple(map(rounded, args)), {k: rounded(x) for k, x in kwargs.items()}
+
+
+def allowances(op, inputs):
+    """For the results and for their gradients."""
+    with Calls() as calls:
+        comparable = evaluate(op, inputs, differentiate=False)[1]
+        forward = allowance(calls.found)
+        gradients(comparable, inputs)
+    return forward, allowance(calls.found)._replace(is_rounded_once=False)
 
 
 def attempt(function, *args):
@@ -107,18 +139,23 @@ def attempt(function, *args):
 
 
 def check_against_stock(op, dtype, inputs, ours, errors):
-    stock = attempt(evaluate, op, copied(inputs))
+    with samebits.stock():
+        stock = attempt(evaluate, op, copied(inputs))
     if stock is None:
         return
-    require_close(ours[0], stock[0], None, "result", values=False)
+    require_alike(ours[0], stock[0], "result")
     if op.full_name in RANDOM:
         return
-    exact = attempt(evaluate, op, copied(inputs, widened)) or (None, None, None)
-    for part, label in ((1, "result"), (2, "gradient")):
-        excuses = excuses_for(op.full_name, dtype, label, inputs)
-        require_close(ours[part], stock[part], exact[part], label, excuses=excuses)
-    pair = error(ours[1], exact[1]), error(stock[1], exact[1])
-    if None not in pair:
+    allowed = allowances(op, copied(inputs))
+    real = torch.float32 if dtype.to_real() == torch.float64 else torch.float64
+    with samebits.stock():
+        other = attempt(in_precision, real, functools.partial(evaluate, op), inputs) or [None] * 3
+        for part, label in ((1, "result"), (2, "gradient")):
+            excuses = excuses_for(op.full_name, dtype, label, inputs)
+            sides = ours[part], stock[part], other[part]
+            require_accurate(*sides, allowed[part - 1], label, excuses)
+        pair = error(ours[1], other[1]), error(stock[1], other[1])
+    if None not in pair and real == torch.float64:
         errors.append(pair)
 
 
@@ -234,6 +271,8 @@ def check_operator(op, dtype, most, bits_only, verbose):
     errors, inputs = [], None
     try:
         samples = samples_of(op, dtype, most)
+        if dtype.to_real() != torch.float64:
+            samples = list(map(with_float32_scalars, samples))
         evaluated = []
         for inputs in samples:
             ours = evaluate_or_skip(op, inputs)
@@ -246,8 +285,7 @@ def check_operator(op, dtype, most, bits_only, verbose):
         fingerprint = samebits.fingerprint([dense(x) for x in tensors_in(kept)])
         if not bits_only:
             for inputs, ours in evaluated:
-                with samebits.stock():
-                    check_against_stock(op, dtype, inputs, ours, errors)
+                check_against_stock(op, dtype, inputs, ours, errors)
             inputs = None
             if dtype == torch.float32 and op.error_inputs_func:
                 check_bad_inputs(op)

@@ -4,19 +4,19 @@ import collections
 import statistics
 
 import torch
-from checks import LARGE, attempt, copied, evaluate, samples_of, widened
+from checks import LARGE, attempt, copied, evaluate, in_precision, samples_of
+from documented import kind_of, row_of
 from freedom import RANDOM
 from tensors import error, tensors_in
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import samebits
-from samebits.dispatch.listing import listed_ops
 
 # Vectors are free in sign and order, so only the values are compared.
 _COMPARED_RESULT = {"_linalg_svd": 1, "_linalg_eigh": 0}
 _COMPARED_ABOVE = {"linalg_eig", "linalg_eigvals", "_linalg_eigvals"}
 _ENOUGH = 40  # calls of one formula
-_WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
+_MEASURED = torch.float32, torch.complex64
 
 # Where an OpInfo operator is not named after the formula that it calls.
 _FORMULAS = {
@@ -29,31 +29,11 @@ _FORMULAS = {
 }
 
 
-def _in_float64(function, inputs):
-    def wider(x):
-        return _WIDER.get(x, x) if isinstance(x, torch.dtype) else x
-
-    *rest, args, kwargs = copied(inputs, widened)
-    torch.set_default_dtype(torch.float64)
-    try:
-        return function((*rest, [*map(wider, args)], {k: wider(x) for k, x in kwargs.items()}))
-    finally:
-        torch.set_default_dtype(torch.float32)
-
-
-def _kind_of(inputs):
-    tensors = tensors_in(inputs)
-    if any(x.layout != torch.strided for x in tensors):
-        return "sparse"
-    return "complex" if any(x.is_complex() for x in tensors) else ""
-
-
 class _Meter(TorchDispatchMode):
     """Sees the ops below autograd, those of backward passes included."""
 
     def __init__(self):
         super().__init__()
-        self.rows = {(name, row.inputs): row for row in listed_ops() for name in row.overloads}
         self.errors = collections.defaultdict(list)
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
@@ -74,18 +54,19 @@ class _Meter(TorchDispatchMode):
 
     def measure(self, names, run, inputs, rank):
         """Of the measurements of one formula, only those of the lowest rank count."""
-        kind = _kind_of(inputs)
-        rows = [self.rows.get((name, kind)) or self.rows.get((name, "")) for name in names]
+        kind = kind_of(inputs)
+        rows = [row_of(name, kind) for name in names]
         rows = [row for row in rows if row and row.kind == "formula"]
         rows = [row for row in rows if self.wants(row, kind, rank)]
         if not rows:
             return
         ours = attempt(lambda: run(copied(inputs)))
         with samebits.stock():
-            stock, exact = attempt(lambda: run(copied(inputs))), attempt(_in_float64, run, inputs)
+            stock = attempt(lambda: run(copied(inputs)))
+            exact = attempt(in_precision, torch.float64, run, inputs)
             for i, result in enumerate(zip(*map(tensors_in, (ours, stock, exact)), strict=False)):
                 pair = error(result[0], result[2]), error(result[1], result[2])
-                if None not in pair and result[0].dtype in _WIDER:
+                if None not in pair and result[0].dtype in _MEASURED:
                     for row in rows:
                         self.errors[row.label, (rank, row.inputs != kind), i].append(pair)
 
@@ -109,7 +90,7 @@ def measure(operators, most):
     """
     meter = _Meter()
     for op in operators:
-        for dtype in _WIDER:
+        for dtype in _MEASURED:
             if op.supports_dtype(dtype, "cpu"):
                 _measure_operator(meter, op, dtype, most)
     found = collections.defaultdict(list)

@@ -107,8 +107,17 @@ def _at_a_pole(inputs, ours, stock):
 
 def _as_mpmath(function, inputs, ours, stock):
     """Stock's float64 Bessel and Airy functions have as few as 6 right digits, so mpmath judges."""
-    values = [complex(function(x)).real for x in inputs[0].flatten().tolist()]
-    return torch.isclose(ours, ours.new_tensor(values), rtol=1e-12, atol=1e-14)
+    x = inputs[0].detach()
+    values = ours.new_tensor([complex(function(y)).real for y in x.double().flatten().tolist()])
+    if x.dtype != torch.float64:
+        return ours == values.to(torch.result_type(x, 1.0))
+    return torch.isclose(ours, values, rtol=1e-12, atol=1e-14)
+
+
+def _short_trigamma(order, inputs, ours, stock):
+    """Stock's series for the trigamma function ends at 9 digits. tests/ has the rest."""
+    is_trigamma = (inputs[1][0] if inputs[1] else 0) == order
+    return torch.isclose(ours, stock, rtol=1e-9, atol=0) & is_trigamma
 
 
 def _single_precision_sixth(inputs, ours, stock):
@@ -139,6 +148,11 @@ def _normalised_pair(inputs, ours, stock):
     return (ours.abs() < 1e-2) & (tuple(inputs[1][0]) == (2,))
 
 
+def _centred_alone(inputs, ours, stock):
+    """One value less its mean is zero, and so is its gradient. Stock's is noise."""
+    return (ours == 0) & (math.prod(inputs[1][0]) == 1)
+
+
 def _normalised_alone(inputs, ours, stock):
     """One value normalises to its sign, so its gradient is the rounding of two terms near 1 / x."""
     x, _, kwargs = inputs
@@ -163,10 +177,12 @@ _INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 _EXCUSES = [  # operators, dtypes, the result or the gradient, excuse
     (r"(special\.)?polygamma.*", _ANY, "result", _at_a_pole),
     (r"(special\.)?polygamma.*|digamma", _ANY, "gradient", _at_a_pole),
+    (r"(special\.)?polygamma.*", [torch.float64], "result", functools.partial(_short_trigamma, 1)),
+    (r".*(poly|di)gamma.*", [torch.float64], "gradient", functools.partial(_short_trigamma, 0)),
     *(
         (
             rf"special\.bessel_{kind}{order}",
-            [torch.float64],
+            _ANY,
             "result",
             functools.partial(_as_mpmath, functools.partial(function, order)),
         )
@@ -181,6 +197,7 @@ _EXCUSES = [  # operators, dtypes, the result or the gradient, excuse
     (r"linalg\.householder_product", [torch.complex64], "gradient", _ill_conditioned),
     ("native_layer_norm", [torch.float16, torch.bfloat16], "gradient", _normalised_pair),
     (r"nn\.functional\.normalize", [torch.bfloat16], "gradient", _normalised_alone),
+    (r"(native_|nn\.functional\.)layer_norm", _ANY, "gradient", _centred_alone),
     ("cov", _ANY, "gradient", _weights_of_a_pair),
     (
         r".*(interpolate|upsample).*(bilinear|bicubic).*",
