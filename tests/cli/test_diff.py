@@ -127,6 +127,15 @@ def test_an_incomplete_receipt_never_agrees_and_is_not_blamed_for_stopping(diff,
     assert result.exit_code == 1 and "is incomplete" in result.output
 
 
+@pytest.mark.parametrize("ops", [[], [op(0, stock="yes"), op(1, lane="other", stock="yes")]])
+def test_receipts_that_show_nothing_do_not_agree(diff, ops):
+    result = diff(ops, ops, "--json")
+    report = json.loads(result.output)
+    assert (result.exit_code, report["agree"], report["difference"]["cause"]) == (2, False, "empty")
+    assert diff([*ops, op(2)], [*ops, op(2)]).exit_code == 0
+    assert diff(ops, [*ops, op(2)]).exit_code == 1
+
+
 def test_text_from_a_receipt_is_only_text(diff):
     text = "[red]x[/blue]\x1b[2J\x9b\n\u202e:smile:\ud800"
     note = {"note": "allow", "op": text, "at": text}

@@ -87,12 +87,14 @@ def test_killing_the_command_ends_the_script(script, folder, number):
         (["run", "--record", "crash.py", "crash.py"], "would overwrite this script"),
         (["run", "--record", "absent/r", "crash.py"], "cannot write the receipt"),
         (["check", "--python", "absent", "crash.py"], "absent: no such interpreter"),
+        (["run", "work.ipynb"], "a notebook is no script"),
         (["check", "crash.py"], "the script exited with status 1"),
         (["ops", "crash.py"], "the list is incomplete"),
     ],
 )
 def test_a_job_that_cannot_be_done_is_status_2(script, words, message):
     script("1 / 0", "crash.py")
+    script("{}", "work.ipynb")
     run = samebits(*words)
     assert run.returncode == 2 and message in run.stderr.splitlines()[-1]
 
@@ -183,11 +185,14 @@ def test_check_tells_which_runs_differ(script):
         import os, torch
         x = torch.ones(3)
         x * (os.environ.get("ATEN_CPU_CAPABILITY") == "default")
+        y = torch.tensor(len(os.environ.get("NPY_ENABLE_CPU_FEATURES", "unset")))
+        x * y
     """)
     run = samebits("check", "--stock", "--json", "--python", sys.executable, name)
     rows = {row["name"]: row for row in json.loads(run.stdout)["runs"]}
     assert run.returncode == 1 and len(rows) >= 5
     assert rows.pop("baseline instruction set")["difference"]["at"] == f"{name}:3"
+    assert rows.pop("baseline NumPy and libm")["difference"]["at"] == f"{name}:4"
     assert all(row["agree"] for row in rows.values()) and sys.executable in rows
 
 
@@ -200,3 +205,35 @@ def test_a_python_without_samebits_stops_when_it_imports_torch(script):
     run = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert (run.returncode, run.stdout) == (1, "before\n")
     assert "No module named 'samebits'" in run.stderr
+
+
+def test_an_exit_handler_may_start_a_thread(script):
+    name = script("""
+        import atexit, threading
+        @atexit.register
+        def end():
+            try:
+                threading.Thread().start()
+            except RuntimeError as error:  # some versions of Python allow none
+                assert "new thread" in str(error)
+    """)
+    assert samebits("run", "--record", "r", name).stderr == ""
+
+
+def test_a_run_without_ops_passes_nothing(script):
+    name = script('{"cells": []}', "work.json")
+    assert samebits("run", "--record", "r", name).returncode == 0
+    for words in ["verify", "r", name], ["diff", "r", "r"], ["check", "--stock", name]:
+        run = samebits(*words)
+        assert run.returncode == 2 and "ran no PyTorch op" in run.stdout + run.stderr
+
+
+def test_nor_does_one_that_is_all_outside_samebits(script):
+    name = script("""
+        import samebits, torch
+        with samebits.stock(): torch.ones(1)
+        samebits.disable()
+        torch.ones(1)
+    """)
+    run = samebits("check", name)
+    assert run.returncode == 2 and "every op ran outside samebits" in run.stderr

@@ -11,11 +11,12 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from samebits.cli import reports
-from samebits.cli.machines import AVX2_KERNELS, PLAINEST_KERNELS, with_threads
+from samebits.cli.machines import AVX2_KERNELS, PLAINEST_KERNELS, plainest_libraries, with_threads
 from samebits.cli.output import JsonFlag, console, fail, plain, print_json, say
 from samebits.cli.reports import Report
 from samebits.cli.script import ModuleFlag, Script, StockFlag, Words
 from samebits.cli.trial import scratch, trial
+from samebits.evidence.receipts.causes import emptiness
 from samebits.evidence.receipts.receipt import Receipt
 
 _FIRST = "first run"
@@ -34,6 +35,7 @@ def _variants(first: Receipt, pythons: list[str]) -> Iterator[_Variant]:
     if first.libraries.get("vectors") == "AVX512":
         yield _Variant("avx2 instruction set", AVX2_KERNELS)
     yield _Variant("baseline instruction set", PLAINEST_KERNELS)
+    yield _Variant("baseline NumPy and libm", plainest_libraries())
     for python in pythons:
         yield _Variant(python, {}, python)
 
@@ -61,7 +63,7 @@ def check(
     is_module: ModuleFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run a script again, and with other threads and instruction sets; show which runs agree."""
+    """Run a script again, and with other threads and kernels; show which runs agree."""
     script, mode = Script.named(words, is_module), "stock" if stock else "samebits"
     for python in pythons or ():
         if not shutil.which(python):
@@ -72,6 +74,8 @@ def check(
         first = trial(script, mode, folder / _FIRST, _FIRST, output="quiet", stdin=_same_input())
         if first.status or not first.receipt:
             first.fail("nothing is checked: the script")
+        if nothing := emptiness(first.receipt):
+            fail(f"nothing is checked: {nothing.explanation}")
         for name, variables, python in _variants(first.receipt, pythons or []):
             path = folder / "next run"
             options = {"variables": variables, "python": python, "stdin": _same_input()}

@@ -23,4 +23,6 @@ def diff(a: ReceiptName, b: ReceiptName, as_json: JsonFlag = False) -> None:
     except ReceiptError as error:
         fail(plain(error))
     print_json(report) if as_json else reports.show(report, report["runs"])
+    if reports.cause(report) == "empty":
+        raise typer.Exit(2)
     raise typer.Exit(0 if report["agree"] else 1)

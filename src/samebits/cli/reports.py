@@ -77,6 +77,10 @@ def compare(a: Receipt, b: Receipt, names: tuple[str, str]) -> Report:
     }
 
 
+def cause(report: Report) -> str | None:
+    return report["difference"]["cause"] if report["difference"] else None
+
+
 def _field(name: str, text: str) -> None:
     say(f"  {name:9}{text}")
 
@@ -115,6 +119,12 @@ def headline(report: Report) -> str:
     if difference is None:
         count = min(run["ops"] for run in report["runs"])
         return f"The runs agree: {count:,} op{'s' * (count != 1)}, bit for bit."
+    if difference["cause"] == "empty":
+        return "Nothing is compared."
+    if difference["cause"] == "contract":
+        place = f" at {difference['at']}" if difference["at"] else ""
+        count = f", after {difference['index']:,} equal ops" if difference["index"] else ""
+        return f"The runs part{place}{count}, where their contract versions differ."
     if difference["cause"] == "incomplete":
         return "No difference so far, but a receipt is incomplete."
     place = f" at {difference['at']}" if difference["at"] else ""
@@ -133,8 +143,6 @@ def show_remarks(report: Report, runs: list[Report]) -> None:
         if not run["complete"]:
             ending = describe(run["status"]) if run["status"] else "was killed, or is still running"
             remarks.append(f"is incomplete: the script {ending}")
-        elif not run["ops"]:
-            remarks.append("has no PyTorch ops, so it shows nothing")
         for use in run["exemptions"]:
             times = f", {use['count']:,} times" * (use["count"] > 1)
             place = f" at {use['at']}" if use["at"] else ""

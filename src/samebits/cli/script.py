@@ -42,6 +42,8 @@ class Script:
         name, *arguments = words
         if not (is_module or os.path.exists(name)):
             fail(f"{plain(name)}: no such script")
+        if not is_module and name.lower().endswith(".ipynb"):  # its JSON may pass for Python
+            fail(f"{plain(name)}: a notebook is no script; see `jupyter nbconvert --to script`")
         return Script(name, arguments, is_module)
 
     @property

@@ -60,6 +60,8 @@ def verify(
         # This run's own ending and exemptions are news only if the receipt has not told them.
         known = [(use["kind"], use["op"], use["at"]) for use in theirs["exemptions"]]
         uses = [u for u in ours["exemptions"] if (u["kind"], u["op"], u["at"]) not in known]
-        news = ours | {"exemptions": uses, "mode": "", "complete": not is_crash, "ops": 1}
+        news = ours | {"exemptions": uses, "mode": "", "complete": not is_crash}
         reports.show(report, [theirs, news])
+    if reports.cause(report) in ("empty", "contract"):  # neither right nor shown to be wrong
+        raise typer.Exit(2)
     raise typer.Exit(0 if report["agree"] else 1)

@@ -12,7 +12,7 @@ _OUTSIDE = "different data came in from outside PyTorch"
 
 @dataclasses.dataclass(frozen=True)
 class Cause:
-    kind: str  # op, data, path, seed, versions, mode or incomplete
+    kind: str  # op, data, path, seed, versions, contract, mode, incomplete or empty
     explanation: str
     at: str = ""
 
@@ -35,12 +35,21 @@ def differing_versions(a: Receipt, b: Receipt) -> dict[str, tuple[str, str]]:
     return {k: (own[k], other[k]) for k in own if k in other and own[k] != other[k]}
 
 
+def emptiness(receipt: Receipt) -> Cause | None:
+    """Why a receipt that has been checked shows nothing, however well another agrees with it."""
+    if not receipt.count:
+        return Cause("empty", "the script ran no PyTorch op")
+    if receipt.count == receipt.stock_count:
+        return Cause("empty", "every op ran outside samebits, inside stock() or after disable()")
+    return None
+
+
 def judge(a: Receipt, b: Receipt) -> Verdict:
     """Of receipts that have been checked."""
     parting = first_parting(a, b)
     if parting is None:
         if a.is_complete and b.is_complete:
-            return Verdict(None)
+            return Verdict(emptiness(a) or emptiness(b))
         return Verdict(Cause("incomplete", "an incomplete run agrees only as far as it goes"))
     x, y = (side and side.record for side in (parting.a, parting.b))
     cause = _cause(x, y, a, b)

@@ -76,8 +76,10 @@ def _place(side: Side) -> list[Any]:
     return [side.record.details.get(key) for key in ("at", "module")]
 
 
-def _build(receipt: Receipt) -> tuple[str, str | None]:
-    return receipt.header["platform"], receipt.libraries.get("torch")
+def is_same_build(a: Receipt, b: Receipt) -> bool:
+    """Of receipts that have been checked: whether their ops have to come in one order."""
+    own, other = ((r.header["platform"], r.libraries.get("torch")) for r in (a, b))
+    return own == other
 
 
 def _in_order(a: Receipt, b: Receipt, lane: str) -> Parting | None:
@@ -93,7 +95,7 @@ def _in_order(a: Receipt, b: Receipt, lane: str) -> Parting | None:
             index += 1
         if x.is_cut_short or y.is_cut_short or x.key == y.key:
             return None
-        if _build(a) == _build(b):
+        if is_same_build(a, b):
             return Parting(lane, index, x.side(), y.side())
         equal, only_a, only_b = _reconciled(x, y)
         index += equal

@@ -5,6 +5,7 @@ import functools
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
@@ -12,8 +13,9 @@ from typing import NoReturn
 import torch
 
 from samebits.dispatch.tracing.boundaries import is_starting_up
-from samebits.evidence.receipts.comparison import Cursor, Side, pool_keys
+from samebits.evidence.receipts.comparison import Cursor, Side, is_same_build, pool_keys
 from samebits.evidence.receipts.receipt import (
+    DEPARTURE,
     LINE_LIMIT,
     MAIN,
     POOL,
@@ -94,6 +96,13 @@ class Journal:
             self._append(line)
 
 
+def _running_functions() -> list[str]:
+    """PyTorch's and ours, as "module.function". They tell what an op is a step of."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    names = (f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}" for frame in frames)
+    return sorted({name for name in names if name.startswith(("torch.", "samebits."))})
+
+
 class _Expected:
     """A lane's coming ops. Those of one statement may come in any order."""
 
@@ -140,6 +149,7 @@ class VerifyingJournal(Journal):
         is_expected = self._is_in_pool(record) if lane == POOL else self._is_next(lane, record)
         super()._write(lane, record)
         if not is_expected:
+            self.note(DEPARTURE, op=" ".join(_running_functions()))
             self._stop()
 
     def _is_next(self, lane: str, record: Record) -> bool:
@@ -151,10 +161,7 @@ class VerifyingJournal(Journal):
 
     @functools.cached_property
     def _is_same_build(self) -> bool:
-        expected = Receipt(self._expected)
-        if expected.header["platform"] != Receipt(self.path).header["platform"]:
-            return False
-        return expected.check().libraries.get("torch") == str(torch.__version__)
+        return is_same_build(Receipt(self._expected).check(), Receipt(self.path).check())
 
     def _is_in_pool(self, record: Record) -> bool:
         if self._pool is None:

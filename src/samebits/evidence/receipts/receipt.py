@@ -23,7 +23,9 @@ KEY_BYTES = 16
 STRETCH = 1 << 12
 
 MAIN, POOL = "main", "other"
-UNSEEDED = "unseeded"
+UNSEEDED, DEPARTURE, LITERAL = "unseeded", "departure", "literal"
+STOCK = {"stock": "yes"}
+"""The last detail of an op that ran outside samebits, in a run that had it on."""
 BATCH = "DataLoader"
 GATHERS = frozenset(
     f"aten::{op}"
@@ -36,6 +38,7 @@ _OP = re.compile(r'\["(main|other|rank \d{1,9})",("[^"]*","[^"]*","[^"]*","[0-9a
 _STATES = ("running", "incomplete", "complete")
 _HEADER_TEXTS = ("state", "mode", "samebits", "contract", "python", "platform", "script", "source")
 _json = json.JSONEncoder(separators=(",", ":")).encode
+_STOCK_ENDING = _json(STOCK)[1:] + "]"
 
 Progress = Callable[[int], None]
 
@@ -127,6 +130,7 @@ class Receipt:
         self.notes: collections.Counter[Note] = collections.Counter()
         self.libraries: dict[str, str] = {}
         self.status: int | None = None
+        self.stock_count = 0  # of ops inside stock(), or after disable()
         self.header = self._read_header()
 
     @property
@@ -223,6 +227,7 @@ class Receipt:
                     raise self._error(f"corrupt: line {damaged or number} is damaged or misplaced")
                 if match := _OP.fullmatch(line):
                     keys[match[1]].append(match[2])
+                    self.stock_count += line.endswith(_STOCK_ENDING)
                 elif not has_header:
                     has_header = True
                 elif not isinstance(fields := _parsed(line), dict):

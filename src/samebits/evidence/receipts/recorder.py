@@ -31,7 +31,7 @@ from samebits.evidence.digests import LEAF
 from samebits.evidence.receipts import provenance
 from samebits.evidence.receipts.journal import Journal
 from samebits.evidence.receipts.provenance import mixed
-from samebits.evidence.receipts.receipt import BATCH, GATHERS, UNSEEDED, Record
+from samebits.evidence.receipts.receipt import BATCH, GATHERS, STOCK, UNSEEDED, Record
 from samebits.primitives.nests import leaves, tensors_in
 
 _SHOWN = 8  # shapes, or lines of entry, that one record lists
@@ -129,10 +129,15 @@ def _clear(x: Tensor, start: int) -> None:
 
 
 class Recorder:
-    """Without `hashing` it writes no ops, but still the notes, with their lines."""
+    """Without `hashing` it writes no ops, but still the notes, with their lines.
 
-    def __init__(self, journal: Journal, *, hashing: bool = True) -> None:
-        self._journal, self._hashing = journal, hashing
+    With `marks_stock`, each op that runs outside samebits says so.
+    """
+
+    def __init__(
+        self, journal: Journal, *, hashing: bool = True, marks_stock: bool = False
+    ) -> None:
+        self._journal, self._hashing, self._marks_stock = journal, hashing, marks_stock
         self._thread = _Thread()
         self._chance_seed = torch.initial_seed()  # PyTorch's own pick, if it was just imported
         self._has_drawn_unseeded = False
@@ -250,6 +255,8 @@ class Recorder:
         site = call_sites.here()
         where = {"at": site.line, "module": site.module, "backward": site.node}
         details = {key: text for key, text in where.items() if text} | inputs.details
+        if self._marks_stock and not is_active():
+            details |= STOCK
         record = Record(op, inputs.shapes, outputs, digest, details)
         trail = self._thread.trail
         if trail is not None:
