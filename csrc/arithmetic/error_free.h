@@ -5,20 +5,6 @@
 
 namespace samebits {
 
-// The unevaluated sum hi + lo.
-template <class V>
-struct DoubleDouble {
-  V hi, lo;
-};
-
-// hi + lo == a + b, unless something overflows, which leaves lo infinite or NaN (Knuth).
-template <class V>
-SB_INLINE DoubleDouble<V> two_sum(V a, V b) {
-  const V hi = a + b;
-  const V b_part = hi - a;
-  return {hi, (a - (hi - b_part)) + (b - b_part)};
-}
-
 // The same, given that a is zero or its exponent is at least b's (Dekker).
 template <class V>
 SB_INLINE DoubleDouble<V> fast_two_sum(V a, V b) {

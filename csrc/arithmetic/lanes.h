@@ -52,12 +52,18 @@ SB_INLINE double copysign(double x, double sign) { return SB_BUILTIN(copysign)(x
 SB_INLINE float copysign(float x, float sign) { return SB_BUILTIN(copysignf)(x, sign); }
 
 // a * b + c rounded once on every processor, in software where there is no such instruction.
+#if defined(__FMA__) || defined(__aarch64__) || defined(__CUDACC__)
+#define SB_HAS_FMA
 SB_INLINE double fma(double a, double b, double c) { return SB_BUILTIN(fma)(a, b, c); }
 SB_INLINE float fma(float a, float b, float c) { return SB_BUILTIN(fmaf)(a, b, c); }
+#else
+SB_FUNCTION double fma(double a, double b, double c);
+SB_FUNCTION float fma(float a, float b, float c);
+#endif
 
 // a * b + c rounded once or twice, whichever is faster: only for estimates whose bound allows both.
 SB_INLINE double mul_add(double a, double b, double c) {
-#if defined(__FMA__) || defined(__aarch64__) || defined(__CUDACC__)
+#ifdef SB_HAS_FMA
   return fma(a, b, c);
 #else
   return a * b + c;
@@ -98,4 +104,31 @@ SB_INLINE double round_to_float32(double x) {
 
 SB_INLINE double lookup(const double* table, uint64_t index) { return table[index]; }
 
+// The unevaluated sum hi + lo.
+template <class V>
+struct DoubleDouble {
+  V hi, lo;
+};
+
+// hi + lo == a + b, unless something overflows, which leaves lo infinite or NaN (Knuth).
+template <class V>
+SB_INLINE DoubleDouble<V> two_sum(V a, V b) {
+  const V hi = a + b;
+  const V b_part = hi - a;
+  return {hi, (a - (hi - b_part)) + (b - b_part)};
+}
+
+// The sum if it is a double, and else the one of the two around it whose last bit is 1.
+template <class V>
+SB_INLINE V odd_sum(V a, V b) {
+  const DoubleDouble<V> sum = two_sum(a, b);
+  const auto bits = to_bits(sum.hi);
+  const auto toward_zero = bits - ((bits ^ to_bits(sum.lo)) >> 63);
+  return select(abs(sum.lo) > V(0), from_bits(toward_zero | 1u), sum.hi);
+}
+
 }  // namespace samebits
+
+#ifndef SB_HAS_FMA
+#include "arithmetic/software_fma.h"
+#endif

@@ -82,15 +82,11 @@ SB_INLINE auto round_unless_tie(F x, Dtype dtype, F& result) -> decltype(x != x)
   return !(abs(rounded - size) < shift * 0x1p-24f);
 }
 
-// a * b + c for floats held as doubles, rounded once to a 16-bit dtype. The product is exact and
-// nothing can overflow or underflow. An inexact sum is moved to whichever of the two doubles
-// around the true value is odd, and no rounding boundary of a shorter format is odd.
+// a * b + c for floats held as doubles, rounded once to a 16-bit dtype. The product is exact,
+// nothing can overflow or underflow, and no rounding boundary of a shorter format is odd.
 template <class V>
 SB_INLINE V fma_rounded_to(V a, V b, V c, Dtype dtype) {
-  const DoubleDouble<V> sum = two_sum(a * b, c);
-  const auto bits = to_bits(sum.hi);
-  const auto toward_zero = bits - ((bits ^ to_bits(sum.lo)) >> 63);
-  return round_to(select(abs(sum.lo) > V(0), from_bits(toward_zero | 1u), sum.hi), dtype);
+  return round_to(odd_sum(a * b, c), dtype);
 }
 
 }  // namespace samebits

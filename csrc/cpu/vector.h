@@ -151,8 +151,13 @@ SB_INLINE bool all(Vec<T> mask) {
 #elif defined(SAMEBITS_NEON)
 #define SB_FUSED(V, x86, neon) V::of(vfmaq_##neon(c.raw, a.raw, b.raw))
 #define SB_MUL_ADD fma(a, b, c)
-#else
+#elif defined(SB_HAS_FMA)
 #define SB_FUSED(V, x86, neon) lane_by_lane([](auto... x) { return fma(x...); }, a, b, c)
+#define SB_MUL_ADD (a * b + c)
+#else
+SB_FUNCTION Doubles fma_in_software(Doubles a, Doubles b, Doubles c);
+SB_FUNCTION Floats fma_in_software(Floats a, Floats b, Floats c);
+#define SB_FUSED(V, x86, neon) fma_in_software(a, b, c)
 #define SB_MUL_ADD (a * b + c)
 #endif
 
@@ -199,6 +204,23 @@ SB_INLINE Doubles load_doubles(const double* from) { return Doubles::load(from);
 SB_INLINE void store_doubles(float* to, Doubles x) { convert<float>(x).store(to); }
 SB_INLINE void store_doubles(double* to, Doubles x) { x.store(to); }
 SB_INLINE Doubles round_to_float32(Doubles x) { return widen(convert<float>(x)); }
+
+#ifndef SB_HAS_FMA
+SB_FUNCTION Doubles fma_in_software(Doubles a, Doubles b, Doubles c) {
+  if (all(software::is_in_range(a, b, c))) return software::fma_in_range(a, b, c);
+  return lane_by_lane([](auto... x) { return fma(x...); }, a, b, c);
+}
+
+SB_FUNCTION Floats fma_in_software(Floats a, Floats b, Floats c) {
+  const auto half = [&](int first) {
+    const auto wide = [first](Floats x) {
+      return Doubles::of(Doubles::Raw{x[first], x[first + 1]});
+    };
+    return software::fma_for_floats(wide(a), wide(b), wide(c));
+  };
+  return narrow(half(0), half(2));
+}
+#endif
 
 SB_INLINE Doubles lookup(const double* table, Words64 index) {
   Doubles result = 0.0;

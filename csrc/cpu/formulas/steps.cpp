@@ -1,8 +1,8 @@
 #include "cpu/formulas/steps.h"
 
 #include <algorithm>
-#include <cmath>
 
+#include "arithmetic/remainder.h"
 #include "arithmetic/steps.h"
 #include "cpu/formulas/functions.h"
 #include "cpu/sums/row_sums.h"
@@ -142,8 +142,8 @@ void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, int6
           c);
     case Opcode::narrow:
       return map_as_doubles(out, n, [dtype](auto x) { return round_to(x, dtype); }, a);
-    case Opcode::fmod:  // the remainder is representable, so every C library gives the same
-      for (int64_t i = 0; i < n; ++i) out[i] = std::fmod(a[i], b[i]);
+    case Opcode::fmod:
+      for (int64_t i = 0; i < n; ++i) out[i] = static_cast<T>(exact_remainder(a[i], b[i]));
       return;
     case Opcode::function: return evaluate(step.function, a, b, out, n, dtype, tally);
     case Opcode::row_sum: return add_rows(a, b, rows, length, 1, out);
