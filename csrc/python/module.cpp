@@ -14,6 +14,7 @@ void bind_accumulate(nb::module_& module);
 void bind_functions(nb::module_& module);
 void bind_programs(nb::module_& module);
 void bind_random(nb::module_& module);
+void bind_revision(nb::module_& module);
 void bind_sums(nb::module_& module);
 
 namespace {
@@ -42,5 +43,6 @@ SB_MODULE(SAMEBITS_MODULE, module) {
   bind_functions(module);
   bind_programs(module);
   bind_random(module);
+  bind_revision(module);
   bind_sums(module);
 }

@@ -42,6 +42,8 @@ def test_every_target_exists_and_has_a_reason(scope):
 
 def test_a_row_for_other_versions_has_no_target_in_this_one():
     for row in set(table.ROWS.values()).difference(*map(table.rows, Scope)):
+        if row.needless_since < row.before:
+            continue
         with pytest.raises((ImportError, table.MissingTarget)):
             importlib.import_module(row.module)
             row.locate()

@@ -1,4 +1,4 @@
-"""Sends every optimiser down its single-tensor route, whatever `foreach` or `fused` says."""
+"""Optimisers take their single-tensor route, and go on from a loaded state as if unstopped."""
 
 import functools
 import inspect
@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim import LBFGS, Optimizer
 
 from samebits.dispatch.core import devices, fenv, refusal
 from samebits.dispatch.core.stock import is_active
@@ -18,6 +19,7 @@ from samebits.primitives.cpu import modes
 _OPTIMIZERS = "_adafactor adadelta adagrad adam adamax asgd nadam radam rmsprop rprop sgd"
 _FUSED = ("adagrad", "adam", "sgd")
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_SCALARS = ("mu_product", "eta", "mu")  # NAdam's and ASGD's, which even a 0-dim parameter has
 
 
 def _single_route(module: str, own: Any, *args: Any, **options: Any) -> None:
@@ -41,6 +43,9 @@ def _single_route(module: str, own: Any, *args: Any, **options: Any) -> None:
     name = f"_single_tensor_{module.lstrip('_')}"
     single = inspect.unwrap(getattr(sys.modules[f"torch.optim.{module}"], name))
     if module == "adam":
+        for beta in "beta1", "beta2":  # PyTorch 2.9 would promote by one that has a dimension
+            if isinstance(options[beta], Tensor) and options[beta].ndim:
+                options[beta] = options[beta].squeeze()
         return _adam_in_one_pass(single, *args, **options)
     return single(*args, **options)
 
@@ -107,3 +112,55 @@ for _module in _OPTIMIZERS.split():
 )
 def _averaged_as_on_cpu(devices_that_lerp: Any) -> list[str]:
     return [] if is_active() else devices_that_lerp()
+
+
+@patch(
+    "torch.optim.optimizer:Optimizer.load_state_dict",
+    reason="PyTorch casts all state to the parameter's dtype, also what was kept in another.",
+)
+def _load(load: Any, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+    if not is_active():
+        return load(optimizer, *args, **kwargs)
+    # Ours run between the program's own hooks, which may replace the dict or read the state.
+    given: list[dict[str, Any]] = []
+    with (
+        optimizer.register_load_state_dict_pre_hook(lambda _, saved: given.append(saved)),
+        optimizer.register_load_state_dict_post_hook(lambda _: _uncast(optimizer, given[-1]), True),
+    ):
+        return load(optimizer, *args, **kwargs)
+
+
+def _params(groups: list[dict[str, Any]]) -> list[Any]:
+    return [param for group in groups for param in group["params"]]
+
+
+def _uncast(optimizer: Optimizer, saved: dict[str, Any]) -> None:
+    params = _params(optimizer.param_groups)
+    flat_dtype = None
+    if params and isinstance(optimizer, LBFGS):  # its state is of all gradients, end to end
+        flat_dtype = functools.reduce(torch.promote_types, map(_gradient_dtype, params))
+    for key, param in zip(_params(saved["param_groups"]), params, strict=True):
+        values, state = saved["state"].get(key), optimizer.state.get(param)
+        if isinstance(values, dict) and isinstance(state, dict):
+            for name in values.keys() & state.keys() - {"step"}:
+                is_scalar = bool(param.ndim) or name in _SCALARS
+                dtype = flat_dtype or _gradient_dtype(param)
+                state[name] = _as_saved(values[name], state[name], dtype, is_scalar)
+
+
+def _gradient_dtype(param: Tensor) -> torch.dtype:
+    return (param.is_leaf and getattr(param, "grad_dtype", None)) or param.dtype
+
+
+def _as_saved(saved: Any, loaded: Any, dtype: torch.dtype, keeps_scalars: bool) -> Any:
+    """Scalars keep their dtype, and so does what has the gradients'. The rest stays cast, so that
+    a checkpoint still loads into a model of another dtype.
+    """
+    if type(saved) is type(loaded) is list:
+        pairs = zip(saved, loaded, strict=True)
+        return [_as_saved(old, new, dtype, keeps_scalars) for old, new in pairs]
+    if not (isinstance(saved, Tensor) and isinstance(loaded, Tensor)):
+        return loaded
+    is_kept = saved.dtype is dtype or (keeps_scalars and not saved.ndim)
+    was_cast = saved.dtype is not loaded.dtype
+    return saved.to(loaded.device, copy=True) if is_kept and was_cast else loaded

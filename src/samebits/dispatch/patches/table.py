@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import torch
 
 from samebits.dispatch.patches.imports import ImportWatcher
+from samebits.primitives import cpu
 
 F = TypeVar("F", bound=Callable[..., Any])
 Version = tuple[int, int]
@@ -48,6 +49,8 @@ class Row:
     """The first version of PyTorch that has the target."""
     before: Version = (sys.maxsize, 0)
     """The first that no longer has it."""
+    needless_since: Version = (sys.maxsize, 0)
+    """The first whose own code does what the row does."""
     scope: Scope = Scope.ENABLED
 
     @property
@@ -106,6 +109,42 @@ class Setting(Row):
         if self._is_held:
             self._is_held = False
             self.release(self.locate()[0], self.wanted)
+
+
+@dataclasses.dataclass(eq=False)
+class Revision(Row):
+    """Calls of a built-in function or a class give `revise(result, *args, **kwargs)`.
+
+    The target is not replaced. So names that were imported before `enable()` follow the switch, and
+    TorchScript and Dynamo, which know it by its identity, still recognise it.
+    """
+
+    revise: Callable[..., Any]
+    function: str = ""
+    """A native function of numbers. A result that is its correctly rounded value is not revised."""
+    _native: Any = None  # the module that holds the row, since another may be selected meanwhile
+
+    def apply(self) -> None:
+        self._native = self._native or cpu.native
+        self._install(self.revise)
+
+    def restore(self) -> None:
+        if self._native:
+            self._install(None)
+            self._native = None
+
+    def unrevised(self, *args: Any, **kwargs: Any) -> Any:
+        return (self._native or cpu.native).unrevised(getattr(*self.locate()))(*args, **kwargs)
+
+    def _install(self, revise: Callable[..., Any] | None) -> None:
+        self._native.revise_calls(getattr(*self.locate()), revise, self.function)
+
+
+class PowerRevision(Revision):
+    """The same for `**` and `pow` on a type of float, whose `__pow__` is the target."""
+
+    def _install(self, revise: Callable[..., Any] | None) -> None:
+        self._native.revise_powers(self.locate()[0], revise)
 
 
 def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -217,7 +256,8 @@ def _declare_all() -> None:
 def rows(scope: Scope) -> list[Row]:
     """Those for the PyTorch that is running."""
     _declare_all()
-    return [r for r in ROWS.values() if r.scope is scope and r.since <= _RUNNING < r.before]
+    own = (r for r in ROWS.values() if r.scope is scope)
+    return [r for r in own if r.since <= _RUNNING < min(r.before, r.needless_since)]
 
 
 @functools.cache

@@ -1,16 +1,19 @@
-"""Methods of Tensor that round before any op runs, or that must never be refused."""
+"""Methods of Tensor that round before any op runs, must never be refused, or take memory away."""
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from samebits.dispatch.core import fenv
+from samebits.dispatch.core import fenv, storages
 from samebits.dispatch.core.stock import is_active
 from samebits.dispatch.patches.table import patch
 from samebits.ops.elementwise.casts import fill_value
 from samebits.primitives.bypass import bypass
 from samebits.primitives.cpu import modes
+
+_OPERANDS = (int, float, complex, Tensor, np.number, np.bool_, torch.SymInt, torch.SymFloat)
 
 
 @patch(
@@ -19,8 +22,11 @@ from samebits.primitives.cpu import modes
     reason="PyTorch multiplies the number by a rounded reciprocal.",
 )
 def _divide_number(reciprocal_times: Any, x: Tensor, number: Any) -> Any:
-    if is_active() and isinstance(number, (int, float, complex, Tensor)):
+    if is_active() and isinstance(number, _OPERANDS):
         return torch.div(number, x)  # type: ignore[arg-type]
+    if is_active() and isinstance(number, np.ndarray):  # NumPy computes, and promotes, as in stock
+        with np.errstate(all="ignore"):
+            return np.true_divide(number, x.to(torch.result_type(x, 1.0)))
     return reciprocal_times(x, number)
 
 
@@ -29,14 +35,25 @@ def _divide_number(reciprocal_times: Any, x: Tensor, number: Any) -> Any:
     reason="PyTorch converts the number before any op runs, and on x86 through float32.",
 )
 def _assign(assign: Any, x: Tensor, index: Any, value: Any) -> Any:
-    if type(value) in (int, float) and is_active():
+    if isinstance(value, (int, float, np.integer)) and is_active():
         if not modes.is_default():
             return fenv.call_in_default(_assign, assign, x, index, value)
-        value = fill_value(value, x.dtype)
+        value = fill_value(value.item() if isinstance(value, np.generic) else value, x.dtype)
     return assign(x, index, value)
 
 
 @patch("torch._tensor_str:_str", reason="Printing must never be refused.")
 def _as_stock(function: Any, *args: Any, **kwargs: Any) -> Any:
+    if storages.shrunken:
+        storages.require_whole(args)
     with bypass():
         return function(*args, **kwargs)
+
+
+@patch("torch:UntypedStorage.resize_", reason="PyTorch's kernels would read past the new end.")
+def _resize(resize: Any, storage: torch.UntypedStorage, *args: Any) -> Any:
+    before = storage.nbytes()
+    result = resize(storage, *args)
+    if storage.device.type != "meta" and storage.nbytes() < before:
+        storages.note_shrunken(storage)
+    return result

@@ -51,8 +51,7 @@ def _optimizer(name: str, **options: Any) -> None:
             optimizer.step()
         return weight
 
-    # In float64, the last bit of the host's `**` in a bias correction would show.
-    dtypes = "float32", "bfloat16"
+    dtypes = "float32", "float64", "bfloat16"
     case(f"optim/{name}", uniform(5, 7), uniform(7, 5, 7), call=steps, dtypes=dtypes)
 
 
@@ -61,3 +60,23 @@ for _op in names("ASGD Adadelta Adafactor Adagrad Adam AdamW Adamax NAdam RAdam 
 _optimizer("Adam-amsgrad", amsgrad=True)
 _optimizer("Rprop")
 _optimizer("SGD", momentum=0.9, nesterov=True, weight_decay=0.1)
+
+
+def _schedule(name: str, *settings: Any, **options: Any) -> None:
+    def rates(weight: Tensor) -> Tensor:
+        optimizer = torch.optim.SGD([weight], lr=0.03)
+        schedule = getattr(torch.optim.lr_scheduler, name)(optimizer, *settings, **options)
+        found = []
+        for _ in range(_STEPS):
+            optimizer.step()
+            schedule.step()
+            found.append(optimizer.param_groups[0]["lr"])
+        return torch.tensor(found, dtype=torch.float64)
+
+    case(f"optim/{name}", uniform(1), call=rates, dtypes=["float64"])
+
+
+_STEPS = 700  # a C library misrounds about one value in a thousand
+_schedule("CosineAnnealingLR", _STEPS)
+_schedule("PolynomialLR", _STEPS, 0.9)
+_schedule("CyclicLR", 0.001, 0.03, 50, mode="exp_range", gamma=0.997)

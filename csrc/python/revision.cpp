@@ -1,0 +1,219 @@
+// Lets Python code revise the results of functions and operators that are written in C.
+//
+// The objects stay the same and only their entry points change. So a name that was imported
+// earlier follows, and TorchScript and Dynamo, which know functions by identity, still know them.
+// A function's hash is made of its `ml_meth`, which therefore stays too.
+#include <nanobind/stl/string_view.h>
+
+#include <unordered_map>
+
+#include "cpu/formulas/functions.h"
+#include "python/tensor.h"
+
+namespace samebits {
+namespace {
+
+constexpr int kNoFunction = -1;
+
+double evaluate_number(int function, double x, double y) {
+  const DefaultArithmetic arithmetic;
+  Tally tally;
+  double result;
+  evaluate<double>(function, &x, &y, &result, 1, Dtype::float64, tally);
+  tally = {};  // the counts are of ops
+  return result;
+}
+
+// Runs no Python code, and fails for an integer that no double holds.
+bool read_number(PyObject* object, double& value) {
+  if (PyFloat_Check(object)) return value = PyFloat_AS_DOUBLE(object), true;
+  if (!PyLong_Check(object)) return false;
+  value = PyLong_AsDouble(object);
+  if (value != -1 || !PyErr_Occurred()) return true;
+  return PyErr_Clear(), false;
+}
+
+// The C library is nearly always right, and then Python need not be asked.
+bool is_correctly_rounded(PyObject* result, int function, PyObject* const* args, Py_ssize_t count) {
+  double x, y = 0;
+  if (function == kNoFunction || count != 1 + is_binary(function)) return false;
+  if (!read_number(args[0], x) || (count == 2 && !read_number(args[1], y))) return false;
+  return PyFloat_Check(result) && PyFloat_AS_DOUBLE(result) == evaluate_number(function, x, y);
+}
+
+// Takes the reference to `result`, and gives revise(result, *args, **keywords).
+PyObject* revised(PyObject* result, PyObject* revise, int function, PyObject* const* args,
+                  Py_ssize_t count, PyObject* keywords) {
+  if (!result || PyInterpreterState_Get() != PyInterpreterState_Main()) return result;
+  nb::object given = nb::steal(result);
+  try {
+    if (is_correctly_rounded(result, function, args, count)) return given.release().ptr();
+  } catch (nb::python_error& error) {  // from the last tier
+    return error.restore(), nullptr;
+  } catch (const std::exception& error) {
+    return PyErr_SetString(PyExc_RuntimeError, error.what()), nullptr;
+  }
+  const nb::object bound = nb::steal(PyMethod_New(revise, result));
+  return bound.is_valid() ? PyObject_Vectorcall(bound.ptr(), args, count, keywords) : nullptr;
+}
+
+// Records and their references are kept for good: another thread may be in the middle of a call.
+struct Callable {
+  PyObject *original, *revise;
+  int function;
+  vectorcallfunc entry;
+  PyMethodDef *definition, opaque_definition;
+};
+auto& callables = *new std::unordered_map<PyObject*, Callable>;
+
+PyObject* call(PyObject* target, PyObject* const* args, size_t flagged_count, PyObject* keywords) {
+  const Callable& callable = callables.find(target)->second;
+  return revised(PyObject_Vectorcall(callable.original, args, flagged_count, keywords),
+                 callable.revise, callable.function, args, PyVectorcall_NARGS(flagged_count),
+                 keywords);
+}
+
+vectorcallfunc& entry_of(PyObject* target) {
+  if (PyType_Check(target)) return reinterpret_cast<PyTypeObject*>(target)->tp_vectorcall;
+  return reinterpret_cast<PyCFunctionObject*>(target)->vectorcall;
+}
+
+Callable& record_of(nb::handle target) {
+  PyObject* const object = target.ptr();
+  if (const auto found = callables.find(object); found != callables.end()) return found->second;
+  Callable callable = {nullptr, nullptr, kNoFunction, nullptr, nullptr, {}};
+  if (PyCFunction_CheckExact(object)) {
+    const auto* function = reinterpret_cast<PyCFunctionObject*>(object);
+    callable.original = PyCFunction_NewEx(function->m_ml, function->m_self, function->m_module);
+    callable.definition = function->m_ml;
+    callable.opaque_definition = *function->m_ml;
+    // The interpreter goes straight to `ml_meth` where the flags name a convention that it knows.
+    callable.opaque_definition.ml_flags = 0;
+  } else {
+    require(PyType_Check(object) && PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_HAVE_VECTORCALL),
+            "expected a built-in function or a class");
+    callable.original = PyMethod_New(nb::handle(&PyType_Type).attr("__call__").ptr(), object);
+  }
+  if (!callable.original) throw nb::python_error();
+  callable.entry = entry_of(object);
+  return callables[target.inc_ref().ptr()] = callable;
+}
+
+// None in place of `revise` gives the target back as it was.
+void revise_calls(nb::handle target, nb::handle revise, int function) {
+  Callable& callable = record_of(target);
+  const bool is_on = !revise.is_none();
+  if (is_on && revise.ptr() != callable.revise) callable.revise = revise.inc_ref().ptr();
+  callable.function = function;
+  entry_of(target.ptr()) = is_on ? call : callable.entry;
+  if (callable.definition) {
+    reinterpret_cast<PyCFunctionObject*>(target.ptr())->m_ml =
+        is_on ? &callable.opaque_definition : callable.definition;
+  }
+}
+
+// A slot is not told for which type it runs, so each type has a function of its own.
+struct Power {
+  PyTypeObject* type;
+  ternaryfunc original;
+  PyObject* revise;
+};
+Power powers[2];
+
+template <int kIndex>
+PyObject* power(PyObject* x, PyObject* y, PyObject* modulus) {
+  static const int function = function_code("pow");
+  PyObject* const result = powers[kIndex].original(x, y, modulus);
+  if (!result || !PyFloat_Check(result)) return result;
+  PyObject* const args[] = {x, y};
+  return revised(result, powers[kIndex].revise, function, args, 2, nullptr);
+}
+constexpr ternaryfunc kPowerSlots[] = {power<0>, power<1>};
+
+// Subclasses hold copies of the slot, and `__pow__` and `__rpow__` do too.
+void replace_power(nb::handle type, ternaryfunc from, ternaryfunc to) {
+  PyNumberMethods* const slots = reinterpret_cast<PyTypeObject*>(type.ptr())->tp_as_number;
+  if (slots->nb_power == from) slots->nb_power = to;
+  for (const char* name : {"__pow__", "__rpow__"}) {
+    const nb::object method = type.attr(name);
+    if (!Py_IS_TYPE(method.ptr(), &PyWrapperDescr_Type)) continue;
+    void*& wrapped = reinterpret_cast<PyWrapperDescrObject*>(method.ptr())->d_wrapped;
+    if (wrapped == reinterpret_cast<void*>(from)) wrapped = reinterpret_cast<void*>(to);
+  }
+  const nb::object subclasses = nb::handle(&PyType_Type).attr("__subclasses__")(type);
+  for (const nb::handle subclass : subclasses) replace_power(subclass, from, to);
+}
+
+void revise_powers(nb::type_object target, nb::handle revise) {
+  auto* const type = reinterpret_cast<PyTypeObject*>(target.ptr());
+  require(PyType_IsSubtype(type, &PyFloat_Type), "expected float or a subclass of it");
+  size_t index = 0;
+  while (index < std::size(powers) && powers[index].type && powers[index].type != type) ++index;
+  require(index < std::size(powers), "no slot is left for another type's powers");
+  Power& record = powers[index];
+  if (!record.type) record = {type, type->tp_as_number->nb_power, nullptr};
+  if (revise.is_none()) return replace_power(target, kPowerSlots[index], record.original);
+  if (revise.ptr() != record.revise) record.revise = revise.inc_ref().ptr();
+  replace_power(target, record.original, kPowerSlots[index]);
+}
+
+// Whether PyTorch may store this wrongly. Its way leads through double, and to a `narrow` dtype
+// through float too, where a tie of 11 bits or fewer ends in 12 zeros. Its range check for integer
+// dtypes lets 2^63 and 2^64 pass.
+bool is_doubtful(PyObject* object, bool narrow) {
+  if (PyFloat_Check(object)) {
+    const double x = PyFloat_AS_DOUBLE(object);
+    if (!narrow) return x == 0x1p63 || x == 0x1p64;
+    const auto rounded = static_cast<float>(x);
+    return rounded != x && (to_bits(rounded) & 0xfff) == 0;
+  }
+  if (!PyLong_Check(object)) return true;
+  int overflow;
+  const long long n = PyLong_AsLongLongAndOverflow(object, &overflow);
+  const long long limit = 1LL << (narrow ? 24 : 53);
+  return overflow || n > limit || n < -limit;
+}
+
+// Nested lists and tuples with `mend` applied to each doubtful entry: `data` itself if it gave
+// them all back.
+nb::object mend_numbers(nb::handle data, bool narrow, nb::handle mend, int depth) {
+  constexpr int kDeepest = 128;  // as in PyTorch's constructors
+  PyObject* const object = data.ptr();
+  if (!PyList_Check(object) && !PyTuple_Check(object)) {
+    return is_doubtful(object, narrow) ? mend(data) : nb::borrow(data);
+  }
+  require(depth < kDeepest, "too many dimensions");
+  nb::object result = nb::borrow(data);
+  for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(object); ++i) {
+    const nb::object entry = nb::borrow(PySequence_Fast_GET_ITEM(object, i));
+    const nb::object mended = mend_numbers(entry, narrow, mend, depth + 1);
+    if (mended.is(entry)) continue;
+    if (result.is(data)) result = nb::handle(&PyList_Type)(data);
+    result[nb::int_(i)] = mended;
+  }
+  return result;
+}
+
+}  // namespace
+
+void bind_revision(nb::module_& module) {
+  module.def("evaluate_number", [](std::string_view name, double x, double y) {
+    return evaluate_number(function_code(name), x, y);
+  });
+  module.def(
+      "revise_calls",
+      [](nb::handle target, nb::handle revise, std::string_view function) {
+        revise_calls(target, revise, function.empty() ? kNoFunction : function_code(function));
+      },
+      nb::arg("target"), nb::arg("revise").none(), nb::arg("function") = "");
+  module.def("revise_powers", revise_powers, nb::arg("type"), nb::arg("revise").none());
+  module.def("unrevised", [](nb::handle target) { return nb::borrow(record_of(target).original); });
+  module.def(
+      "mend_numbers",
+      [](nb::handle data, bool narrow, nb::handle mend) {
+        return mend_numbers(data, narrow, mend, 0);
+      },
+      nb::arg("data").none(), nb::arg("narrow"), nb::arg("mend"));
+}
+
+}  // namespace samebits

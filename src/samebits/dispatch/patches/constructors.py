@@ -1,0 +1,135 @@
+"""Tensors that are made from Python's numbers hold them rounded once.
+
+PyTorch converts such numbers before any op runs: through float64, and to 16 bits on x86 through
+float32 too. Where that would show, the constructor runs again on numbers that were rounded to odd,
+which its further roundings take to the right value.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from samebits.dispatch.core.stock import is_active
+from samebits.dispatch.patches.table import Revision, add, patch
+from samebits.ops.elementwise.casts import fill_value
+from samebits.primitives import cpu
+from samebits.primitives.bypass import bypass
+
+_REASON = "PyTorch rounds the numbers twice, before any op runs."
+_ROUNDED_ONCE = (torch.float64, torch.complex128, torch.bool)
+_SINGLES = (torch.float32, torch.complex64)
+_SMALLEST_UNIT = -149  # the exponent of float32's
+
+
+def _odd_integer(n: int, dropped: int) -> int:
+    if dropped <= 0:
+        return n
+    kept = n >> dropped
+    return (kept | (kept << dropped != n)) << dropped
+
+
+def _odd_float32(x: float) -> float:
+    if not math.isfinite(x) or x == 0:
+        return x
+    fraction, exponent = math.frexp(x)
+    dropped = max(53 - 24, _SMALLEST_UNIT - (exponent - 53))
+    return math.ldexp(_odd_integer(int(math.ldexp(fraction, 53)), dropped), exponent - 53)
+
+
+def _is_narrow(dtype: torch.dtype) -> bool:
+    return (dtype.is_floating_point or dtype.is_complex) and dtype not in _SINGLES
+
+
+def _prepared(dtype: torch.dtype, data: Any) -> Any:
+    """`data` itself if PyTorch stores it rightly."""
+    return cpu.native.mend_numbers(data, _is_narrow(dtype), functools.partial(_mended, dtype))
+
+
+def _mended(dtype: torch.dtype, entry: Any) -> Any:
+    narrow = _is_narrow(dtype)
+    if isinstance(entry, float):
+        return _odd_float32(entry) if narrow else fill_value(entry, dtype)
+    if not (narrow or dtype in _SINGLES):
+        return entry
+    if isinstance(entry, int):
+        return _odd_integer(entry, entry.bit_length() - (24 if narrow else 53))
+    if isinstance(entry, complex):
+        return complex(_odd_float32(entry.real), _odd_float32(entry.imag)) if narrow else entry
+    plain = _as_python(entry, narrow)
+    return entry if plain is None or (mended := _prepared(dtype, plain)) is plain else mended
+
+
+def _as_python(entry: Any, narrow: bool) -> Any:
+    """The numbers in an array or a sequence, unless their type shows that none is in doubt."""
+    if isinstance(entry, (np.ndarray, np.generic)):
+        kind, size = entry.dtype.kind, entry.itemsize
+    elif type(entry) in (Tensor, torch.nn.Parameter):
+        kind = "f" if entry.is_floating_point() else "c" if entry.is_complex() else "i"
+        size = entry.element_size()
+    else:
+        return list(entry) if isinstance(entry, Sequence) else None
+    doubtful = ("i4", "u4", "i8", "u8", "f8", "c16") if narrow else ("i8", "u8")
+    with bypass():
+        return entry.tolist() if f"{kind}{size}" in doubtful else None
+
+
+def _revised(
+    construct: Callable[..., Any], position: int, name: str, result: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """The numbers are the argument at that position, or of that name."""
+    data = args[position] if position < len(args) else kwargs.get(name)
+    # A whole array is cast by an op. A subclass or a tracer has made a result of its own.
+    if type(result) is not Tensor or isinstance(data, (Tensor, np.ndarray)):
+        return result
+    with torch._C.DisableTorchFunction():
+        dtype = result.dtype
+        if dtype in _ROUNDED_ONCE or result.is_meta or not (result.numel() and is_active()):
+            return result
+    if (mended := _prepared(dtype, data)) is data:
+        return result
+    if position < len(args):
+        return construct(*args[:position], mended, *args[position + 1 :], **kwargs)
+    return construct(*args, **kwargs | {name: mended})
+
+
+def _revised_legacy(construct: Callable[..., Any], result: Any, *args: Any, **kwargs: Any) -> Any:
+    """These also take sizes and storages."""
+    if args and (isinstance(args[0], torch.Size) or not isinstance(args[0], Sequence)):
+        return result
+    return _revised(construct, 0, "data", result, *args, **kwargs)
+
+
+def _declare(target: str, revise: Callable[..., Any], *place: int | str) -> None:
+    def construct(*args: Any, **kwargs: Any) -> Any:
+        return row.unrevised(*args, **kwargs)
+
+    row: Revision = add(Revision(target, _REASON, functools.partial(revise, construct, *place)))
+
+
+_declare("torch:tensor", _revised, 0, "data")
+_declare("torch:as_tensor", _revised, 0, "data")
+_declare("torch:asarray", _revised, 0, "obj")
+_declare("torch:_C._nested.nested_tensor", _revised, 0, "data")
+_declare("torch:sparse_coo_tensor", _revised, 1, "values")
+for _layout in "compressed", "csr", "csc", "bsr", "bsc":
+    _declare(f"torch:sparse_{_layout}_tensor", _revised, 2, "values")
+_declare("torch:Tensor", _revised_legacy)
+for _kind in "Half", "BFloat16", "Float", "Long":
+    _declare(f"torch:{_kind}Tensor", _revised_legacy)
+    _declare(f"torch.cuda:{_kind}Tensor", _revised_legacy)
+
+
+@patch("torch:Tensor.new_tensor", reason=_REASON)
+def _new_tensor(construct: Any, *args: Any, **kwargs: Any) -> Any:
+    return _revised(construct, 1, "data", construct(*args, **kwargs), *args, **kwargs)
+
+
+@patch("torch:Tensor.new", reason=_REASON)
+def _new(method: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    construct = functools.partial(method, x)
+    return _revised_legacy(construct, construct(*args, **kwargs), *args, **kwargs)

@@ -1,0 +1,69 @@
+"""Where an older PyTorch's optimisers and schedulers reach other numbers than 2.13's."""
+
+import sys
+from bisect import bisect_right
+from typing import Any
+
+from torch import Tensor
+
+from samebits.dispatch.core.stock import is_active
+from samebits.dispatch.patches.table import patch
+
+
+@patch(
+    "torch.optim.lr_scheduler:SequentialLR.__init__",
+    reason="It starts with its first scheduler, even if that has no steps.",
+    needless_since=(2, 13),
+)
+def _start_at_due_scheduler(start: Any, sequence: Any, *args: Any, **kwargs: Any) -> None:
+    start(sequence, *args, **kwargs)
+    if is_active() and (due := bisect_right(sequence._milestones, 0)):
+        for group in sequence.optimizer.param_groups:
+            _set_rate(group, group["lr"], group["initial_lr"])
+        sequence.recursive_undo(sequence._schedulers[0])
+        sequence._schedulers[due]._initial_step()
+        sequence._last_lr = sequence._schedulers[due].get_last_lr()
+
+
+def _set_rate(group: dict[str, Any], held: Any, rate: Any) -> None:
+    group["lr"] = held.fill_(rate) if isinstance(held, Tensor) else rate
+
+
+@patch(
+    "torch.optim.lr_scheduler:SequentialLR.recursive_undo",
+    reason="A rate that is a tensor has just become the initial rate, which steps would overwrite.",
+    needless_since=(2, 10),
+)
+def _separate_rates(undo: Any, sequence: Any, *args: Any, **kwargs: Any) -> None:
+    for group in sequence.optimizer.param_groups if is_active() else ():
+        if isinstance(group["lr"], Tensor) and group["lr"] is group["initial_lr"]:
+            group["lr"] = group["lr"].clone()
+    undo(sequence, *args, **kwargs)
+
+
+@patch(
+    "torch.optim.lr_scheduler:ReduceLROnPlateau._reduce_lr",
+    reason="It replaces a rate that is a tensor by a float, which is not rounded to its dtype.",
+    needless_since=(2, 10),
+)
+def _keep_tensors(reduce: Any, scheduler: Any, *args: Any, **kwargs: Any) -> None:
+    held = [(group, group["lr"]) for group in scheduler.optimizer.param_groups]
+    reduce(scheduler, *args, **kwargs)
+    for group, rate in held if is_active() else ():
+        if group["lr"] is not rate:
+            _set_rate(group, rate, group["lr"])
+
+
+@patch(
+    "torch.optim.lbfgs:_strong_wolfe",
+    reason="The line search makes up to 25 evaluations, however many `max_eval` leaves it.",
+    needless_since=(2, 10),
+)
+def _search_within_budget(search: Any, *args: Any, **kwargs: Any) -> Any:
+    frame: Any = sys._getframe(1)
+    while frame and frame.f_globals.get("__name__", "").startswith("samebits."):
+        frame = frame.f_back
+    if is_active() and frame and frame.f_globals is search.__globals__:
+        # Only `LBFGS.step` knows how many evaluations it has made.
+        kwargs["max_ls"] = frame.f_locals["max_eval"] - frame.f_locals["current_evals"]
+    return search(*args, **kwargs)
