@@ -16,6 +16,7 @@ struct {
   nb::handle dtypes[kDtypeCount];
   nb::handle allocator, get_num_threads;
   nb::handle dtype, shape, stride, data_ptr, is_cpu, is_neg, storage_offset, device;
+  nb::handle untyped_storage, nbytes;
 } torch;
 
 bool forked = false;
@@ -65,20 +66,17 @@ int64_t span_of(const View& view) {
 
 const char* end_of(const View& view) { return view.data + span_of(view) * size_of(view.dtype); }
 
+uint64_t size_from(nb::handle object, nb::handle method) {
+  return nb::cast<uint64_t>(call_method(object, method));
+}
+
 // PyTorch lets a storage be freed or shrunk under its tensors, and its own kernels then crash. A
-// view of a freed one has its offset for an address. Asking for the storage's size would add a
-// tenth to a small op, so only long views are measured against it.
+// view of one without memory has its offset for an address.
 void require_memory(nb::handle tensor, const View& view) {
-  constexpr uint64_t kLargestOffset = uint64_t{1} << 40;
-  constexpr int64_t kLongSpan = 1 << 13;
-  const uint64_t address = reinterpret_cast<uintptr_t>(view.data), size = size_of(view.dtype);
-  const int64_t span = span_of(view);
-  if (address >= kLargestOffset && span < kLongSpan) return;
-  const auto offset = nb::cast<uint64_t>(call_method(tensor, torch.storage_offset));
-  const bool has_memory = address > offset * size;
-  if (has_memory && span < kLongSpan) return;
-  const auto bytes = nb::cast<uint64_t>(tensor.attr("untyped_storage")().attr("nbytes")());
-  require(has_memory && offset + span <= bytes / size,
+  const uint64_t size = size_of(view.dtype), offset = size_from(tensor, torch.storage_offset);
+  const uint64_t bytes = size_from(call_method(tensor, torch.untyped_storage), torch.nbytes);
+  const bool has_memory = reinterpret_cast<uintptr_t>(view.data) > offset * size;
+  require(has_memory && (offset + span_of(view)) * size <= bytes,
           "a tensor's storage was freed, or is too small for it");
 }
 
@@ -207,6 +205,8 @@ void bind_tensors(nb::module_& module) {
   torch.is_cpu = PyUnicode_InternFromString("is_cpu");
   torch.is_neg = PyUnicode_InternFromString("is_neg");
   torch.storage_offset = PyUnicode_InternFromString("storage_offset");
+  torch.untyped_storage = PyUnicode_InternFromString("untyped_storage");
+  torch.nbytes = PyUnicode_InternFromString("nbytes");
   torch.device = PyUnicode_InternFromString("device");
   torch.allocator = Py_None;
 

@@ -18,6 +18,7 @@ _SAME_FOR_INTEGERS = frozenset(
     copy cumprod cumsum fill floor gather index_copy index_fill index_select masked_fill
     masked_scatter max maximum min minimum mul neg pow prod relu round rsub scalar_tensor sgn sign
     sub sum take trunc unique_consecutive unique_dim unique_dim_consecutive _unique2 _to_dense
+    gcd lcm _int_mm
     """.split()  # noqa: SIM905
 )
 

@@ -10,13 +10,11 @@ from torch import Tensor
 
 from samebits.ops.define.declare import Defer, leave_alone, untouched
 
-leave_alone(
-    """alias as_strided detach diagonal expand permute select slice slice_inverse split
+_VIEWS = """alias as_strided detach diagonal expand permute select slice slice_inverse split
     split_with_sizes squeeze t transpose unbind unfold unsafe_split unsafe_split_with_sizes
     unsqueeze view view_as_complex view_as_real _unsafe_view _reshape_alias _conj _neg_view
-    _fw_primal _make_dual lift lift_fresh""",
-    "A view: no value is read.",
-)
+    _fw_primal _make_dual lift lift_fresh"""
+leave_alone(_VIEWS, "A view: no value is read.")
 leave_alone(
     """alias_copy as_strided_copy detach_copy diagonal_copy expand_copy narrow_copy permute_copy
     select_copy slice_copy split_copy split_with_sizes_copy squeeze_copy t_copy transpose_copy
@@ -34,13 +32,11 @@ leave_alone(
     masked_scatter_backward where nonzero nonzero_static _local_scalar_dense""",
     "Reads values by index or by mask.",
 )
-leave_alone(
-    """empty empty_like empty_strided empty_permuted new_empty new_empty_strided resize resize_as
-    _resize_output set zero zeros zeros_like new_zeros _efficientzerotensor
+_ALLOCATIONS = """empty empty_like empty_strided empty_permuted new_empty new_empty_strided
+    resize resize_as _resize_output set zero zeros zeros_like new_zeros _efficientzerotensor
     _new_zeros_with_same_feature_meta ones ones_like new_ones eye tril_indices triu_indices
-    from_file""",
-    "Allocates, or writes zeros and ones.",
-)
+    from_file"""
+leave_alone(_ALLOCATIONS, "Allocates, or writes zeros and ones.")
 _COMPARISONS = """eq ne lt le gt ge equal isnan isinf isposinf isneginf any all count_nonzero
     logical_and logical_or logical_xor logical_not _is_all_true _is_any_true"""
 leave_alone(
@@ -55,14 +51,20 @@ leave_alone(
     __lshift__ __rshift__ __ilshift__ __irshift__ gcd lcm repeat_interleave""",
     "Integer arithmetic.",
 )
-leave_alone(
-    """is_same_size is_set_to is_pinned record_stream _has_same_storage_numel dense_dim sparse_dim
-    _assert_async _assert_scalar _assert_tensor_metadata _functional_assert_async
+_METADATA = """is_same_size is_set_to is_pinned record_stream _has_same_storage_numel dense_dim
+    sparse_dim _assert_async _assert_scalar _assert_tensor_metadata _functional_assert_async
     _functional_assert_scalar _linalg_check_errors _make_dep_token _print sym_constrain_range
     sym_constrain_range_for_size _functional_sym_constrain_range
-    _functional_sym_constrain_range_for_size""",
-    "Reads or checks metadata.",
-)
+    _functional_sym_constrain_range_for_size"""
+leave_alone(_METADATA, "Reads or checks metadata.")
+_IGNORING_VALUES = frozenset(f"{_VIEWS} {_ALLOCATIONS} {_METADATA}".split()) - {"zero"}
+
+
+def touches_memory(family: str) -> bool:
+    """Whether an op reads or writes the values of the tensors that it is given."""
+    return not (family in _IGNORING_VALUES or family.endswith("_like") or family == "new_full")
+
+
 untouched.composed(
     "full full_like new_full fill constant_pad_nd", "Fills, with the scalar rounded once."
 )

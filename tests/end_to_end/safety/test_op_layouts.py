@@ -1,10 +1,13 @@
 """Public ops and their gradients give the bits of contiguous copies, in any layout."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
 
 import samebits
+from samebits.dispatch.core import storages
 from support.inputs.layouts import Source, allocate, assert_same_results, batches
 from support.inputs.op_cases import CASES, with_gradients
 from support.oracles.oracle import assert_same_bits
@@ -84,16 +87,44 @@ def test_an_overlap_is_rejected_untouched_or_read_before_it_is_written(write, ba
     assert written
 
 
-@pytest.mark.parametrize(("length", "kept"), [(9, 0), (100_000, 0), (100_000, 399_999)])
-@pytest.mark.parametrize(
-    "call",
-    [torch.sum, torch.exp, torch.Tensor.double, torch.Tensor.normal_, lambda x: x @ x,
-     lambda x: x.mul_(2), lambda x: x.softmax(0), lambda x: x.cumsum(0)],
-)  # fmt: skip
-def test_a_storage_that_was_freed_or_cut_short_raises(call, length, kept):
-    x = torch.ones(length)
+COMPUTING = [
+    torch.sum, torch.exp, torch.Tensor.double, torch.Tensor.normal_, lambda x: x @ x,
+    lambda x: x.mul_(2), lambda x: x.softmax(0), lambda x: x.cumsum(0),
+]  # fmt: skip
+MOVING = [
+    torch.clone, torch.Tensor.zero_, torch.argmax, torch.sort, repr, lambda x: x == 0,
+    lambda x: x * 2, lambda x: torch.cat([x, x]), lambda x: x.flip(0), lambda x: x.fill_(3),
+    lambda x: x[torch.tensor([-1])], lambda x: x.copy_(x.new_ones(x.shape)),
+    lambda x: torch.neg(torch.ones_like(x), out=x),
+]  # fmt: skip
+CUTS = pytest.mark.parametrize(
+    ("length", "kept"), [(9, 0), (9, 35), (4096, 64), (100_000, 399_999)]
+)
+
+
+def cut_short(length, kept, dtype=torch.float32):
+    x = torch.ones(length, dtype=dtype)
     views = x, x[3:]
     x.untyped_storage().resize_(kept)
-    for view in views:
+    return views
+
+
+@CUTS
+def test_the_native_kernels_measure_a_storage_that_was_cut_short_unseen(length, kept):
+    views = cut_short(length, kept)
+    storages.shrunken.clear()
+    for call, view in itertools.product(COMPUTING, views):
         with pytest.raises(RuntimeError, match="storage"):
             call(view)
+
+
+@CUTS
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32])
+def test_pytorchs_kernels_are_kept_from_a_storage_that_was_cut_short(length, kept, dtype):
+    views = cut_short(length, kept, dtype)
+    for call, view in itertools.product(MOVING, views):
+        with pytest.raises(RuntimeError, match="storage"):
+            call(view)
+    assert torch.zeros_like(views[0]).tolist() == [0] * length
+    views[0].untyped_storage().resize_(4 * length)
+    assert views[0].fill_(2).clone().sum().item() == 2 * length

@@ -20,6 +20,7 @@ from samebits.dispatch.core import (
     schemas,
     stock,
     stock_errors,
+    storages,
 )
 from samebits.dispatch.core.catalogue import Entry
 from samebits.dispatch.core.devices import ArgumentKey
@@ -28,6 +29,7 @@ from samebits.dispatch.core.variants import IrregularOutput, variant_of
 from samebits.errors import UnsupportedOpError
 from samebits.ops import cuda
 from samebits.ops.define.declare import BETWEEN_DEVICES, Defer, DeferToCpu, Inputs, is_unchecked
+from samebits.ops.untouched import touches_memory
 from samebits.primitives.bypass import bypass, thread
 from samebits.primitives.cpu.modes import is_default as _has_default_mode
 from samebits.primitives.nests import leaves, tensors_in
@@ -104,7 +106,11 @@ class Operator:
 
     @functools.cached_property
     def integers_pass(self) -> bool:
-        return not is_random(self.name)
+        return not (is_random(self.name) or refusal.is_of_vendor_library(self.name))
+
+    @functools.cached_property
+    def touches_memory(self) -> bool:
+        return self.name.startswith("aten::") and touches_memory(schemas.family(self.name))
 
     @functools.cached_property
     def written(self) -> list[ArgumentKey]:
@@ -133,6 +139,8 @@ class Operator:
             return self.stock(keys, args, kwargs)
         if not _has_default_mode():
             return fenv.call_in_default(self.kernel, keys, *args, **kwargs)
+        if storages.shrunken and self.touches_memory:
+            storages.require_whole((*args, *kwargs.values()))
         if _autocast_is_on() and self.entry.declarations:  # our own nested ops must not be cast
             with torch._C._DisableAutocast():
                 return self.kernel(keys, *args, **kwargs)
@@ -170,6 +178,8 @@ class Operator:
             return self.stock(keys, args, kwargs)
         if not _has_default_mode():
             return fenv.call_in_default(self.untouched_kernel, keys, *args, **kwargs)
+        if storages.shrunken and self.touches_memory:
+            storages.require_whole((*args, *kwargs.values()))
         for key in self.destinations:
             if _overlaps_itself(kwargs[key] if isinstance(key, str) else args[key]):
                 return self.write_apart(self.untouched_kernel, (keys, args, kwargs), key)

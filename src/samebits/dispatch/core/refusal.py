@@ -1,5 +1,6 @@
 """What happens to a call that no declaration covers."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -21,11 +22,24 @@ warned: set[str] = set()
 observers: list[Callable[[str], None]] = []
 """Each is told the op's name whenever warn mode lets a stock kernel run."""
 
+_VENDOR_OPS = re.compile(
+    r"(_?quantized|mkl|mkldnn|mkldnn_prepacked|onednn|sparse)::"
+    r"|aten::(_?(to_)?(mkldnn|sparse_semi_structured)|cudnn|miopen|quantized|_cslt|_nnpack"
+    r"|_convert_weight_to|_dyn_quant|_weight_int|_mixed_dtypes)"
+)
+
+
+def is_of_vendor_library(name: str) -> bool:
+    """Such as oneDNN or FBGEMM, which even for integers saturate, compute in floats, or pack them
+    in an order that suits the processor.
+    """
+    return bool(_VENDOR_OPS.match(name))
+
 
 def touches_floats(values: Iterable[Any]) -> bool:
     for x in values:
         if isinstance(x, Tensor):
-            if not (x.is_meta or (is_integral(x.dtype) and not x.is_quantized)):
+            if not (x.is_meta or (is_integral(x.dtype) and not (x.is_quantized or x.is_mkldnn))):
                 return True
         elif isinstance(x, (list, tuple)):
             if touches_floats(x):

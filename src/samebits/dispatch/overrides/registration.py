@@ -8,10 +8,10 @@ import contextlib
 import functools
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from samebits.dispatch.core import catalogue, fenv, kernels, overlap, schemas, stock
+from samebits.dispatch.core import catalogue, fenv, kernels, overlap, schemas, stock, storages
 from samebits.dispatch.overrides import (
     autocast,
     background,
@@ -21,7 +21,7 @@ from samebits.dispatch.overrides import (
     vmap,
 )
 from samebits.ops.define.declare import ABOVE_TRANSFORMS
-from samebits.ops.untouched import COMPARING
+from samebits.ops.untouched import COMPARING, touches_memory
 
 # The profiler only takes notes. The kernels of prims, and our own, only call other ops.
 HARMLESS_NAMESPACES = {"profiler", "prims", "samebits"}
@@ -109,12 +109,20 @@ class Registrations:
 
     def guard_comparisons(self) -> None:
         """PyTorch's may read a subnormal as zero. A kernel costs time, so they get it only now."""
+        self._guard_untouched(COMPARING.__contains__)
+
+    def guard_memory(self) -> None:
+        """So, once a storage has been shrunk, do all that would read or write past its end."""
+        self._guard_untouched(touches_memory)
+
+    def _guard_untouched(self, is_wanted: Callable[[str], bool]) -> None:
         with _lock:
-            for name in catalogue.aten():
-                if schemas.family(name) in COMPARING and not schemas.has_kernel(
-                    name, "BackendSelect"
-                ):
-                    kernel = kernels.Operator(name, catalogue.aten()[name]).untouched_kernel
+            for name, entry in catalogue.aten().items():
+                dense = entry.declarations.get("dense")
+                if not dense or dense.composed or not is_wanted(schemas.family(name)):
+                    continue
+                if not (schemas.is_composite(name) or schemas.has_kernel(name, "BackendSelect")):
+                    kernel = kernels.Operator(name, entry).untouched_kernel
                     self.register(name, "BackendSelect", kernel)
 
     def install(self) -> None:
@@ -125,6 +133,9 @@ class Registrations:
                 self._has_own = True
             self.guard_all()
             fenv.on_first_sight[:] = self.guard_comparisons, fenv.warn
+            storages.on_first_sight[:] = [self.guard_memory]
+            if storages.shrunken:
+                self.guard_memory()
 
     def remove(self) -> None:
         """PyTorch's dispatcher has no lock, and a call fails if its kernel goes while it is under
@@ -134,6 +145,7 @@ class Registrations:
         autocast.clear_cache()
         with _lock:
             fenv.on_first_sight.clear()
+            storages.on_first_sight.clear()
             if len(sys._current_frames()) == 1:
                 self.unregister()
 

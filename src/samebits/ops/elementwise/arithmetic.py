@@ -7,6 +7,7 @@ from torch import Tensor
 
 from samebits.ops.define.declare import exact, formula, require
 from samebits.ops.define.pointwise import Coefficient, pointwise, real_function
+from samebits.ops.elementwise.integers import dividing
 from samebits.primitives.expression import Value, copysign, floor, fma, fmod, trunc, where
 
 Operand = Tensor | float
@@ -77,6 +78,7 @@ def reciprocal(x: Value) -> Value:
 
 
 @exact("fmod.Tensor", "fmod.Scalar")
+@dividing(torch.fmod)
 @pointwise
 def fmod_(x: Value, y: Value) -> Value:
     """The remainder with the sign of x."""
@@ -88,6 +90,7 @@ def _has_wrong_sign(rest: Value, y: Value) -> Value:
 
 
 @exact("remainder.Tensor", "remainder.Scalar", "remainder.Scalar_Tensor")
+@dividing(torch.remainder)
 @pointwise
 def remainder(x: Value, y: Value) -> Value:
     """The remainder with the sign of y; a zero has the sign of x."""
@@ -96,6 +99,7 @@ def remainder(x: Value, y: Value) -> Value:
 
 
 @formula("floor_divide", "floor_divide.Scalar")
+@dividing(torch.floor_divide)
 @pointwise
 def floor_divide(x: Value, y: Value) -> Value:
     """(x - fmod(x, y)) / y, less 1 if the signs differ, to the nearest integer, as in Python."""
@@ -106,6 +110,7 @@ def floor_divide(x: Value, y: Value) -> Value:
     return where(y == 0, x / y, whole)
 
 
+@dividing(lambda x, y: torch.div(x, y, rounding_mode="trunc"))
 @pointwise
 def _trunc_divide(x: Value, y: Value) -> Value:
     return trunc(x / y)

@@ -169,6 +169,9 @@ def _declare(dims: int) -> None:
         override: int | None = None,
     ) -> Tensor:
         """The window's sum over its count."""
+        if x.dtype is torch.int64 and override == -1:  # the smallest sum over -1 would trap
+            pool = getattr(torch.ops.aten, f"avg_pool{dims}d").default
+            return -pool(x, kernel, stride, padding, ceil_mode, counts_padding, 1)
         if x.dtype not in FLOATS:
             raise NotImplementedError
         slides = _slides(x, dims, kernel, stride, padding, ceil_mode)

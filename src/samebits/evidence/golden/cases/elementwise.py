@@ -195,3 +195,7 @@ for _end in "", "_":
     case(f"fill{_end}.Tensor", _TARGET, _NUMBER.of(torch.float64))
     case(f"masked_fill{_end}.Tensor", _TARGET, mask(9), _NUMBER.of(torch.float64))
     case(f"index_fill{_end}.int_Tensor", _TARGET, 0, _INDEX, _NUMBER.of(torch.float64))
+
+_SMALLEST = listed([-(2**63), -(2**63), -(2**63), 7, -12]), listed([-1, 2**63 - 1, 24, -1, 18])
+for _op in "gcd", "lcm", "floor_divide", "fmod.Tensor", "remainder.Tensor":
+    case(f"{_op}/smallest", *_SMALLEST, dtypes=["int64"])

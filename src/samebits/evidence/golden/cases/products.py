@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from samebits.evidence.golden.case import case
-from samebits.evidence.golden.recipes import listed, rows, spiked, ties, uniform
+from samebits.evidence.golden.recipes import integers, listed, rows, spiked, ties, uniform
 
 _A, _B = uniform(7, 33), uniform(33, 5)
 _BATCH_A, _BATCH_B = uniform(3, 7, 33), uniform(3, 33, 5)
@@ -18,6 +18,8 @@ case("mm/row", uniform(1, 300), uniform(300, 67))
 case("mm/special", rows(77), rows(77).then(Tensor.t))
 case("mm/ties", ties(19, 3), uniform(3, 21))
 case("mm/large", uniform(130, 520), uniform(520, 140), dtypes=["float32", "bfloat16"])
+_BYTES = [integers(*n, low=-128, high=128).then(Tensor.char) for n in ((19, 600), (600, 8))]
+case("_int_mm", *_BYTES, dtypes=["int8"])
 case("bmm", _BATCH_A, _BATCH_B)
 case("mv", rows(77), uniform(77))
 case("dot", uniform(3001), uniform(3001))
