@@ -76,20 +76,22 @@ def test_interpolation(beside_stock, options, dtype):
     assert_same_bits(y, flat.expand(y.shape))
 
 
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 @pytest.mark.parametrize("options", [RESIZES[2], RESIZES[5], RESIZES[7], RESIZES[9]])
-def test_bytes_are_rounded_and_clamped_after_each_dimension(beside_stock, options):
-    x = (data(0, 1, 3, 7, 9).abs() * 256).to(torch.uint8)
-    with samebits.enabled():
-        got = F.interpolate(x, **options)
-        name = "size" if "size" in options else "scale_factor"
-        down, across = options[name]
-        want = x
-        for step in (
-            [(7, across), (down, got.shape[3])] if name == "size" else [(1, across), (down, 1)]
-        ):
-            want = F.interpolate(want.float(), **options | {name: step})
-            want = (want.double() + 0.5).floor().clamp(0, 255).to(torch.uint8)
-    assert_same_bits(got, want)
+def test_bytes_are_the_float_result_rounded_to_even_and_clamped(on, options, layout):
+    x = (data(0, 2, 3, 7, 9) * 400).clamp(0, 255).to(torch.uint8, memory_format=layout)
+    floats = F.interpolate(x.float(), **options)
+    want = [min(max(round(value), 0), 255) for value in floats.flatten().tolist()]
+    got = F.interpolate(x, **options)
+    assert_same_bits(got, torch.tensor(want, dtype=torch.uint8).view(floats.shape))
+    assert got.is_contiguous(memory_format=layout)
+    assert_same_bits(F.interpolate(scattered(x), **options), got)
+
+
+@pytest.mark.parametrize(("corner", "want"), [(1, 0), (2, 0), (3, 1), (6, 2), (10, 2)])
+def test_bytes_are_rounded_only_once(on, corner, want):
+    x = torch.tensor([[[[0, 0], [0, corner]]]], dtype=torch.uint8)
+    assert F.interpolate(x, (1, 1), mode="bilinear").item() == want
 
 
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])

@@ -18,7 +18,7 @@ from samebits.ops.spatial.sliding import Slide, windows
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, working_dtype
 from samebits.primitives.elementwise import Formula, cast, wide_formula
-from samebits.primitives.expression import Value, floor, maximum, minimum, row_sum, where
+from samebits.primitives.expression import Value, floor, maximum, minimum, nearest, row_sum, where
 
 Sizes = Sequence[int]
 
@@ -141,13 +141,10 @@ def _tables(
     return [(dim, table) for dim, table in enumerate(tables, 2) if table]
 
 
-_to_byte = Formula(lambda x: floor(x) + (x - floor(x) >= 0.5))
+_to_byte = Formula(nearest)  # the cast saturates
 
 
 def _resample(table: Table, count: int, dtype: torch.dtype, x: Tensor, dim: int) -> Tensor:
-    if x.dtype is torch.uint8:
-        means = _resample(table, count, torch.float32, cast(x, torch.float32), dim)
-        return _to_byte(means, dtype=torch.uint8)
     return sums.scatter_total(
         zeros_along(x, dim, count),
         dim,
@@ -168,6 +165,9 @@ def _declare_filter(name: str, dims: int, kind: Filter, definition: str) -> None
     def resize(x: Tensor, counts: Sizes, aligned: bool, *scales: float | None) -> Any:
         require(x.dtype in FLOATS or (x.dtype, dims) == (torch.uint8, 2), "unsupported dtype")
         _check(x.shape, counts, dims)
+        if x.dtype is torch.uint8:
+            means = resize(cast(x, torch.float32), counts, aligned, *scales)
+            return in_format(_to_byte(means, dtype=torch.uint8), format_of(x))
         tables = _tables(kind, x, x.shape[2:], counts, aligned, scales)[::-1]
         passes = [
             functools.partial(_resample, table, counts[dim - 2], dtype)
@@ -193,7 +193,7 @@ def _declare_filter(name: str, dims: int, kind: Filter, definition: str) -> None
     resize.__doc__ = (
         f"From the last dimension to the first, the exact mean under {definition} weights, which "
         "are worked out in float64 and rounded to the working precision. Zeros give no terms."
-        + " uint8 is rounded half up and clamped after each dimension."
+        + " uint8 is the float32 result, rounded to even and clamped."
         * (dims == 2)
     )
     formula(name)(resize)
