@@ -43,7 +43,8 @@ def _stored(compute: Callable[[], Tensor], x: Any, out: Tensor | None) -> Tensor
     """Judges bad input and the destination here, since PyTorch's kernel must not see the call."""
     try:
         result = compute()
-        require(out is not x or x.shape == result.shape, "the result does not fit in place")
+        fits = out is None or out is not x or out.shape == result.shape
+        require(fits, "the result does not fit in place")
         return result if out is None else torch.add(result, 0, out=out)
     except RuntimeError as error:
         raise unchecked(str(error)) from None
