@@ -9,8 +9,10 @@ import dataclasses
 import enum
 import functools
 import importlib
+import inspect
 import pkgutil
 import sys
+import types
 from collections.abc import Callable
 from importlib.machinery import PathFinder
 from typing import Any, TypeVar
@@ -145,6 +147,49 @@ class PowerRevision(Revision):
 
     def _install(self, revise: Callable[..., Any] | None) -> None:
         self._native.revise_powers(self.locate()[0], revise)
+
+
+@dataclasses.dataclass(eq=False)
+class Redirection(Row):
+    """As a `Patch`, for a function in Python that programs may import by name before `enable()`.
+
+    It keeps its identity, and gets other code.
+    """
+
+    replacement: Callable[..., Any]
+    scripted: Callable[..., Any]
+    """What TorchScript compiles in its place."""
+    _function: Any = None
+    _copy: Any = None
+
+    def apply(self) -> None:
+        if self._function is None:
+            found = inspect.unwrap(getattr(*self.locate()))
+            if getattr(found, "__module__", None) != self.module:
+                return  # another library has put a function of its own there
+            self._copy = types.FunctionType(found.__code__, found.__globals__)
+            self._copy.__defaults__ = found.__defaults__
+            self._copy.__kwdefaults__ = found.__kwdefaults__
+            self._copy.__annotations__ = found.__annotations__
+            self._function = found
+        function, call = self._function, functools.partial(self.replacement, self._copy)
+        function.__prepare_scriptable__ = lambda: self.scripted
+        function.__wrapped__ = self._copy  # for its signature and its source
+        function.__kwdefaults__ = (self._copy.__kwdefaults__ or {}) | {"_target": call}
+        function.__code__ = _redirected.__code__
+
+    def restore(self) -> None:
+        if function := self._function:
+            function.__code__ = self._copy.__code__
+            function.__kwdefaults__ = self._copy.__kwdefaults__
+            for name in "__wrapped__", "__prepare_scriptable__":
+                vars(function).pop(name, None)
+            self._function = None
+
+
+def _redirected(*args: Any, _target: Any, **kwargs: Any) -> Any:
+    """This code runs among another module's globals, so its target is an argument's default."""
+    return _target(*args, **kwargs)
 
 
 def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:

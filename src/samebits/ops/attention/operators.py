@@ -89,18 +89,24 @@ def _seed(dropout: float) -> Tensor | None:
     return torch.ops.samebits.seed() if dropout else None
 
 
-def _weights(q: Tensor, k: Tensor, mask: Tensor | None, causal: bool, scale: float) -> Tensor:
-    """The whole matrix of weights, from differentiable ops. Keys have as many heads as queries."""
-    s = q @ k.mT * scale
+def attention_weights(
+    q: Tensor, k: Tensor, mask: Tensor | None, causal: bool, scale: float
+) -> Tensor:
+    """The whole matrix of weights, from differentiable ops. Keys have as many heads as queries.
+
+    TorchScript compiles this too, and ONNX has its ops.
+    """
+    s = q @ k.transpose(-2, -1) * scale
     present = torch.ones(s.shape[-2:], dtype=torch.bool, device=s.device)
     present = present.tril() if causal else present
-    if mask is not None and mask.dtype is torch.bool:
-        present = present & mask
-    elif mask is not None:
-        s, present = s + mask, present & (mask != -math.inf)
+    if mask is not None:
+        if mask.dtype == torch.bool:
+            present = present & mask
+        else:
+            s, present = s + mask, present & (mask != -math.inf)
     # The softmax of a row without keys has to stay finite, though it is not used.
-    s = s.where(present, -math.inf).where(present.any(-1, keepdim=True), 0.0)
-    return s.softmax(-1).where(present, 0.0)
+    s = s.masked_fill(~present, -math.inf).masked_fill(~present.any(-1, keepdim=True), 0.0)
+    return s.softmax(-1).masked_fill(~present, 0.0)
 
 
 def _for_each_query_head(x: Tensor, heads: int) -> Tensor:
@@ -130,7 +136,7 @@ def _rule(dropout: float, causal: bool, scale: float) -> Rule:
         q = _for_each_sample(q, k, v)
         # A zero weight would not keep an infinity out, so it spoils just the rows that see it.
         finite = k.isfinite().all(-1, keepdim=True) & v.isfinite().all(-1, keepdim=True)
-        weights = _weights(q, k.where(finite, 0.0), inputs[3], causal, scale)
+        weights = attention_weights(q, k.where(finite, 0.0), inputs[3], causal, scale)
         spoilt = ((weights != 0) & ~finite.mT).any(-1, keepdim=True)
         out = _thinned(weights, inputs[4], dropout) @ v.where(finite, 0.0)
         return [(out * torch.where(spoilt, math.nan, 1.0)).to(inputs[0].dtype)]
@@ -297,7 +303,9 @@ def attention_and_weights(
     working, heads = working_dtype(q.dtype), q.shape[-3]
     with without_autocast(q):
         keys = _for_each_query_head(k.to(working), heads)
-        weights = _weights(_for_each_sample(q.to(working), k, v), keys, mask, causal, scale)
+        weights = attention_weights(
+            _for_each_sample(q.to(working), k, v), keys, mask, causal, scale
+        )
         if dropout and dropout_mask is not None:
             kept = dropout_mask.bool().expand(*lead, *weights.shape[-2:]).reshape(weights.shape)
             weights = weights.where(kept, 0.0)

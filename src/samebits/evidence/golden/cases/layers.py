@@ -88,12 +88,31 @@ def _slope_of_queries(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 case(f"{_ATTENTION}/second-derivative", _Q, _K, _K, call=_slope_of_queries, grad=True)
 
 
+def _capped(q: Tensor, k: Tensor, v: Tensor) -> Any:
+    from torch.nn.attention.flex_attention import flex_attention  # its import takes seconds
+
+    return flex_attention(q, k, v, lambda score, b, h, i, j: (score + (j - i) / 8).tanh())
+
+
+case(f"{_ATTENTION}/flex", _Q, _K, _K, call=_capped, grad=True)
+
+
 def _weights(*shapes: tuple[int, ...]) -> list[Recipe]:
     return [uniform(*shape, low=-0.5, high=0.5) for shape in shapes]
 
 
 _TOKENS, _PROJECTIONS = uniform(2, 5, 8), _weights((24, 8), (24,), (8, 8), (8,))
 case("_native_multi_head_attention", *[_TOKENS] * 3, 8, 2, *_PROJECTIONS)
+
+
+def _self_attention(x: Tensor, padding: Tensor, *parameters: Tensor) -> Any:
+    packed, packed_bias, weight, bias = parameters
+    return torch.nn.functional.multi_head_attention_forward(
+        x, x, x, 8, 2, packed, packed_bias, None, None, False, 0.2, weight, bias, True, padding
+    )
+
+
+case(f"{_ATTENTION}/layer", _TOKENS, mask(5, 2), *_PROJECTIONS, call=_self_attention, grad=True)
 case(
     "_transformer_encoder_layer_fwd",
     *(_TOKENS, 8, 2, *_PROJECTIONS, True, False, 1e-5),
