@@ -1,5 +1,6 @@
 """The fused multiply-add, which the baseline kernels do in software, and no call of libm."""
 
+import functools
 import itertools
 import math
 import random
@@ -53,12 +54,17 @@ def triples(dtype, count):
         yield a, b, rounded(-a * b, dtype) if rng.random() < 0.2 else c
 
 
-@pytest.mark.parametrize("dtype", [F32, F64])
-def test_it_rounds_once(kernels, dtype):
+@functools.cache
+def operands_and_results(dtype):
     specials = itertools.product(special_values(dtype).tolist(), repeat=3)
     cases = [*triples(dtype, 4000), *specials]
     operands = torch.tensor(cases, dtype=dtype).T.contiguous()
-    want = tensor([fused(*case, dtype) for case in cases], dtype)
+    return operands, tensor([fused(*case, dtype) for case in cases], dtype)
+
+
+@pytest.mark.parametrize("dtype", [F32, F64])
+def test_it_rounds_once(kernels, dtype):
+    operands, want = operands_and_results(dtype)
     assert_same_bits(Formula(fma)(*operands), want)
 
 

@@ -12,9 +12,10 @@ import mpmath
 import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import samebits
-from support.oracles.oracle import F64, rounded
+from support.oracles.oracle import F32, F64, rounded
 
 RANGES = {"acosh": (1, 9), "exp2": (-9, 9), "cbrt": (0, 9)}
 RANGES |= dict.fromkeys(["acos", "asin", "atanh", "log1p"], (-1, 1))
@@ -115,3 +116,26 @@ def test_a_schedule_of_the_programs_own_is_correctly_rounded(on):
         schedule.step()
         rate = optimizer.param_groups[0]["lr"]
         assert type(rate) is float and rate == correct("cos", x)
+
+
+def derivatives_of_power(base, y):
+    y = y.clone().requires_grad_()
+    yield torch.autograd.grad((base**y).sum(), y)[0]
+    yield torch.autograd.grad(torch._foreach_pow(base, [y])[0].sum(), y)[0]
+    yield torch.func.vmap(torch.func.grad(lambda y: base**y))(y.detach())
+    with forward_ad.dual_level():
+        yield forward_ad.unpack_dual(base ** forward_ad.make_dual(y, torch.ones_like(y))).tangent
+
+
+def test_the_derivative_of_a_numbers_power_has_the_correct_logarithm(on):
+    for (base,) in misrounded("log", 40_000)[:3]:
+        for got in derivatives_of_power(base, torch.zeros(2, dtype=F64)):
+            assert got.tolist() == [correct("log", base)] * 2
+
+
+def test_in_float32_a_logarithm_beside_a_tie_is_avoided(on):
+    base = math.exp(1 + 2.0**-24)
+    single = rounded(base, F32)
+    assert (base ** torch.ones(1, requires_grad=True)).item() == single
+    for got in derivatives_of_power(base, torch.zeros(1)):
+        assert got.item() == rounded(correct("log", single), F32)

@@ -144,3 +144,11 @@ def test_a_line_search_keeps_to_its_budget():
 
     optimizer.step(loss)
     assert optimizer.state[x]["func_evals"] == 4
+
+
+def test_muon_normalises_its_bfloat16_momentum():
+    weight = data(0, 4, 3, dtype=BF16)
+    optimizer = optim.Muon([weight], nesterov=False, momentum=0.5)
+    weight.grad = data(1, 4, 3, dtype=BF16)
+    optimizer.step()
+    assert torch.equal(optimizer.state[weight]["momentum_buffer"], weight.grad / weight.grad.norm())

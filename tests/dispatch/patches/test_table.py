@@ -41,9 +41,8 @@ def test_every_target_exists_and_has_a_reason(scope):
 
 
 def test_a_row_for_other_versions_has_no_target_in_this_one():
-    for row in set(table.ROWS.values()).difference(*map(table.rows, Scope)):
-        if row.needless_since < row.before:
-            continue
+    table.rows(Scope.ENABLED)
+    for row in [row for row in table.ROWS.values() if not row.has_target]:
         with pytest.raises((ImportError, table.MissingTarget)):
             importlib.import_module(row.module)
             row.locate()

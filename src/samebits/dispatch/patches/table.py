@@ -51,13 +51,22 @@ class Row:
     """The first version of PyTorch that has the target."""
     before: Version = (sys.maxsize, 0)
     """The first that no longer has it."""
-    needless_since: Version = (sys.maxsize, 0)
-    """The first whose own code does what the row does."""
+    needed_since: Version = (0, 0)
+    needed_before: Version = (sys.maxsize, 0)
+    """Outside these versions the target may exist, but does by itself what the row does."""
     scope: Scope = Scope.ENABLED
 
     @property
     def module(self) -> str:
         return self.target.partition(":")[0]
+
+    @property
+    def has_target(self) -> bool:
+        return self.since <= _RUNNING < self.before
+
+    @property
+    def is_needed(self) -> bool:
+        return self.needed_since <= _RUNNING < self.needed_before
 
     def locate(self) -> tuple[Any, str]:
         """The object that has the attribute, and the attribute's name."""
@@ -301,8 +310,7 @@ def _declare_all() -> None:
 def rows(scope: Scope) -> list[Row]:
     """Those for the PyTorch that is running."""
     _declare_all()
-    own = (r for r in ROWS.values() if r.scope is scope)
-    return [r for r in own if r.since <= _RUNNING < min(r.before, r.needless_since)]
+    return [r for r in ROWS.values() if r.scope is scope and r.has_target and r.is_needed]
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """Powers, and scaling by powers of two."""
 
+import itertools
 import math
 from typing import Any
 
@@ -7,9 +8,10 @@ import torch
 from torch import Tensor
 
 from samebits.ops.define.declare import Defer, exact, formula, require
+from samebits.ops.define.derivatives import is_differentiated
 from samebits.ops.define.pointwise import pointwise
 from samebits.primitives.bypass import bypass
-from samebits.primitives.dtypes import is_integral, result_type, scalar, working_dtype
+from samebits.primitives.dtypes import is_integral, result_type, round_number, scalar, working_dtype
 from samebits.primitives.elementwise import Formula, Operand, promoted, wide_formula
 from samebits.primitives.expression import Value, power, rsqrt, sqrt, where
 from samebits.primitives.multiprecision import integer_power
@@ -82,6 +84,35 @@ def pow_tensor(x: Operand, y: Operand, *, out: Tensor | None = None) -> Tensor:
         raise NotImplementedError
     (x,) = promoted((x,), dtype)
     return _pow_integers(x, y, dtype, out)
+
+
+def _has_doubtful_logarithm(base: float) -> bool:
+    """Whether a C library's error, of a few ulps, could change its rounding to float32."""
+    if not 0 < base < math.inf:
+        return False
+    ends = (math.log(base) * (1 + side * 2.0**-48) for side in (-1, 1))
+    return len({round_number(end, torch.float32) for end in ends}) > 1
+
+
+@exact("pow.Scalar", on="autograd")
+def differentiable_pow_of_number(base: complex, y: Tensor) -> Tensor | Defer:
+    """The same. Its derivative does not use the C library's logarithm of the base."""
+    if not is_differentiated(y):
+        return Defer()
+    dtype = result_type((base, y))
+    if dtype is torch.float64 or dtype.is_complex or isinstance(base, complex):
+        return torch.pow(y.new_full((), base, dtype=dtype), y)
+    # The power reads only the base's float32, which a neighbour with a safe logarithm shares.
+    neighbours = (scalar(base, dtype) * (1 + k * 2.0**-32) for k in itertools.count())
+    while _has_doubtful_logarithm(base):
+        base = next(neighbours)
+    return Defer(base, y)
+
+
+@exact("_foreach_pow.ScalarAndTensor", on="autograd")
+def differentiable_pows_of_number(base: complex, ys: list[Tensor]) -> list[Tensor] | Defer:
+    """The plain op, for each tensor."""
+    return [torch.pow(base, y) for y in ys] if any(map(is_differentiated, ys)) else Defer()
 
 
 _is_long = wide_formula(lambda n: abs(n) >= 2**53)

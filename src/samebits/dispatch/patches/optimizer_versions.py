@@ -1,9 +1,10 @@
-"""Where an older PyTorch's optimisers and schedulers reach other numbers than 2.13's."""
+"""Where another PyTorch's optimisers and schedulers reach other numbers than 2.13's."""
 
 import sys
 from bisect import bisect_right
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from samebits.dispatch.core.stock import is_active
@@ -13,7 +14,7 @@ from samebits.dispatch.patches.table import patch
 @patch(
     "torch.optim.lr_scheduler:SequentialLR.__init__",
     reason="It starts with its first scheduler, even if that has no steps.",
-    needless_since=(2, 13),
+    needed_before=(2, 13),
 )
 def _start_at_due_scheduler(start: Any, sequence: Any, *args: Any, **kwargs: Any) -> None:
     start(sequence, *args, **kwargs)
@@ -32,7 +33,7 @@ def _set_rate(group: dict[str, Any], held: Any, rate: Any) -> None:
 @patch(
     "torch.optim.lr_scheduler:SequentialLR.recursive_undo",
     reason="A rate that is a tensor has just become the initial rate, which steps would overwrite.",
-    needless_since=(2, 10),
+    needed_before=(2, 10),
 )
 def _separate_rates(undo: Any, sequence: Any, *args: Any, **kwargs: Any) -> None:
     for group in sequence.optimizer.param_groups if is_active() else ():
@@ -44,7 +45,7 @@ def _separate_rates(undo: Any, sequence: Any, *args: Any, **kwargs: Any) -> None
 @patch(
     "torch.optim.lr_scheduler:ReduceLROnPlateau._reduce_lr",
     reason="It replaces a rate that is a tensor by a float, which is not rounded to its dtype.",
-    needless_since=(2, 10),
+    needed_before=(2, 10),
 )
 def _keep_tensors(reduce: Any, scheduler: Any, *args: Any, **kwargs: Any) -> None:
     held = [(group, group["lr"]) for group in scheduler.optimizer.param_groups]
@@ -57,7 +58,7 @@ def _keep_tensors(reduce: Any, scheduler: Any, *args: Any, **kwargs: Any) -> Non
 @patch(
     "torch.optim.lbfgs:_strong_wolfe",
     reason="The line search makes up to 25 evaluations, however many `max_eval` leaves it.",
-    needless_since=(2, 10),
+    needed_before=(2, 10),
 )
 def _search_within_budget(search: Any, *args: Any, **kwargs: Any) -> Any:
     frame: Any = sys._getframe(1)
@@ -67,3 +68,17 @@ def _search_within_budget(search: Any, *args: Any, **kwargs: Any) -> Any:
         # Only `LBFGS.step` knows how many evaluations it has made.
         kwargs["max_ls"] = frame.f_locals["max_eval"] - frame.f_locals["current_evals"]
     return search(*args, **kwargs)
+
+
+@patch(
+    "torch.optim._muon:_zeropower_via_newtonschulz",
+    reason="2.13 normalises a bfloat16 update in place, which without Nesterov is the momentum.",
+    needed_since=(2, 15),
+)
+def _normalize_in_place(
+    orthogonalize: Any, grad: Tensor, ns_coefficients: Any, ns_steps: int, eps: float
+) -> Tensor:
+    result = orthogonalize(grad, ns_coefficients, ns_steps, eps)
+    if grad.dtype is torch.bfloat16 and is_active():
+        grad.div_(grad.norm().clamp(min=eps))
+    return result
