@@ -4,30 +4,68 @@ Each imports what it needs when called, so that commands which only read receipt
 PyTorch, and so that a PyTorch we cannot hook is an error of `enable`, not of the import.
 """
 
-import contextlib
+import functools
 import importlib.metadata
 import platform
-from collections.abc import Iterator
+import sys
+import threading
+from collections.abc import Callable
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, TypeVar
 
 from samebits.contract import CONTRACT_VERSION
 
 Mode = Literal["raise", "warn"]
+F = TypeVar("F", bound=Callable[..., Any])
 
 
+class Block(Protocol):
+    """A context manager, and a decorator of functions, generators and coroutines."""
+
+    def __enter__(self) -> None: ...
+    def __exit__(self, kind: Any, error: Any, traceback: Any, /) -> None: ...
+    def __call__(self, function: F) -> F: ...
+
+
+@functools.cache
 def _switch() -> ModuleType:
     import torch
 
-    from samebits.primitives.cpu import modes
-
-    try:  # constants are worked out on import
-        return modes.call_in_default(lambda: importlib.import_module("samebits.dispatch.switch"))
+    try:
+        return _import_switch()
     except AttributeError as error:
         raise RuntimeError(
             f"samebits cannot hook into PyTorch {torch.__version__}, which is left as it was: "
             f"{error}"
         ) from error
+
+
+def _import_switch() -> ModuleType:
+    """In a thread, which Ctrl-C does not reach: a module declares its ops and patches as it is
+    imported, so it could not be imported again after half an attempt.
+    """
+    name, errors = "samebits.dispatch.switch", []
+
+    def load() -> None:
+        try:
+            from samebits.primitives.cpu import modes
+
+            # Constants are worked out on import.
+            modes.call_in_default(lambda: importlib.import_module(name))
+        except BaseException as error:
+            errors.append(error)
+
+    if name not in sys.modules:
+        thread = threading.Thread(target=load, name="samebits import")
+        try:
+            thread.start()
+        except RuntimeError:  # in an exit handler, or at the limit of threads
+            load()
+        else:
+            thread.join()
+    if errors:
+        raise errors[0]
+    return importlib.import_module(name)
 
 
 def _announce(kind: str, op: str = "") -> None:
@@ -36,29 +74,19 @@ def _announce(kind: str, op: str = "") -> None:
     exemptions.announce(kind, op)
 
 
-def _warn_of_early_draws(stacklevel: int) -> None:
-    if _switch().mode() is None:
-        from samebits.dispatch import early_draws
-
-        early_draws.warn_once(stacklevel + 1)
-
-
 def enable(*, on_unsupported: Mode = "raise") -> None:
-    """Switch samebits on, for all threads and for the worker processes started from now on.
+    """Switch samebits on, for all threads, loaders and process pools, and for new processes.
 
     An op without a reproducible kernel raises `UnsupportedOpError`. With `on_unsupported="warn"`
-    it runs PyTorch's kernel instead, and warns once. The first call also warns if random numbers
-    have been drawn already, since those were PyTorch's.
+    it runs PyTorch's kernel instead, and warns once. The first call also warns if a model has been
+    initialised or random numbers have been drawn already, since those were PyTorch's.
     """
-    _warn_of_early_draws(stacklevel=3)
-    _switch().hold(None, on_unsupported)
-    _announce("warn" if on_unsupported == "warn" else "enable")
+    _switch().enable(on_unsupported)
 
 
 def disable() -> None:
     """Switch samebits off, and leave PyTorch as it was before."""
-    _switch().release_all()
-    _announce("disable")
+    _switch().disable()
 
 
 def is_enabled() -> bool:
@@ -66,23 +94,22 @@ def is_enabled() -> bool:
     return _switch().mode() is not None
 
 
-@contextlib.contextmanager
-def enabled(*, on_unsupported: Mode = "raise") -> Iterator[None]:
-    """`enable` for the length of a block or of a decorated function. It nests."""
-    _warn_of_early_draws(stacklevel=4)
-    with _switch().held(on_unsupported):
-        _announce("warn" if on_unsupported == "warn" else "enable")
-        yield
+def enabled(*, on_unsupported: Mode = "raise") -> Block:
+    """`enable` for the length of a block, and for the backward passes through what it computed.
+
+    It nests. As a decorator it covers a function's or a coroutine's body, and a generator's
+    between its yields.
+    """
+    return _switch().Enabled(on_unsupported)
 
 
-@contextlib.contextmanager
-def stock() -> Iterator[None]:
-    """Use PyTorch's own kernels, in this thread and the backward passes that it starts."""
-    from samebits.dispatch.core.stock import choice
+def stock() -> Block:
+    """Use PyTorch's own kernels, in this thread or task and the backward passes that it starts.
 
-    _announce("stock")
-    with choice(use_stock=True):
-        yield
+    As a decorator it covers a function's or a coroutine's body, and a generator's between its
+    yields.
+    """
+    return _switch().Stock()
 
 
 def allow(op: Any) -> None:

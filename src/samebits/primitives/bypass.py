@@ -1,8 +1,14 @@
 """The way to PyTorch's own kernels from inside ours."""
 
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+
+callers: weakref.WeakSet[object] = weakref.WeakSet()
+"""The flags of the living threads that have come through our kernels."""
+arrivals = 0
+"""How many threads ever have."""
 
 
 class _Thread(threading.local):
@@ -11,7 +17,10 @@ class _Thread(threading.local):
     """
 
     def __init__(self) -> None:
+        global arrivals
         self.flag = threading.RLock()
+        callers.add(self.flag)
+        arrivals += 1
         self.is_bypassed: Callable[[], bool] = self.flag._is_owned  # type: ignore[attr-defined]
 
 

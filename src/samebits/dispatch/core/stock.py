@@ -4,13 +4,13 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from samebits.dispatch.core import schemas
+from samebits.dispatch.core import choices, schemas
 from samebits.primitives.bypass import thread
 
 # full_after() includes PythonDispatcher, with which torch.export would recurse for ever.
@@ -36,52 +36,31 @@ def lock_for_forks() -> contextlib.AbstractContextManager[Any]:
     return lock
 
 
-# The choice is kept in PyTorch's thread-local state, which autograd hands to its own threads.
-_KEY = "samebits.stock"
-_lock = lock_for_forks()
-_dormant = True
-open_blocks = 1
-"""The `choice` blocks open in any thread, and 1 while dormant. At 0, nobody has chosen stock."""
+open_blocks = choices.stock_blocks
+"""While it is empty, nobody has chosen stock. It holds `_DORMANT` too, so an op asks once."""
+_DORMANT = choices.Choice(use_stock=True)
+open_blocks[_DORMANT] = None
 
 
 def is_active() -> bool:
-    """Whether this thread's ops are ours: samebits is on, and no `stock()` block is open."""
+    """Whether this thread's ops are ours: samebits is on, and no `stock()` block applies."""
     return not (thread.is_bypassed() or (open_blocks and is_chosen()))
 
 
 def is_dormant() -> bool:
-    return _dormant
+    return _DORMANT in open_blocks
 
 
 def is_chosen() -> bool:
-    return _dormant or _is_chosen_by_thread()
+    return _DORMANT in open_blocks or choices.wants_stock()
 
 
 def set_dormant(dormant: bool) -> None:
     """While dormant, our kernels and patches pass every thread's calls on to PyTorch's."""
-    global _dormant, open_blocks
-    with _lock:
-        open_blocks += dormant - _dormant
-        _dormant = dormant
-
-
-def _is_chosen_by_thread() -> bool:
-    return torch._C._is_key_in_tls(_KEY) and torch._C._get_obj_in_tls(_KEY)
-
-
-@contextlib.contextmanager
-def choice(use_stock: bool) -> Iterator[None]:
-    global open_blocks
-    before = _is_chosen_by_thread()
-    with _lock:
-        open_blocks += use_stock
-    torch._C._stash_obj_in_tls(_KEY, use_stock)
-    try:
-        yield
-    finally:
-        torch._C._stash_obj_in_tls(_KEY, before)
-        with _lock:
-            open_blocks -= use_stock
+    if dormant:
+        open_blocks[_DORMANT] = None
+    else:
+        open_blocks.pop(_DORMANT, None)
 
 
 def displaced(name: str, key: str) -> StockKernel:

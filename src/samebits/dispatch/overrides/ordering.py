@@ -43,7 +43,7 @@ def first_number(node: Any) -> int:
     return node.metadata.get(_BIRTH, node._sequence_nr())
 
 
-def _roots(values: Iterable[Any]) -> Iterator[Any]:
+def roots(values: Iterable[Any]) -> Iterator[Any]:
     """Each level of torch.func has a graph of its own."""
     for x in leaves(list(values)):
         if isinstance(x, Tensor) and _functorch.is_legacy_batchedtensor(x):
@@ -57,7 +57,7 @@ def _roots(values: Iterable[Any]) -> Iterator[Any]:
 def _renumber(results: Iterable[Any], start: int, done: set[int]) -> None:
     """Orders the results' nodes from number `start` on, but for those in `done`, which grows."""
     with torch._C.DisableTorchFunction():
-        stack = [(root, False) for root in _roots(results)]
+        stack = [(root, False) for root in roots(results)]
     end, nodes = next_number(), []
     while stack:
         node, has_inputs_listed = stack.pop()

@@ -82,6 +82,7 @@ class Registrations:
     def __init__(self) -> None:
         self._libraries: dict[str, Any] = {}
         self._has_own = False
+        self._judged: set[str] = set()
         self._guarded: set[str] = set()
         self._guarded_composites: set[str] = set()
 
@@ -105,7 +106,10 @@ class Registrations:
                     self._guarded_composites.add(name)
 
     def guard_all(self) -> None:
-        self.guard(schemas.all_names())
+        """ATen's ops do not change once they are there, and a generator's steps each come here."""
+        names = [name for name in schemas.all_names() if name not in self._judged]
+        self.guard(names)
+        self._judged.update(name for name in names if name.startswith("aten::"))
 
     def guard_comparisons(self) -> None:
         """PyTorch's may read a subnormal as zero. A kernel costs time, so they get it only now."""
@@ -151,6 +155,7 @@ class Registrations:
 
     def unregister(self) -> None:
         with _lock:
+            self._judged = set()
             self._has_own, self._guarded, self._guarded_composites = False, set(), set()
             while self._libraries:
                 self._libraries.popitem()[1].reset()

@@ -10,11 +10,8 @@ from samebits.dispatch.overrides import ordering
 from samebits.dispatch.patches.table import patch
 
 
-@patch(
-    "torch.autograd:_engine_run_backward",
-    reason="Contributions to a gradient add in the order in which autograd's nodes run.",
-)
-def _run_backward(run: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+def run_in_order(run: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+    """A backward pass. Contributions to a gradient add in the order in which its nodes run."""
     if not is_active():
         return run(outputs, *args, **kwargs)
     # A device's own thread would race with the others, and would number the nodes that it creates

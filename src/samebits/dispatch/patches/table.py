@@ -118,8 +118,8 @@ class Setting(Row):
 
     def restore(self) -> None:
         if self._is_held:
-            self._is_held = False
             self.release(self.locate()[0], self.wanted)
+            self._is_held = False
 
 
 @dataclasses.dataclass(eq=False)
@@ -224,13 +224,13 @@ class _Attribute:
         self._patches: list[Patch] = []
         self._replacement: Callable[..., Any] = _call
         self._wrapper: Any = None
-        self._is_inherited = False
+        self._entry: Any = None  # what the owner's own dict held, such as a `staticmethod`
 
     def add(self, patch: Patch) -> None:
         owner, name = self._owner, self._name
         found = getattr(owner, name)
         if found is not self._wrapper and not self._patches:
-            self._is_inherited = name not in vars(owner)
+            self._entry = vars(owner).get(name)
             # The same wrapper serves again, for the sake of modules that imported it by name.
             if self._wrapper is None or self._wrapper.__wrapped__ is not found:
                 self._wrapper = self._wrap(found)
@@ -242,10 +242,10 @@ class _Attribute:
         owner, name = self._owner, self._name
         # If another library has patched on top, ours stays below theirs and only passes calls on.
         if not self._patches and vars(owner).get(name) is self._wrapper:
-            if self._is_inherited:
+            if self._entry is None:
                 delattr(owner, name)
             else:
-                setattr(owner, name, self._wrapper.__wrapped__)
+                setattr(owner, name, self._entry)
 
     def _use(self, patches: list[Patch]) -> None:
         first, *others = [row.replacement for row in patches] or [_call]
@@ -294,7 +294,11 @@ def switch_off(setter: str, getter: str, *, reason: str) -> None:
 
     def hold(module: Any) -> bool:
         wanted = getattr(module, getter)()
-        getattr(module, name)(False)
+        try:
+            getattr(module, name)(False)
+        except KeyboardInterrupt:  # nobody else knows the program's value yet
+            getattr(module, name)(wanted)
+            raise
         return wanted
 
     add(Setting(setter, reason, hold, lambda module, flag: getattr(module, name)(flag)))

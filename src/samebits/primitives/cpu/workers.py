@@ -14,7 +14,7 @@ _SOFT_PAUSE = 1
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among the flags in proc_pid_stat(5)
 
 
-def _may_have_lost_threads() -> bool:
+def may_have_lost_threads() -> bool:
     try:
         with open("/proc/self/stat", "rb") as file:
             flags = int(file.read().rpartition(b")")[2].split()[6])
@@ -25,7 +25,7 @@ def _may_have_lost_threads() -> bool:
 
 def end() -> None:
     """Does nothing in a forked process, where it might wait for threads that are gone."""
-    if sys.platform == "linux" and not _may_have_lost_threads():
+    if sys.platform == "linux" and not may_have_lost_threads():
         pause = getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)
         if pause:
             pause(_SOFT_PAUSE)

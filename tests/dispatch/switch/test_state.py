@@ -1,7 +1,9 @@
 import concurrent.futures
 import contextlib
+import functools
 import itertools
 import multiprocessing
+import signal
 import sys
 import threading
 import warnings
@@ -11,15 +13,11 @@ import torch
 
 import samebits
 from samebits.dispatch import switch
-from samebits.dispatch.core import schemas
+from samebits.dispatch.core import schemas, stock
 from samebits.primitives import cpu
+from support.inputs.probes import is_exact
 from support.oracles.oracle import assert_same_bits, data
 from support.processes.alone import run_alone, run_python
-
-
-def is_exact():
-    """Whether a sum that defeats float32 and float64 comes out right."""
-    return torch.tensor([2.0**100, 1.0, -(2.0**100)]).cumsum(0)[-1].item() == 1
 
 
 def refused_op():
@@ -109,8 +107,50 @@ def an_interrupted_switch_tells_the_truth():
             back()
             interrupted(turn, after)
             assert agrees(), (turn, after)
+            assert samebits.is_enabled() != torch.backends.mha.get_fastpath_enabled(), (turn, after)
             turn()
             assert agrees() and samebits.is_enabled() == (turn is samebits.enable), (turn, after)
+
+
+def an_interrupted_block_ends():
+    def use(block):
+        with block():
+            pass
+
+    threading.Thread(target=threading.Event().wait, daemon=True).start()  # so the kernels stay
+    samebits.enable()
+    for block in samebits.stock, samebits.enabled:
+        run = functools.partial(use, block)
+        for after in range(interrupted(run, None)):
+            interrupted(run, after)
+            assert is_exact() and not stock.open_blocks, (block, after)
+    samebits.disable()
+    calls = interrupted(run, None)
+    for after in (*range(0, 40, 3), *range(calls - 400, calls, 13)):
+        interrupted(run, after)
+        assert not samebits.is_enabled() and not is_exact(), after
+        assert torch.backends.mha.get_fastpath_enabled(), after
+
+
+def test_the_first_enable_can_be_interrupted_while_it_imports():
+    code = """
+import signal, sys, threading, torch, samebits
+def press(event, args):
+    if event == "import" and args[0].startswith("samebits.ops.") and next(presses, False):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+presses = iter([False] * 10 + [True])
+sys.addaudithook(press)
+try:
+    samebits.enable()
+except KeyboardInterrupt:
+    assert not samebits.is_enabled()
+    samebits.enable()
+    print(torch.tensor([2.0**100, 1.0, -(2.0**100)]).sum().item())
+"""
+    if not hasattr(signal, "pthread_kill"):
+        pytest.skip("needs POSIX signals")
+    result = run_python(code)
+    assert result.stdout.strip() == "1.0", result.stderr
 
 
 def test_a_program_with_one_thread():
@@ -119,6 +159,7 @@ def test_a_program_with_one_thread():
         a_failed_enable_leaves_no_kernel,
         kernels_stay_only_beside_another_thread,
         an_interrupted_switch_tells_the_truth,
+        an_interrupted_block_ends,
     )
 
 
