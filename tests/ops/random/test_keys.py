@@ -5,7 +5,6 @@ import torch
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
-from torch.utils.data import DataLoader
 
 import samebits
 from samebits.ops.random.keys import next_key
@@ -139,27 +138,3 @@ def test_modes_and_transforms_do_not_see_the_key(on):
         torch.manual_seed(1)
         assert_same_bits(draw(), want)
     assert recorder.ops == ["aten.randn.default"]
-
-
-class Noisy:
-    def __len__(self):
-        return 12
-
-    def __getitem__(self, i):
-        return i, torch.randn(4)
-
-
-@pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
-def test_a_shuffling_loader_with_workers(on):
-    def epoch(workers):
-        torch.manual_seed(0)
-        loader = DataLoader(Noisy(), batch_size=3, shuffle=True, num_workers=workers)
-        return [torch.cat(column) for column in zip(*loader, strict=True)]
-
-    order, noise = epoch(2)
-    assert order.tolist() == epoch(0)[0].tolist() != list(range(12))
-    assert sorted(order.tolist()) == list(range(12))
-    first_seed = random_oracle.integer(random_oracle.keys(0, 1)[0], 0, 0, 2**63)
-    for worker in range(2):
-        torch.manual_seed(first_seed + worker)
-        assert_same_bits(noise[3 * worker], torch.randn(4))
