@@ -15,6 +15,10 @@ test: lint
 test-models: $(VENV)/developed
 	$(BIN)/python -m pytest -q -m models tests/end_to_end/test_pretrained.py
 
+.PHONY: test-export
+test-export: $(VENV)/developed
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n 2 --dist loadfile -m export $(ARGS)
+
 test-cuda: $(VENV)/developed
 	CHECK_PTX=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n 2 --dist loadfile -m "" -k cuda $(ARGS)
 

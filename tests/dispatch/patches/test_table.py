@@ -36,6 +36,8 @@ def theirs(function):
 def test_every_target_exists_and_has_a_reason(scope):
     assert table.rows(scope)
     for row in table.rows(scope):
+        if not importlib.util.find_spec(row.module.partition(".")[0]):  # an optional package
+            continue
         importlib.import_module(row.module)
         assert row.locate() and row.reason.endswith("."), row
 

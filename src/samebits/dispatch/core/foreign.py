@@ -1,5 +1,7 @@
 """Other libraries' ops that the user has declared reproducible."""
 
+import threading
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -34,3 +36,20 @@ def allow(op: Any) -> str:
 def is_allowed(name: str) -> bool:
     op, _, overload = name.partition(".")
     return op in allowed or f"{op}.{overload}" in allowed
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.flag: Any = threading.RLock()  # as for `bypass`, Ctrl-C cannot leave it set
+
+
+_thread = _Thread()
+
+
+def inside_allowed() -> AbstractContextManager[object]:
+    """Around an allowed op. The user has vouched for the kernels that it launches, too."""
+    return _thread.flag
+
+
+def is_inside_allowed() -> bool:
+    return _thread.flag._is_owned()

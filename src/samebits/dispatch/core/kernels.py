@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from samebits.dispatch.core import (
+    capture,
     devices,
     fenv,
     foreign,
@@ -40,6 +41,7 @@ shortcuts_allowed = True
 """Off while ops are watched: a shortcut calls none."""
 
 _autocast_is_on = torch._C._is_any_autocast_enabled
+_is_tracing, _count_modes = capture.is_tracing, capture.count_modes
 _PLAIN = functools.reduce(
     operator.or_,
     (
@@ -141,6 +143,8 @@ class Operator:
             return fenv.call_in_default(self.kernel, keys, *args, **kwargs)
         if storages.shrunken and self.touches_memory:
             storages.require_whole((*args, *kwargs.values()))
+        if _is_tracing() and any(d.implementation for d in self.entry.declarations.values()):
+            return self.unnoted((keys, args, kwargs))
         if _autocast_is_on() and self.entry.declarations:  # our own nested ops must not be cast
             with torch._C._DisableAutocast():
                 return self.kernel(keys, *args, **kwargs)
@@ -153,6 +157,15 @@ class Operator:
             if inputs.startswith("cuda "):
                 return self.on_cuda.run(keys, args, kwargs, inputs.removeprefix("cuda "))
         return self.run(keys, args, kwargs, inputs)
+
+    def unnoted(self, call: Call) -> Any:
+        """For a call with the tracer still on, which cannot see what our primitives compute."""
+        keys, args, kwargs = call
+        results = schemas.handle(self.name).schema().returns
+        if capture.tracer_awaits_ops() and any("Tensor" in str(x.type) for x in results):
+            return self.stock(*call)  # it only calls an op that is noted, and is ours in turn
+        with capture.tracer_paused():
+            return self.kernel(keys, *args, **kwargs)
 
     def run(self, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: str) -> Any:
         function = self.implementations.get(inputs)
@@ -241,8 +254,11 @@ class Operator:
 
     def undeclared(self, call: Call, inputs: str, reason: str = "") -> Any:
         keys, args, kwargs = call
-        if inputs == "meta" or self.is_allowed():
+        if inputs == "meta":
             return self.stock(*call)
+        if self.is_allowed():
+            with foreign.inside_allowed():
+                return self.stock(*call)
         values = (*args, *kwargs.values())
         # Beside integer tensors, PyTorch converts a real coefficient to their dtype.
         others = (x for k, x in kwargs.items() if k not in _COEFFICIENTS or type(x) is not float)
@@ -329,8 +345,16 @@ def autograd_kernel(name: str, entry: Entry, displaced: stock.StockKernel, on: I
             return displaced(keys, args, kwargs)
         if not _has_default_mode():
             return fenv.call_in_default(kernel, keys, *args, **kwargs)
+        if _count_modes() and capture.is_for_shapes_only():
+            return displaced(keys, args, kwargs)
+        if _is_tracing():
+            with capture.tracer_quiet():
+                return run(keys, args, kwargs, may_skip_ops=False)
+        return run(keys, args, kwargs, shortcuts_allowed)
+
+    def run(keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any], may_skip_ops: bool) -> Any:
         try:
-            if shortcut and shortcuts_allowed and _needs_no_graph(keys, args):
+            if shortcut and may_skip_ops and _needs_no_graph(keys, args):
                 try:
                     return shortcut(*args, **kwargs)
                 except NotImplementedError:

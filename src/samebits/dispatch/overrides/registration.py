@@ -11,7 +11,16 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from samebits.dispatch.core import catalogue, fenv, kernels, overlap, schemas, stock, storages
+from samebits.dispatch.core import (
+    capture,
+    catalogue,
+    fenv,
+    kernels,
+    overlap,
+    schemas,
+    stock,
+    storages,
+)
 from samebits.dispatch.overrides import (
     autocast,
     background,
@@ -90,6 +99,7 @@ class Registrations:
         namespace, _, op = name.partition("::")
         if namespace not in self._libraries:
             self._libraries[namespace] = schemas.new_library(namespace)
+        capture.hide_from_dynamo(kernel)
         self._libraries[namespace].impl(op, key, kernel, True)
 
     def guard(self, names: Iterable[str], *, again: bool = False) -> None:

@@ -7,6 +7,7 @@ import torch
 
 from samebits.dispatch.core.stock import is_active
 from samebits.dispatch.overrides import ordering
+from samebits.dispatch.patches.compilers import without_compiled_autograd
 from samebits.dispatch.patches.table import patch
 
 
@@ -20,7 +21,8 @@ def run_in_order(run: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
     with (
         torch.autograd.set_multithreading_enabled(False)
         if has_threads
-        else contextlib.nullcontext()
+        else contextlib.nullcontext(),
+        without_compiled_autograd(),
     ):
         gradients = run(outputs, *args, **kwargs)
     creates_graph, inputs = args[2:4]

@@ -256,12 +256,21 @@ class _Attribute:
     def _wrap(self, function: Any) -> Any:
         @functools.wraps(function)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_dynamo_compiling():  # it builds a graph, whose ops run later
+                return function(*args, **kwargs)
             # An older wrapper is in force only if a library has put it back over the newest.
             if wrapper is self._wrapper or wrapper is getattr(self._owner, self._name):
                 return self._replacement(function, *args, **kwargs)
             return function(*args, **kwargs)
 
         return wrapper
+
+
+def original(function: Any) -> Any:
+    """What one of our wrappers stands for. Anything else stands for itself."""
+    code = getattr(function, "__code__", None)
+    is_wrapper = code is not None and code in _Attribute._wrap.__code__.co_consts
+    return function.__wrapped__ if is_wrapper else function
 
 
 ROWS: dict[tuple[str, Scope], Row] = {}

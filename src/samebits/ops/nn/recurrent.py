@@ -74,7 +74,7 @@ class _Cell:
         state: State = [s[:0] for s in start] if reverse else start
         outputs, finished = [], []
         for gates in reversed(steps) if reverse else steps:
-            size, before = len(gates), len(state[0])
+            size, before = gates.shape[0], state[0].shape[0]
             if size > before:
                 state = [
                     torch.cat([s, s0[before:size]]) for s, s0 in zip(state, start, strict=True)
@@ -166,7 +166,8 @@ def _declare(name: str, cell: _Cell) -> None:
         x, state, widened = _prepared(x, state, parameters)
         weights = _Weights(*widened)
         width = weights.hidden.shape[0]
-        require(x.ndim == 2 and all(s.shape == (len(x), width) for s in state), "bad state shape")
+        require(all(s.shape == (*x.shape[:-1], width) for s in state), "bad state shape")
+        require(x.ndim == 2, "expected a batch of vectors")
         require(weights.hidden.shape[1] == cell.gates * width, "bad hidden size")
         with without_autocast(x):
             wide = [s.to(weights.input.dtype) for s in state]

@@ -1,0 +1,140 @@
+"""TorchScript runs the ops that were written, whatever it had made of them before."""
+
+import io
+import warnings
+
+import pytest
+import torch
+from torch import Tensor, nn
+
+import samebits
+from samebits import UnsupportedOpError, fingerprint
+from support.inputs.capture import build
+from support.oracles.oracle import assert_same_bits, data
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def chain(x: Tensor, gain: float = 1.1, shift: int = 1):
+    y = (x * gain + x.exp() * 0.3).tanh() * x + shift
+    return torch.addmm(y, x, x) + x.sigmoid() * x.sigmoid()
+
+
+def divisions(x: Tensor):
+    return 3 / x, 0.7 / x, x.reciprocal() * 3
+
+
+def forked(x: Tensor):
+    return torch.jit.wait(torch.jit.fork(chain, x))
+
+
+class Chain(nn.Module):
+    def forward(self, x: Tensor, gain: float = 1.1, shift: int = 1):
+        return chain(x, gain, shift)
+
+
+def bits(function, **options):
+    x = data(0, 40, 40).clamp(-3, 3).requires_grad_()
+    y = function(x, **options)
+    return fingerprint([y, torch.autograd.grad(y.sum(), x)])
+
+
+def test_plans_that_were_made_earlier_are_left_aside_and_kept():
+    function, module, fork = (torch.jit.script(x) for x in (chain, Chain(), forked))
+    for _ in range(4):
+        warm = [bits(scripted) for scripted in (function, module, fork)]
+    with samebits.enabled():
+        assert {bits(function), bits(module), bits(fork)} == {bits(chain)}
+        assert bits(function, shift=2) == bits(module, shift=2) == bits(chain, shift=2)
+    assert [bits(scripted) for scripted in (function, module, fork)] == warm
+    assert "DifferentiableGraph" in str(function.graph_for(data(0, 40, 40).requires_grad_()))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.int64])
+def test_a_number_over_a_tensor_rounds_once(on, dtype):
+    file = io.BytesIO()
+    torch.jit.save(torch.jit.script(divisions), file)
+    loaded = torch.jit.load(io.BytesIO(file.getvalue()))
+    x = torch.arange(1, 200).to(dtype)
+    for scripted in (torch.jit.script(divisions), loaded):
+        for operand in (x, x[6]):
+            assert fingerprint(scripted(operand)) == fingerprint(divisions(operand))
+
+
+def test_bad_arguments_get_pytorchs_errors(on):
+    function, x = torch.jit.script(chain), data(0, 4, 4)
+    for args, kwargs, message in (
+        ((), {}, "missing value for argument 'x'"),
+        ((x, 1.0, 1, 1), {}, "expected at most 3 argument"),
+        ((x,), {"scale": 2.0}, "Unknown keyword argument 'scale'"),
+        ((x, "much"), {}, "Expected a value of type 'float' for argument 'gain"),
+    ):
+        with pytest.raises(RuntimeError, match=message):
+            function(*args, **kwargs)
+
+
+def test_autocast_around_a_script_follows_our_policy(on):
+    model, _, x = build("convolutional")
+    scripted = torch.jit.script(model)
+    with torch.autocast("cpu"):
+        assert_same_bits(scripted(x).detach(), model(x).detach())
+
+
+def casting(x: Tensor):
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        return x @ x
+
+
+@torch.jit.interface
+class Layer(nn.Module):
+    def forward(self, x: Tensor, gain: float, shift: int) -> Tensor:
+        pass
+
+
+class Indirect(nn.Module):
+    layer: Layer
+
+    def __init__(self):
+        super().__init__()
+        self.layer = Chain()
+
+    def forward(self, x: Tensor):
+        return self.layer.forward(x, 1.1, 1)
+
+
+@pytest.mark.parametrize(("source", "cause"), [(casting, "autocast"), (Indirect(), "interface")])
+def test_what_cannot_be_run_as_written_is_refused(on, source, cause):
+    scripted, x = torch.jit.script(source), data(0, 4, 4)
+    with pytest.raises(UnsupportedOpError, match=f"TorchScript's.*{cause}"):
+        scripted(x)
+    with samebits.stock():
+        assert scripted(x).shape == x.shape
+
+
+def test_a_model_that_was_handed_to_onednn_is_refused():
+    model, _, x = build("convolutional")
+    optimized = torch.jit.optimize_for_inference(torch.jit.script(model))
+    if "mkldnn" not in str(optimized.graph):
+        pytest.skip("this build has no oneDNN")
+    with samebits.enabled(), pytest.raises(RuntimeError, match="no reproducible kernel"):
+        optimized(x)
+
+
+@pytest.mark.parametrize("name", ["convolutional", "gru_cell", "assignment"])
+def test_tracing_gives_no_warnings_of_ours_and_holds_no_python(on, name):
+    model, example, x = build(name)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        traced = torch.jit.trace(model, example)
+    assert not [w for w in caught if "samebits" in w.filename]
+    assert not traced.inlined_graph.findAllNodes("prim::PythonOp")
+    assert_same_bits(traced(x).detach(), model(x).detach())
+
+
+def test_a_traced_copy_converts_as_ours_does(on):
+    def narrowed(x):
+        return torch.empty_like(x, dtype=torch.float16).copy_(x)
+
+    x = torch.tensor([1 + 2.0**-11 + 2.0**-30], dtype=torch.float64)
+    _, value = torch.jit._get_trace_graph(narrowed, (x,))
+    assert value.item() == torch.jit.trace(narrowed, -x)(x).item() == 1 + 2.0**-10
