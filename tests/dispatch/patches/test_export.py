@@ -71,7 +71,9 @@ def test_captured_models_give_the_gradients_of_eager_mode(name, tool):
 
 @slow
 @pytest.mark.parametrize("mode", ["real", "symbolic"])
-@pytest.mark.parametrize("name", [*NETWORKS, *sorted(LAYERS.keys() - {"embedding"})])
+@pytest.mark.parametrize(
+    "name", [*NETWORKS, *sorted(LAYERS.keys() - {"embedding", "shared_queries"})]
+)
 def test_a_captured_backward_pass(name, mode):
     model, example, x = build(name)
     x = x[: len(example)] if mode == "real" else x

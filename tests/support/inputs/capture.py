@@ -139,6 +139,9 @@ LAYERS = {
     "grouped_attention": _call(
         (4, 5, 8), lambda x: F.scaled_dot_product_attention(x, x[:, :2], x[:, 2:], enable_gqa=True)
     ),
+    "attention_in_5d": _call((2, 2, 5, 4), lambda x: _attend(x, attn_mask=x[..., :1] > -1)),
+    "shared_queries": _call(IMAGE, lambda x: F.scaled_dot_product_attention(x[:1, :, :2], x, x)),
+    "broadcast_product": _call(IMAGE, lambda x: x @ x[:1] + x[:, :1] @ x),
     "attention_weights": _call(
         TOKENS,
         lambda layer, x: torch.cat(layer(x, x, x), 2),

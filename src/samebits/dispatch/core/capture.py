@@ -46,7 +46,7 @@ def tracer_paused() -> Iterator[None]:
 def tracer_quiet() -> Iterator[None]:
     """The tracer takes any look at a size, even in a check, for a branch that it cannot follow."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", torch.jit.TracerWarning)
+        warnings.simplefilter("ignore", torch.jit._trace.TracerWarning)
         yield
 
 

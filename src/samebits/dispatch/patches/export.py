@@ -31,7 +31,7 @@ def _attention(
 ) -> Tensor:
     """It draws its own seed."""
     dropout, causal, scale = options
-    keywords = {"scale": scale, "enable_gqa": bool(q.shape[1] != k.shape[1])}
+    keywords = {"scale": scale, "enable_gqa": bool(q.shape[-3] != k.shape[-3])}
     op = aten.scaled_dot_product_attention.default
     return record(op, (q, k, v, mask, dropout, causal), keywords)
 
@@ -43,21 +43,25 @@ def _attention_backward(
     for is_so, case in (
         (dropout, "with dropout"),
         (wanted[3], "for its mask"),
-        (q.shape[3] != v.shape[3], "with values of another width"),
+        (q.shape[-1] != v.shape[-1], "with values of another width"),
+        (not q.shape[:-3] == k.shape[:-3] == v.shape[:-3], "with inputs that samples share"),
         (not q.is_cpu, "on a GPU"),
     ):
         if is_so:
             raise _unrecordable(f"the gradient of scaled_dot_product_attention {case}")
     if mask is not None and mask.dtype is torch.bool:
         mask = torch.zeros_like(mask, dtype=q.dtype).where(mask, -math.inf)
-    inputs, options = [x.contiguous() for x in (q, k, v)], {"attn_mask": mask, "scale": scale}
+    if mask is not None:
+        mask = mask.expand(*q.shape[:-1], k.shape[-2]).flatten(0, -4)
+    grad, *inputs = (x.flatten(0, -4).contiguous() for x in (grad, q, k, v))
+    options = {"attn_mask": mask, "scale": scale}
     results = aten._scaled_dot_product_flash_attention_for_cpu(*inputs, 0.0, causal, **options)
     gradients = aten._scaled_dot_product_flash_attention_for_cpu_backward(
-        grad.contiguous(), *inputs, *results, 0.0, causal, **options
+        grad, *inputs, *results, 0.0, causal, **options
     )
     # PyTorch's kernel and ours lay them out differently, and later nodes may view them.
     copies = (x.clone(memory_format=torch.contiguous_format) for x in gradients)
-    return *copies, grad.new_empty(0)
+    return *(y.view(x.shape) for y, x in zip(copies, (q, k, v), strict=True)), grad.new_empty(0)
 
 
 _SPELLINGS: dict[str, Callable[..., Any]] = {
@@ -211,7 +215,7 @@ def _through_functionalize(call: Any, operator: Any, function: Any, /, *args: An
     is_functionalizing = top and top.key() == torch._C._functorch.TransformType.Functionalize
     if not (is_functionalizing and function.__module__.startswith("samebits.")):
         return call(operator, function, *args)
-    interpreter = torch._functorch.pyfunctorch.coerce_cinterpreter(top)
+    interpreter: Any = torch._functorch.pyfunctorch.coerce_cinterpreter(top)
     level: Any = torch._subclasses.functional_tensor.FunctorchFunctionalizeAPI(interpreter)
     inputs = level.unwrap_tensors(args)
     with level.redispatch_to_next():

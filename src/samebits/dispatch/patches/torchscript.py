@@ -130,7 +130,7 @@ def _run_as_written(run: Callable[..., Any], scripted: Any, /, *args: Any, **kwa
     arguments = copy.bind((*owner, *args), kwargs)
     if arguments is None or copy.obstacle:
         return run(scripted, *args, **kwargs)
-    with torch.jit.optimized_execution(False):
+    with torch.jit._fuser.optimized_execution(False):
         return original(_native.ScriptFunction.__call__)(copy.function, *arguments)
 
 
