@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader, RandomSampler, Sampler, dataloader
+from torch.utils.data.datapipes.iter import IterableWrapper
 
 import samebits
 from support.inputs.datasets import Noisy, NoisyBatches, Stream, collate, draws
@@ -154,6 +155,20 @@ def test_an_iterable_dataset_has_a_stream_in_each_worker(on):
         samples = [sample for batch, _ in loader for sample in batch]
         assert sorted(i for i, _ in samples) == list(range(8))
         assert len({drawn[0] for _, drawn in samples}) == 8
+
+
+def test_a_datapipe_is_shuffled_anew_for_persistent_workers(on):
+    def run(*workers):
+        pipe = IterableWrapper(range(14)).shuffle().sharding_filter()
+        return training(pipe, *workers)
+
+    assert run(1, True) == run()
+
+
+def test_samples_of_several_dtypes_are_promoted_in_a_worker_too(on):
+    samples = [np.float32([1]), np.float64([0.1])]
+    (batch,) = loader_of(samples, 1, collate_fn=None)
+    assert batch.tolist() == [[1], [0.1]]
 
 
 def are_exact(batches):

@@ -335,6 +335,19 @@ def test_workers_are_no_difference_but_their_data_is(on, record):
     assert_cause((equal[0], other), "data", Noisy.__getitem__)
 
 
+@pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*use of fork")
+def test_nor_are_workers_that_draw_and_persist(on, record):
+    def program(workers):
+        options = {"multiprocessing_context": "fork", "persistent_workers": True} if workers else {}
+        loader = DataLoader(
+            range(6), 2, True, num_workers=workers, collate_fn=lambda _: torch.rand(2), **options
+        )
+        for batch in itertools.chain(itertools.islice(loader, 2), loader):
+            (batch + torch.rand(2)).sum()
+
+    assert_agree(record(program, [0, 1, 2]))
+
+
 def test_a_loader_needs_a_seed_only_to_shuffle(on, record):
     def program(shuffle):
         for batch in DataLoader(Noisy(0.0), 6 if shuffle else 3, shuffle):  # here

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.utils.data import dataloader, get_worker_info
+from torch.utils.data._utils.collate import collate_tensor_fn
 from torch.utils.data._utils.worker import _generate_state
 
 from samebits.dispatch import streams
@@ -209,6 +210,21 @@ def _fetch(fetch: Any, fetcher: Any, task: Any) -> Any:
         return fetch(fetcher, task.indices)
     finally:
         streams.set_global_states(states)
+
+
+@patch(
+    "torch.utils.data._utils.collate:collate",
+    reason="A worker would give a batch the dtype of its first sample, and not promote.",
+)
+def _collate(collate: Any, batch: Any, *, collate_fn_map: Any = None) -> Any:
+    if (
+        get_worker_info()
+        and (collate_fn_map or {}).get(type(batch[0])) is collate_tensor_fn
+        and len({getattr(x, "dtype", None) for x in batch}) > 1
+        and is_active()
+    ):
+        return torch.stack(batch)
+    return collate(batch, collate_fn_map=collate_fn_map)
 
 
 # An iterable dataset keeps one stream in each worker, as in stock. It may have seeded all workers
