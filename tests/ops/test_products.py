@@ -161,6 +161,14 @@ def test_chains_multiply_from_left_to_right(rows, columns):
             torch.linalg.multi_dot(bad)
 
 
+def test_the_gradient_of_a_power_does_not_depend_on_the_rank():
+    x = data(1, 5, 5).requires_grad_()
+    powers = [torch.linalg.matrix_power(x[(None,) * extra], 3) for extra in range(3)]
+    first, *others = (torch.autograd.grad(y, x, y.detach())[0] for y in powers)
+    for other in others:
+        assert_same_bits(other, first)
+
+
 def test_a_row_does_not_depend_on_its_batch():
     torch.manual_seed(0)
     for i in (*range(1, 70), *range(70, 1000, 93)):

@@ -173,7 +173,9 @@ def matmul(a: Tensor, b: Tensor) -> Tensor | Defer:
         return transposed.mT.contiguous() if a.ndim == 2 else transposed
     if a.shape[:-2] != b.shape[:-2]:
         return _broadcast(a, b)
-    product = torch.bmm(a.flatten(0, -3), b.flatten(0, -3))
+    # b's view comes first, so that x @ x adds to its gradient in one order at any rank.
+    right = b.flatten(0, -3)
+    product = torch.bmm(a.flatten(0, -3), right)
     return _reshaped(product, a.shape[:-2] + product.shape[1:])
 
 

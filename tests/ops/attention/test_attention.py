@@ -146,7 +146,8 @@ def test_samples_that_share_keys_are_one_long_sample(lead, dtype):
     q = data(1, *lead, 7, 6, dtype=dtype)
     k, v, bias = (data(i, *lead[1:], n, m, dtype=dtype) for i, (n, m) in enumerate(SHARED))
     want = value_and_gradients(joined, q, k, v, bias)
-    assert_all_same(value_and_gradients(attend, q, k, v, bias), want)
+    for function in attend, func.vmap(attend, (0, None, None, None)):
+        assert_all_same(value_and_gradients(function, q, k, v, bias), want)
 
 
 def test_the_gradient_of_shared_queries_is_one_exact_sum():
@@ -246,6 +247,9 @@ def test_transforms_keep_the_bits():
         return attend(q, k, v, is_causal=True).square().sum()
 
     assert_same_bits(func.vmap(attend, (0, None, None))(q, k[0], v[0]), attend(q, k[0], v[0]))
+    masks = data(5, 3, 7, 9)
+    by_mask = func.vmap(partial(attend, q, k, v))(masks)
+    assert_all_same(by_mask, [attend(q, k, v, mask) for mask in masks])
     leaves = [x.clone().requires_grad_() for x in (q, k, v)]
     want = torch.autograd.grad(loss(*leaves), leaves)
     assert_all_same(func.vmap(func.grad(loss, (0, 1, 2)))(q, k, v), want)

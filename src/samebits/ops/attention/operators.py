@@ -146,7 +146,17 @@ def _rule(dropout: float, causal: bool, scale: float) -> Rule:
         gradients = torch.ops.samebits.attention_backward(grads[0], wanted, *inputs, *options)
         return [gradients[i] for i in positions]
 
-    return Rule(plain, lambda inputs: [torch.ops.samebits.attention(*inputs, *options)], gradient)
+    def value(inputs: Tensors) -> Tensors:
+        return [torch.ops.samebits.attention(*inputs, *options)]
+
+    def batched(inputs: Tensors) -> Tensors:
+        q, k, v, mask, _ = inputs
+        if mask is not None and len(q) == len(k) == len(v) == 1:  # a mask cannot enlarge the result
+            q = q.expand(len(mask), *q.shape[1:])
+        return _rule(*options)(q, k, v, mask, None)
+
+    # With dropout, each sample counts its positions from 0.
+    return Rule(plain, value, gradient, None if dropout else batched)
 
 
 _rounded = functools.lru_cache(maxsize=64)(scalar)

@@ -24,6 +24,8 @@ class Rule:
     plain: Function
     value: Function | None = None
     gradient: Callable[[Tensors, Tensors, Sequence[int]], Tensors] | None = None
+    batched: Function | None = None
+    """For vmap, in place of a loop. Each input has a first dimension more, of size 1 if shared."""
 
     def __call__(self, *tensors: Tensor | None) -> tuple[Tensor, ...]:
         return _Apply.apply(self, *tensors)
@@ -130,6 +132,13 @@ class _Apply(torch.autograd.Function):
     @staticmethod
     def vmap(info: Any, dims: Sequence[int | None], rule: Rule, *tensors: Any) -> Any:
         pairs = list(zip(tensors, dims[1:], strict=True))
+        if rule.batched:
+            batches = [
+                x if x is None else x[None] if dim is None else x.movedim(dim, 0)
+                for x, dim in pairs
+            ]
+            outputs = tuple(rule.batched(batches))
+            return outputs, (0,) * len(outputs)
         samples = [
             rule(*(x if dim is None else x.select(dim, i) for x, dim in pairs))
             for i in range(info.batch_size)
