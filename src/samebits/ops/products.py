@@ -143,13 +143,17 @@ def _folded(a: Tensor, b: Tensor) -> Tensor:
     return _reshaped(_rows(a).matmul(b), a.shape[:-1] + b.shape[1:])
 
 
+def _with_rank(x: Tensor, rank: int) -> Tensor:
+    return x if x.ndim == rank else x[(None,) * (rank - x.ndim)]
+
+
 def _broadcast(a: Tensor, b: Tensor) -> Tensor:
     """A batch dimension that only one factor has joins that factor's rows or columns. The other
     factor is then never expanded, and its gradient sums over that dimension within one product.
     """
     batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
     count, shape = len(batch), (*batch, a.shape[-2], b.shape[-1])
-    a, b = (x[(None,) * (len(shape) - x.ndim)] for x in (a, b))
+    a, b = _with_rank(a, len(shape)), _with_rank(b, len(shape))
     paired = [d for d in range(count) if a.shape[d] == b.shape[d]]
     of_a, of_b = ([d for d in range(count) if d not in paired and x.shape[d] != 1] for x in (a, b))
     rows, columns = [*of_a, count], [*of_b, count + 1]
@@ -172,6 +176,8 @@ def matmul(a: Tensor, b: Tensor) -> Tensor | Defer:
         transposed = _folded(b.mT, a.t())
         return transposed.mT.contiguous() if a.ndim == 2 else transposed
     if a.shape[:-2] != b.shape[:-2]:
+        if b.ndim <= a.ndim and all(size == 1 for size in b.shape[:-2]):
+            return _folded(a, b.view(b.shape[-2:]))
         return _broadcast(a, b)
     # b's view comes first, so that x @ x adds to its gradient in one order at any rank.
     right = b.flatten(0, -3)
@@ -236,9 +242,10 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor | Defer:
     if is_integral(x.dtype) or x.dtype is not y.dtype or max(x.ndim, y.ndim) == 0:
         return Defer()
     shape = broadcast_shape(x.shape, y.shape)
-    x, y = (t[(None,) * (len(shape) - t.ndim)].movedim(dim, -1) for t in (x.conj(), y))
-    x, y = (t.expand(*t.shape[:-1], shape[dim]) for t in (x, y))
-    product = x[..., None, :] @ y[..., None]
+    x, y = (_with_rank(t, len(shape)).movedim(dim, -1) for t in (x.conj(), y))
+    if x.shape[-1] != y.shape[-1]:
+        x, y = (t.expand(*t.shape[:-1], shape[dim]) for t in (x, y))
+    product = x.unsqueeze(-2) @ y.unsqueeze(-1)
     return _reshaped(product, product.shape[:-2])
 
 
