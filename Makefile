@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
 
-.PHONY: demo test test-models test-cuda test-gpu lint bench conformance exhaustive mutants op-table clean
+.PHONY: demo test test-models test-cuda test-via-cpu test-gpu lint bench conformance exhaustive mutants op-table clean
 
 demo: $(VENV)/built
 	$(BIN)/samebits demo
@@ -21,6 +21,10 @@ test-export: $(VENV)/developed
 
 test-cuda: $(VENV)/developed
 	CHECK_PTX=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n 2 --dist loadfile -m "" -k cuda $(ARGS)
+
+# With DEVICE=mps, or another that this machine has, it tests that one in place of the stand-ins.
+test-via-cpu: $(VENV)/developed
+	VIA_CPU=$(DEVICE) $(BIN)/python -m pytest -q -m "" tests/end_to_end/$(if $(DEVICE),via_cpu,test_via_cpu.py) $(ARGS)
 
 # Needs no network, so it builds into the Python that it finds. WHEELS may hold what that one lacks.
 WHEELS ?= wheels

@@ -30,7 +30,7 @@ make. Rounding once gives about 0.2. Most samples are small, so a difference of 
 An op with several results shows the one on which samebits compares worst, and a dash means that no
 sample measures it. `make op-table` measures them again; stock's are from an x86-64 with AVX-512."""
 REFUSED = """These raise `UnsupportedOpError` on floating-point inputs, as do other libraries' ops,
-other devices, and dtypes and layouts that no row above names. Most are the private kernels of one
+and dtypes and layouts that no row above names. Most are the private kernels of one
 backend, which ordinary code does not reach."""
 
 

@@ -137,6 +137,7 @@ def info() -> dict[str, Any]:
     """Versions, the contract, and which kernels are in use."""
     import torch
 
+    from samebits.dispatch.overrides import via_cpu
     from samebits.primitives import cpu, cuda
 
     mode = _switch().mode()
@@ -152,4 +153,5 @@ def info() -> dict[str, Any]:
         "available_kernels": cpu.runnable(),
         "threads": torch.get_num_threads(),
         "cuda": cuda.report(),
+        "through_cpu": via_cpu.device_types(),
     }

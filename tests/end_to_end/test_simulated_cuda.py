@@ -59,26 +59,6 @@ def test_operators_against_the_cpu():
     assert re.search(r"float32: \d{3} ok", output)
 
 
-ON_ROCM = """
-import torch
-torch.version.hip = "7.0"
-import pytest, samebits
-from support.cuda import simulated_cuda
-simulated_cuda.install()
-x = torch.ones(2, 2, device="cuda")
-samebits.enable()
-for call in (x.exp, lambda: torch.nn.functional.linear(x, x), lambda: torch.rand(2, device="cuda")):
-    with pytest.raises(samebits.UnsupportedOpError, match="not MPS, ROCm or other devices"):
-        call()
-print("refused")
-"""
-
-
-@pytest.mark.cuda_host
-def test_rocm_is_refused():
-    assert python("-c", ON_ROCM) == "refused\n"
-
-
 @pytest.mark.cuda_host
 def test_the_benchmark():
     assert "ResNet-18 step" in simulate("benchmarks/gpu.py", "--toy")

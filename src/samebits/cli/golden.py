@@ -16,33 +16,30 @@ _MOST_SHOWN = 20
 
 
 def _gpu_obstacle() -> str | None:
-    import torch
-
-    if torch.version.hip:
-        return "samebits does not compute on ROCm"
     if not (importlib.util.find_spec("cuda") and importlib.util.find_spec("cuda.bindings")):
         return 'checking a GPU needs the extra: pip install "samebits[cuda]"'
     return None
 
 
-def _devices(asked: str | None) -> list[str]:
+def _devices(asked: str | None, carried: list[str]) -> list[str]:
+    """`carried` are the types of device that go through the CPU."""
     import torch
 
     if asked is None:
-        if not torch.cuda.is_available():
-            return ["cpu"]
+        if "cuda" in carried or not torch.cuda.is_available():
+            return ["cpu", *carried]
         if obstacle := _gpu_obstacle():
             typer.echo(f"samebits: the GPU is left out: {obstacle}", err=True)
-        return ["cpu"] if obstacle else ["cpu", "cuda"]
+        return ["cpu", *carried] if obstacle else ["cpu", "cuda", *carried]
     try:
         device = torch.device(asked)
     except RuntimeError:
-        fail(f"{asked!r} is not a device: name cpu, cuda, or one GPU such as cuda:1")
-    if device.type not in ("cpu", "cuda"):
-        fail(f"samebits does not compute on {device.type}: name cpu or cuda")
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        fail(f"{asked!r} is not a device: name one such as cpu, mps, cuda or cuda:1")
+    if device.type not in ("cpu", "cuda", *carried) or (
+        device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
+    ):
         fail(f"PyTorch finds no device {device}")
-    if device.type == "cuda" and (obstacle := _gpu_obstacle()):
+    if device.type == "cuda" and "cuda" not in carried and (obstacle := _gpu_obstacle()):
         fail(obstacle)
     return [asked]
 
@@ -77,11 +74,12 @@ def _list_detours(gpus: dict[str, dict[str, str]]) -> None:
 
 
 def verify_machine(device: str | None, as_json: bool) -> NoReturn:
-    facts_or_fail()
+    carried = facts_or_fail()["through_cpu"]
     from samebits.primitives.cpu import modes
 
     # The cases' inputs come from Python's arithmetic, which follows a mode that a library has set.
-    reports = modes.call_in_default(lambda: {name: _check(name) for name in _devices(device)})
+    names = _devices(device, carried)
+    reports = modes.call_in_default(lambda: {name: _check(name) for name in names})
     facts = facts_or_fail()  # which now tell what ran on a GPU
     agree = not any(report.failures for report in reports.values())
     if as_json:

@@ -21,9 +21,9 @@ def facts_or_fail() -> dict[str, Any]:
 def _try_the_gpu() -> None:
     import torch
 
-    from samebits.primitives import cpu, cuda
+    from samebits.primitives import backend, cpu, cuda
 
-    if torch.cuda.is_available() and not torch.version.hip:
+    if torch.cuda.is_available() and "cuda" in backend.DEVICE_TYPES:
         cpu.select()
         for primitive in cuda.PRIMITIVES:
             primitive.obstacle(torch.device("cuda", torch.cuda.current_device()))
@@ -38,7 +38,7 @@ def info(as_json: JsonFlag = False) -> None:
         print(json.dumps(facts, indent=2))
         return
     table = Table(show_header=False, box=None)
-    devices = facts.pop("cuda")
+    devices, carried = facts.pop("cuda"), facts.pop("through_cpu")
     for key, value in facts.items():
         shown = ", ".join(value) if isinstance(value, list) else str(value)
         table.add_row(key.replace("_", " "), shown)
@@ -46,6 +46,8 @@ def info(as_json: JsonFlag = False) -> None:
         for place in dict.fromkeys(places.values()):
             names = ", ".join(name for name in places if places[name] == place)
             table.add_row(device, Text(f"{names}: {place}"))
-    if not devices:
+    for kind in carried:
+        table.add_row(kind, "every op goes through the CPU, with the same bits but slowly")
+    if not (devices or carried):
         table.add_row("cuda", "no GPU")
     console.print(table)

@@ -39,14 +39,14 @@ def backward(
     """
     from samebits.distributed import gradients, ranks
 
-    return gradients.backward(model, loss, micro_batches, share, ranks.Ranks(group))
+    return gradients.backward(model, loss, micro_batches, share, ranks.Ranks(group, model))
 
 
 def check(obj: Any, *, group: ProcessGroup | None = None) -> str:
     """The fingerprint of `obj`, or a RuntimeError that names the ranks and tensors that differ."""
     from samebits.distributed import ranks, replicas
 
-    return replicas.check(obj, ranks.Ranks(group))
+    return replicas.check(obj, ranks.Ranks(group, obj))
 
 
 def save(
@@ -59,7 +59,7 @@ def save(
     """
     from samebits.distributed import checkpoints, ranks
 
-    checkpoints.save(state, path, ranks.Ranks(group))
+    checkpoints.save(state, path, ranks.Ranks(group, state))
 
 
 def load(
@@ -71,4 +71,4 @@ def load(
     """
     from samebits.distributed import checkpoints, ranks
 
-    return checkpoints.load(state, path, ranks.Ranks(group))
+    return checkpoints.load(state, path, ranks.Ranks(group, state))

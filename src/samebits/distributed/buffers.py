@@ -16,6 +16,7 @@ from samebits.distributed.ranks import Ranks
 from samebits.distributed.totals import Totals
 from samebits.errors import UnsupportedOpError
 from samebits.evidence.fingerprint import fingerprint
+from samebits.primitives.backend import for_working
 from samebits.primitives.bypass import bypass
 
 Slots = dict[str, tuple[nn.Module, str, Tensor]]
@@ -36,7 +37,7 @@ def _slots(model: nn.Module) -> Slots:
 
 
 def _bytes(x: Tensor) -> Tensor:
-    x = x.detach().resolve_conj().resolve_neg().contiguous()
+    x = for_working(x.detach()).resolve_conj().resolve_neg().contiguous()
     return x.as_strided((x.numel(),), (1,)).view(torch.uint8)
 
 
@@ -123,7 +124,8 @@ class Buffers:
                     like = self._before[name]
                     values[name] = part.clone().view(like.dtype).view(like.shape)
             for name, value in values.items():
-                self._slots[name][2].detach().copy_(value)
+                x = self._slots[name][2].detach()
+                x.copy_(value.to(x.device))
 
 
 def _unequal(name: str) -> UnsupportedOpError:

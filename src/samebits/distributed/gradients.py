@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from samebits.dispatch import internals
-from samebits.dispatch.core import devices
 from samebits.dispatch.core.stock import is_active
 from samebits.dispatch.overrides.ordering import graph_leaves
 from samebits.distributed.buffers import Buffers, refusal
@@ -82,7 +81,7 @@ def _require_replica(model: nn.Module) -> None:
     for name, x in (*model.named_parameters(), *model.named_buffers()):
         if nn.parameter.is_lazy(x):
             raise refusal(name, "it is not initialised yet", "Run the model once first")
-        if type(x) not in (Tensor, nn.Parameter) or x.device.type not in devices.SUPPORTED:
+        if type(x) not in (Tensor, nn.Parameter) or x.is_meta:
             problem = f"it is a {type(x).__name__} on {x.device.type}"
             raise refusal(name, problem, "Keep a whole, plain copy on every rank's CPU or GPU")
         if x.requires_grad and (x.layout is not torch.strided or x.dtype.to_real() not in FLOATS):

@@ -2,7 +2,7 @@
 
 import collections
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,13 +17,28 @@ _MOST_NAMED = 8
 _KINDS = (UnsupportedOpError, FileNotFoundError, ValueError, TypeError, RuntimeError)
 
 
+def _gpus_in(subject: Any) -> Iterator[torch.device]:
+    if isinstance(subject, torch.Tensor) and not subject.is_cpu:
+        yield subject.device
+    elif isinstance(subject, torch.nn.Module):
+        yield from _gpus_in([*subject.parameters(), *subject.buffers()])
+    elif isinstance(subject, torch.optim.Optimizer):
+        yield from _gpus_in(subject.param_groups)
+    elif isinstance(subject, (Mapping, list, tuple)):
+        for item in subject.values() if isinstance(subject, Mapping) else subject:
+            yield from _gpus_in(item)
+
+
 class Ranks(Exchange):
-    def __init__(self, group: dist.ProcessGroup | None) -> None:
+    def __init__(self, group: dist.ProcessGroup | None, subject: Any) -> None:
+        """`subject` is what the ranks will talk about, whose tensors tell this one's device."""
         if group is None and dist.is_available() and dist.is_initialized():
             group = dist.group.WORLD
         if group is not None and not isinstance(group, dist.ProcessGroup):
             raise ValueError(f"expected a process group that this rank is in, not {group!r}")
-        super().__init__(group, carried=() if group is None else carried_by(group))
+        carried = () if group is None else carried_by(group)
+        device = None if "cpu" in carried or group is None else next(_gpus_in(subject), None)
+        super().__init__(group, carried=carried, device=device)
 
     def reports(self, work: Callable[[], Any]) -> list[Any]:
         """What the work gives on each rank, as JSON carries it. If it fails on one, all raise."""

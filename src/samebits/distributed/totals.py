@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from samebits.primitives.accumulator import Accumulator
+from samebits.primitives.backend import working_device
 from samebits.primitives.bypass import bypass
 from samebits.primitives.exchange import Exchange
+from samebits.primitives.via_cpu.mirror import fetched
 
 Run = tuple[int, int, int]  # an accumulator's number, a position in it, and a length
 
@@ -15,7 +17,7 @@ Run = tuple[int, int, int]  # an accumulator's number, a position in it, and a l
 class Totals:
     """Tensors of one dtype lie end to end, in accumulators of one piece of the exchange each.
 
-    All of those are on the first tensor's device.
+    All of those are where the first tensor's device keeps its working values.
     """
 
     def __init__(self, templates: Mapping[str, Tensor], exchange: Exchange) -> None:
@@ -23,7 +25,8 @@ class Totals:
         self._pieces: list[tuple[Accumulator, torch.dtype]] = []
         self._runs: dict[str, list[Run]] = {}
         newest: dict[torch.dtype, int] = {}
-        device = self._device = next((x.device for x in templates.values()), torch.device("cpu"))
+        first = next((x.device for x in templates.values()), torch.device("cpu"))
+        device = self._device = working_device(first)
         for name, x in templates.items():
             dtype, left = x.dtype.to_real(), x.numel() * (1 + x.is_complex())
             runs = self._runs[name] = []
@@ -40,7 +43,8 @@ class Totals:
 
     def add(self, name: str, x: Tensor) -> None:
         with bypass():
-            x = x.detach().to(self._device).resolve_conj().resolve_neg()
+            x = fetched(x.detach()) if self._device.type == "cpu" else x.detach().to(self._device)
+            x = x.resolve_conj().resolve_neg()
             terms, start = _real(x).reshape(-1), 0
             for number, position, length in self._runs[name]:
                 self._pieces[number][0].add(terms[start : start + length], position)
@@ -49,7 +53,11 @@ class Totals:
     def means(self, names: Collection[str], count: int) -> dict[str, Tensor]:
         """Each sum over the count, laid out as its template. This uses the sums up."""
         with bypass():
-            means = {name: torch.empty_like(self._templates[name].detach()) for name in names}
+            templates = {name: self._templates[name].detach() for name in names}
+            means = {
+                name: torch.empty_like(x, device=working_device(x.device))
+                for name, x in templates.items()
+            }
             vectors = {name: _vector_for(mean) for name, mean in means.items()}
             positions: list[list[tuple[int, Tensor]]] = [[] for _ in self._pieces]
             for name, vector in vectors.items():
@@ -64,7 +72,7 @@ class Totals:
             for name, mean in means.items():
                 if not mean.is_contiguous():
                     _real(mean).copy_(vectors.pop(name).view(_real(mean).shape))
-            return means
+            return {name: mean.to(templates[name].device) for name, mean in means.items()}
 
     def _parts(self, name: str, vector: Tensor) -> Iterator[tuple[Run, Tensor]]:
         runs = self._runs[name]

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from samebits.primitives.bypass import bypass
+from samebits.primitives.via_cpu.mirror import fetched
 
 LEAF = 1 << 17  # elements hashed in one piece: they stay in the cache between the two passes
 _WORDS: dict[int, Any] = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
@@ -88,7 +89,7 @@ def _leaf(words: Any, dtype: torch.dtype) -> bytes:
 
 def _as_numpy_reads_it(x: Tensor) -> Tensor:
     with bypass():
-        x = x.detach().resolve_conj().resolve_neg().cpu()
+        x = fetched(x.detach()).resolve_conj().resolve_neg()
         if x.is_complex():
             return torch.view_as_real(x)
         if str(x.dtype).startswith("torch.float8"):

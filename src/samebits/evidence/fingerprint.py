@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from samebits.primitives.bypass import bypass
+from samebits.primitives.via_cpu.mirror import fetched
 
 _CHUNK = 1 << 18  # elements read at a time, so that memory does not grow with the tensor
 _WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -126,8 +127,8 @@ def _chunks(x: Tensor) -> Iterator[Tensor]:
 
 
 def _canonical_bytes(x: Tensor) -> Any:
-    x = torch.zeros_like(x) if x._is_zerotensor() else x  # such a gradient has no memory
-    x = x.resolve_conj().resolve_neg().cpu()
+    x = torch.zeros_like(x, device="cpu") if x._is_zerotensor() else x  # such a one has no memory
+    x = fetched(x).resolve_conj().resolve_neg()
     x = (torch.view_as_real(x) if x.is_complex() else x).contiguous().view(-1)
     if x.dtype is torch.bool:
         x = x.view(torch.uint8) != 0

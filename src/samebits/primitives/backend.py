@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from samebits.primitives import cpu, cuda, via_cpu
+from samebits.primitives.via_cpu.transfer import CPU
 
 
 class Backend(Protocol):
@@ -141,3 +142,16 @@ def _of_device(device: torch.device) -> Backend:
 
 def of(x: Tensor) -> Backend:
     return cpu.native if x.is_cpu else _of_device(x.device)
+
+
+def working_device(device: torch.device) -> torch.device:
+    """Where the working values for a device are kept. One without our kernels may lack float64."""
+    return device if device.type in (*DEVICE_TYPES, "meta") else CPU
+
+
+def for_working(x: Tensor) -> Tensor:
+    """x where float64 values may be made from it, by a step that autograd follows.
+
+    Use the result once, or else the gradients of its uses add in another order than on the CPU.
+    """
+    return x if x.is_cpu else x.to(working_device(x.device))

@@ -47,7 +47,9 @@ COMBINATIONS: dict[str, Combine] = {
 class Exchange:
     """The ranks of a group, or this process alone. They all make the same calls.
 
-    `carried` has the types of device whose tensors the group can send. Others go by way of one.
+    `carried` has the types of device whose tensors the group can send. Others go by way of one:
+    of `device`, where the work is, if that will do. NCCL wants each rank on a GPU of its own, and
+    the current one may be the first on every rank.
     """
 
     def __init__(
@@ -55,15 +57,22 @@ class Exchange:
         group: dist.ProcessGroup | None,
         timeout: datetime.timedelta | None = None,
         carried: Collection[str] = ("cpu",),
+        device: torch.device | None = None,
     ) -> None:
         self._group, self._timeout, self._carried = group, timeout, carried
+        self._device = device
         self.rank, self.size = (0, 1) if group is None else (group.rank(), group.size())
         self.piece_length = max(PIECE, SHARD * self.size)
 
     def _sendable(self, x: Tensor) -> Tensor:
         if x.device.type in self._carried:
             return x
-        return x.cpu() if "cpu" in self._carried else x.cuda()
+        if "cpu" in self._carried:
+            return x.cpu()
+        for device in self._device, getattr(self._group, "bound_device_id", None):
+            if device is not None and device.type in self._carried:
+                return x.to(device)
+        return x.to(min(self._carried))
 
     def _start(self, into: Tensor, counts_in: list[int], x: Tensor, counts_out: list[int]) -> Wait:
         """Starts an all-to-all, and returns the way to wait for it."""

@@ -155,11 +155,9 @@ def test_a_composite_that_computes_by_itself_is_refused():
         torch._choose_qparams_per_tensor(torch.ones(3))
 
 
-def test_unknown_dtypes_and_devices_are_refused():
+def test_unknown_dtypes_are_refused():
     with pytest.raises(samebits.UnsupportedOpError, match="float8"):
         torch.ones(2).to(torch.float8_e4m3fn)
-    with pytest.raises(samebits.UnsupportedOpError, match=r"on mps: .* not MPS, ROCm"):
-        torch.ops.aten.linspace(0.0, 1.0, 3, device="mps")
 
 
 def test_integers_and_meta_tensors_pass():

@@ -226,7 +226,7 @@ def test_earlier_draws_on_the_gpu_are_noticed(monkeypatch):
     torch.cuda.default_generators[0].set_offset(4)
     monkeypatch.setattr(early_draws, "_has_checked", False)
     with pytest.warns(UserWarning, match="drawn before"):
-        early_draws.warn_once(1)
+        early_draws.warn_once()
 
 
 def test_another_stream_builds_its_own_tables():

@@ -9,6 +9,8 @@ import torch.distributed as dist
 from torch.distributed import ReduceOp
 
 import samebits
+from samebits.dispatch.overrides import background, collectives
+from samebits.distributed import ranks
 from samebits.primitives.exchange import COMBINATIONS, Exchange
 from support.cuda import simulated_cuda
 from support.oracles.oracle import FLOATS, assert_same_bits
@@ -47,6 +49,28 @@ def test_a_group_that_sends_only_from_gpus():
     for device in ("cpu", "cuda"):
         exchange.reduce(x := torch.tensor([-0.0, 2], device=device), COMBINATIONS["SUM"])
         assert_same_bits(x.cpu(), torch.tensor([0.0, 2]))
+
+
+def test_ranks_talk_from_the_gpu_that_has_their_tensors(monkeypatch):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two devices")
+    senders = []
+
+    def all_to_all(into, x, *_):
+        senders.append(x.device)
+        into.copy_(x)
+        return types.SimpleNamespace(wait=lambda: None)
+
+    group = types.SimpleNamespace(rank=lambda: 0, size=lambda: 1, alltoall_base=all_to_all)
+    for module in collectives, ranks:
+        monkeypatch.setattr(module, "carried_by", lambda group: {"cuda"})
+    monkeypatch.setattr(dist, "ProcessGroup", type(group))
+    monkeypatch.setattr(background, "queue_of", lambda _: types.SimpleNamespace(has_greeted=False))
+    model = torch.nn.Linear(1, 1, device="cuda:1")
+    collectives._run([], "SUM", group, -1, [model.weight])
+    for subject in model, {"step": 1, "optimizer": torch.optim.SGD(model.parameters())}:
+        ranks.Ranks(group, subject).gather_numbers(1)
+    assert senders == [model.weight.device] * 3
 
 
 @pytest.mark.skipif(not dist.is_nccl_available(), reason="this PyTorch has no NCCL")

@@ -59,7 +59,7 @@ def test_verify_names_what_differs(recorded, monkeypatch):
 
 @pytest.mark.parametrize(
     "arguments",
-    ["--device gpu", "--device mps", "--device cuda:99", "--device cpu a.receipt", "-m"],
+    ["--device gpu", "--device xla", "--device cuda:99", "--device cpu a.receipt", "-m"],
 )
 def test_verify_rejects_what_it_cannot_check(arguments):
     result = CliRunner().invoke(app, ["verify", *arguments.split()])
@@ -77,10 +77,10 @@ def test_verify_without_its_records_is_no_mismatch(recorded, damage):
 
 def test_verify_says_that_it_leaves_a_gpu_out(recorded, monkeypatch):
     monkeypatch.setattr(check, "select", lambda: ["abs"])
-    monkeypatch.setattr("torch.version.hip", "7.0")
+    monkeypatch.setattr("samebits.cli.golden._gpu_obstacle", lambda: "it lacks the extra")
     monkeypatch.setattr("torch.cuda.is_available", lambda: True)
     monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
     result = CliRunner().invoke(app, ["verify", "--json"])
     assert (result.exit_code, list(json.loads(result.stdout)["devices"])) == (0, ["cpu"])
-    assert "the GPU is left out: samebits does not compute on ROCm" in result.stderr
+    assert "the GPU is left out: it lacks the extra" in result.stderr
     assert CliRunner().invoke(app, ["verify", "--device", "cuda"]).exit_code == 2

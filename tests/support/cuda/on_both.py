@@ -1,4 +1,4 @@
-"""Runs a program on the CPU and on the GPU, and compares the bits."""
+"""Runs a program on the CPU and on another device, and compares the bits."""
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -13,17 +13,17 @@ def moved(value, device):
     return tree_map_only(torch.Tensor, move, value)
 
 
-def assert_same_on_both(program, *inputs):
+def assert_same_on_both(program, *inputs, device="cuda"):
     """The program's tensors must be on the inputs' device, which is also the default one."""
-    results = {}
-    for device in ("cpu", "cuda"):
-        arguments = moved(inputs, device)
+    results = []
+    for each in ("cpu", device):
+        arguments = moved(inputs, each)
         torch.manual_seed(0)
-        with torch.device(device):
-            results[device] = tree_leaves(program(*arguments))
-    assert results["cpu"]
-    for got, want in zip(results["cuda"], results["cpu"], strict=True):
-        assert got.is_cuda
+        with torch.device(each):
+            results.append(tree_leaves(program(*arguments)))
+    assert results[0]
+    for want, got in zip(*results, strict=True):
+        assert got.device.type == torch.device(device).type
         assert_same_bits(got.cpu().to_dense(), want.to_dense())
 
 

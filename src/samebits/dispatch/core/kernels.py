@@ -23,6 +23,7 @@ from samebits.dispatch.core import (
     stock_errors,
     storages,
 )
+from samebits.dispatch.core.carrier import Carrier
 from samebits.dispatch.core.catalogue import Entry
 from samebits.dispatch.core.devices import ArgumentKey
 from samebits.dispatch.core.stock import Call, is_active
@@ -94,6 +95,10 @@ class Operator:
     def on_cuda(self) -> "CudaOperator":
         return CudaOperator(self.name, self.entry, self.stock)
 
+    @functools.cached_property
+    def carrier(self) -> Carrier:
+        return Carrier(self.name, self.entry, self.stock, self.written)
+
     def implementation(self, on: Inputs) -> Kernel | None:
         declaration = self.entry.declarations.get(on)
         if declaration is None:
@@ -148,14 +153,16 @@ class Operator:
         if _autocast_is_on() and self.entry.declarations:  # our own nested ops must not be cast
             with torch._C._DisableAutocast():
                 return self.kernel(keys, *args, **kwargs)
-        for key in self.destinations:
-            if _overlaps_itself(kwargs[key] if isinstance(key, str) else args[key]):
-                return self.write_apart(self.kernel, (keys, args, kwargs), key)
         inputs = _input_kinds.get(keys.raw_repr())
         if inputs != "dense" or "device" in kwargs:
             inputs = devices.input_kind(keys, kwargs)
-            if inputs.startswith("cuda "):
-                return self.on_cuda.run(keys, args, kwargs, inputs.removeprefix("cuda "))
+            if inputs.startswith("carried "):
+                return self.carried((keys, args, kwargs), inputs.removeprefix("carried "))
+        for key in self.destinations:
+            if _overlaps_itself(kwargs[key] if isinstance(key, str) else args[key]):
+                return self.write_apart(self.kernel, (keys, args, kwargs), key)
+        if inputs != "dense" and inputs.startswith("cuda "):
+            return self.on_cuda.run(keys, args, kwargs, inputs.removeprefix("cuda "))
         return self.run(keys, args, kwargs, inputs)
 
     def unnoted(self, call: Call) -> Any:
@@ -166,6 +173,14 @@ class Operator:
             return self.stock(*call)  # it only calls an op that is noted, and is ours in turn
         with capture.tracer_paused():
             return self.kernel(keys, *args, **kwargs)
+
+    def carried(self, call: Call, inputs: str) -> Any:
+        """For a device without kernels of ours."""
+        if self.carrier.stays:
+            return self.run(*call, inputs)
+        if self.carrier.is_refused(call):
+            return self.undeclared(call, "other")
+        return self.carrier.run(self.kernel, call)
 
     def run(self, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: str) -> Any:
         function = self.implementations.get(inputs)
@@ -193,6 +208,9 @@ class Operator:
             return fenv.call_in_default(self.untouched_kernel, keys, *args, **kwargs)
         if storages.shrunken and self.touches_memory:
             storages.require_whole((*args, *kwargs.values()))
+        is_on_cpu = _input_kinds.get(keys.raw_repr()) == "dense" and "device" not in kwargs
+        if not is_on_cpu and devices.input_kind(keys, kwargs).startswith("carried "):
+            return self.carrier.run(self.untouched_kernel, (keys, args, kwargs))
         for key in self.destinations:
             if _overlaps_itself(kwargs[key] if isinstance(key, str) else args[key]):
                 return self.write_apart(self.untouched_kernel, (keys, args, kwargs), key)
@@ -250,7 +268,7 @@ class Operator:
         raise error
 
     def raise_as_stock(self, call: Call) -> None:
-        stock_errors.raise_as_stock(self.stock, call, self.written)
+        stock_errors.raise_as_stock(self.stock, devices.with_cpu_generators(call), self.written)
 
     def undeclared(self, call: Call, inputs: str, reason: str = "") -> Any:
         keys, args, kwargs = call
@@ -388,7 +406,7 @@ def _raise_as_stock_above_autograd(name: str, displaced: stock.StockKernel, call
     keys, args, kwargs = call
     args = tuple(map(stock_errors.copied, args))
     kwargs = {keyword: stock_errors.copied(x) for keyword, x in kwargs.items()}
-    if any(x.is_cuda for x in tensors_in((*args, *kwargs.values()))):
+    if not all(x.is_cpu or x.is_meta for x in tensors_in((*args, *kwargs.values()))):
         args, kwargs = devices.plain_copy_on_cpu((keys, args, kwargs))
         schemas.overload(name)(*args, **kwargs)
     else:

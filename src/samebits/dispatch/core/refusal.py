@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.dispatch.core.devices import SUPPORTED
 from samebits.dispatch.core.stock import Call, StockKernel
 from samebits.errors import UnsupportedOpError
 from samebits.primitives.bypass import bypass
@@ -61,10 +60,7 @@ def _describe(values: Iterable[Any]) -> str:
             dtypes[str(x).removeprefix("torch.")] = None
         elif isinstance(x, torch.device):
             devices[x.type] = None
-    text = f" for {', '.join(dtypes)}" * bool(dtypes) + f" on {', '.join(devices)}" * bool(devices)
-    if devices.keys() - {*SUPPORTED, "meta"}:
-        text += ": samebits supports the CPU and NVIDIA's GPUs, but not MPS, ROCm or other devices"
-    return text
+    return f" for {', '.join(dtypes)}" * bool(dtypes) + f" on {', '.join(devices)}" * bool(devices)
 
 
 def refuse(name: str, values: Iterable[Any], reason: str = "") -> None:

@@ -71,9 +71,16 @@ def displaced(name: str, key: str) -> StockKernel:
 
 def below(name: str) -> StockKernel:
     """What comes after a kernel of ours at BackendSelect."""
-    if schemas.has_kernel(name, "BackendSelect"):  # a factory, which picks its backend there
-        return displaced(name, "BackendSelect")
-    return Redispatch(name, BELOW).call
+    onward = Redispatch(name, BELOW).call
+    if not schemas.has_kernel(name, "BackendSelect"):
+        return onward
+    own = displaced(name, "BackendSelect")  # a factory, which picks its backend there
+    if name != "aten::_to_copy":
+        return own
+    # The CPU's kernels convert a scalar operand with it, and Python then sees a number.
+    return lambda keys, args, kwargs: (onward if type(args[0]) in _NUMBERS else own)(
+        keys, args, kwargs
+    )
 
 
 class Redispatch:

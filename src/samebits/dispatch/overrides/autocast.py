@@ -1,7 +1,7 @@
 """One autocast policy for every device and version: PyTorch 2.13's for CUDA."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -49,7 +49,7 @@ def _is_eligible(x: Any, device: str) -> bool:
     """A 0-dim CPU tensor beside a GPU's is cast too, as it would be if all were on the CPU."""
     if not (isinstance(x, Tensor) and x.is_floating_point()) or x.dtype is torch.float64:
         return False
-    return x.is_cpu if device == "cpu" else x.is_cuda or (x.is_cpu and not x.ndim)
+    return x.is_cpu if device == "cpu" else x.device.type == device or (x.is_cpu and not x.ndim)
 
 
 def _cast(x: Any, dtype: torch.dtype, device: str) -> Any:
@@ -119,8 +119,9 @@ _POLICIES: dict[str, Policy] = {
 }
 
 
-def _kernel(name: str, key_name: str, device: str) -> Callable[..., Any]:
-    key = getattr(torch._C.DispatchKey, key_name)
+def _kernel(name: str, backend: str) -> Callable[..., Any]:
+    key_name, kind = f"Autocast{backend}", backend.lower()
+    key = torch._C._dispatch_key_parse(key_name)
     below = torch._C._dispatch_keyset_full_after(key).remove(torch._C.DispatchKey.PythonDispatcher)
     pass_on, this_key = stock.Redispatch(name, below).call, torch._C.DispatchKeySet(key)
     own = stock.displaced(name, key_name) if schemas.has_kernel(name, key_name) else pass_on
@@ -131,21 +132,28 @@ def _kernel(name: str, key_name: str, device: str) -> Callable[..., Any]:
             return own(keys, args, kwargs)
         if policy is None:
             return pass_on(keys, args, kwargs)
+        device = torch._C._get_privateuse1_backend_name() if kind == "privateuse1" else kind
         with torch._C._ExcludeDispatchKeyGuard(this_key), torch._C.DisableTorchFunction():
             return policy(device, schemas.overload(name), args, kwargs)
 
     return kernel
 
 
-def kernels() -> list[tuple[str, str, Callable[..., Any]]]:
-    """A kernel for each op that either our policy or PyTorch's for a device mentions."""
-    keys = {f"Autocast{device.upper()}": device for device in devices.SUPPORTED}
+def kernels_of(backend: str, names: Iterable[str]) -> list[tuple[str, str, Callable[..., Any]]]:
+    """A kernel for each op that either our policy or PyTorch's for the backend mentions."""
+    key = f"Autocast{backend}"
+    if torch._C._parse_dispatch_key(key) is None:  # the lazy device, for one, has no autocast
+        return []
     return [
-        (name, key, _kernel(name, key, device))
-        for name in schemas.all_names()
-        for key, device in keys.items()
+        (name, key, _kernel(name, backend))
+        for name in names
         if name in _POLICIES or (name.startswith("aten::") and schemas.has_kernel(name, key))
     ]
+
+
+def kernels() -> list[tuple[str, str, Callable[..., Any]]]:
+    names = schemas.all_names()
+    return [found for kind in devices.SUPPORTED for found in kernels_of(kind.upper(), names)]
 
 
 def clear_cache() -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from samebits import contract
 from samebits.dispatch.core import devices, refusal, schemas, stock
@@ -20,7 +21,8 @@ from samebits.ops.sparse.structure import coalesce
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS
 from samebits.primitives.exchange import COMBINATIONS, Combine, Exchange
-from samebits.primitives.nests import leaves
+from samebits.primitives.nests import leaves, tensors_in
+from samebits.primitives.via_cpu.mirror import Mirror
 
 
 def _names(namespace: str, names: str) -> set[str]:
@@ -191,7 +193,7 @@ class _Collective:
             try:
                 op = _name_of(named["reduce_op"])
                 self.check(op, args)
-                steps = self.plan(*(group if x is named["process_group"] else x for x in args))
+                steps = self.steps([group if x is named["process_group"] else x for x in args])
             except NotImplementedError as error:
                 refusal.refuse(self.name, args, str(error))
             else:
@@ -203,13 +205,28 @@ class _Collective:
         background.drain(group)
         return self.stock(keys, args, kwargs)
 
+    def steps(self, args: list[Any]) -> list[Step]:
+        """A device without kernels of ours has its tensors reduced on the CPU."""
+        assert self.plan
+        carried = [x for x in tensors_in(args) if x.device.type not in devices.SUPPORTED]
+        if not carried:
+            return self.plan(*args)
+        with bypass(), torch.no_grad():
+            mirror = Mirror(carried)
+
+        def store(*_: Any) -> None:
+            for x in tensors_in(args[0]):
+                mirror.store(x)
+
+        return [*self.plan(*tree_map_only(Tensor, mirror.__getitem__, args)), store]
+
     def check(self, op: str, args: tuple[Any, ...]) -> None:
         if _coalescing.depth:
             raise NotImplementedError("the group is holding back its calls to start them together")
         if op not in COMBINATIONS:
             raise NotImplementedError(f"ReduceOp.{op}")
         for x in leaves(args[: self.parameters.index("process_group")]):
-            if x.device.type not in devices.SUPPORTED or x.is_nested:
+            if x.is_meta or x.is_nested:
                 raise NotImplementedError
             if x.dtype.to_real() not in FLOATS:
                 raise NotImplementedError
@@ -224,7 +241,9 @@ def _run(
     steps: list[Step], op: str, group: Any, milliseconds: int, outputs: list[Tensor]
 ) -> list[Tensor]:
     timeout = datetime.timedelta(milliseconds=milliseconds) if milliseconds >= 0 else None
-    exchange, queue = Exchange(group, timeout, carried_by(group)), background.queue_of(group)
+    device = next((x.device for x in outputs if not x.is_cpu), None)
+    exchange = Exchange(group, timeout, carried_by(group), device)
+    queue = background.queue_of(group)
     with bypass(), torch.inference_mode(any(x.is_inference() for x in outputs)), torch.no_grad():
         if not queue.has_greeted:
             require_one_contract(exchange)

@@ -8,12 +8,14 @@ import contextlib
 import functools
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from samebits.dispatch.core import (
     capture,
+    carrier,
     catalogue,
+    devices,
     fenv,
     kernels,
     overlap,
@@ -27,6 +29,7 @@ from samebits.dispatch.overrides import (
     collectives,
     composites,
     ordering,
+    via_cpu,
     vmap,
 )
 from samebits.ops.define.declare import ABOVE_TRANSFORMS
@@ -63,7 +66,8 @@ def _aten_registrations() -> list[Registration]:
                 found.append(
                     (name, key, kernels.autograd_kernel(name, entry, displaced, "autograd"))
                 )
-        if "cuda" in entry.declarations and schemas.has_kernel(name, "CUDA"):
+        has_cuda_kernel = "cuda" in devices.SUPPORTED and schemas.has_kernel(name, "CUDA")
+        if "cuda" in entry.declarations and has_cuda_kernel:
             found.append((name, "CUDA", kernels.cuda_kernel(name, entry)))
         if "cuda autograd" in entry.declarations:
             displaced = stock.displaced(name, "AutogradCUDA")
@@ -92,6 +96,9 @@ class Registrations:
         self._libraries: dict[str, Any] = {}
         self._has_own = False
         self._judged: set[str] = set()
+        self._taken: set[tuple[str, str]] = set()
+        self.carried: list[str] = []
+        """The dispatch keys of the devices that PyTorch has, and that go through the CPU."""
         self._guarded: set[str] = set()
         self._guarded_composites: set[str] = set()
 
@@ -101,6 +108,7 @@ class Registrations:
             self._libraries[namespace] = schemas.new_library(namespace)
         capture.hide_from_dynamo(kernel)
         self._libraries[namespace].impl(op, key, kernel, True)
+        self._taken.add((name, key))
 
     def guard(self, names: Iterable[str], *, again: bool = False) -> None:
         """Refuses ops of other libraries, and those that joined ATen late."""
@@ -120,6 +128,22 @@ class Registrations:
         names = [name for name in schemas.all_names() if name not in self._judged]
         self.guard(names)
         self._judged.update(name for name in names if name.startswith("aten::"))
+        self.guard_devices(names)
+
+    def guard_devices(self, names: Sequence[str] = ()) -> None:
+        """Sends a new device's ops through the CPU, and looks at these again for the known ones."""
+        with _lock, overriding():
+            for key in via_cpu.present():
+                chosen = names if key in self.carried else schemas.all_names()
+                for registration in via_cpu.registrations(key, chosen, self._taken):
+                    self.register(*registration)
+                self.carried = [*{*self.carried, key}]
+
+    def note_kernel(self, name: str, key: str) -> None:
+        """A device has registered a kernel, which may have taken the place of ours."""
+        with _lock:
+            self._taken.discard((name, key))
+            self.guard_devices([name])
 
     def guard_comparisons(self) -> None:
         """PyTorch's may read a subnormal as zero. A kernel costs time, so they get it only now."""
@@ -150,6 +174,7 @@ class Registrations:
             storages.on_first_sight[:] = [self.guard_memory]
             if storages.shrunken:
                 self.guard_memory()
+            carrier.on_first_sight[:] = [lambda: self.guard_devices(schemas.all_names())]
 
     def remove(self) -> None:
         """PyTorch's dispatcher has no lock, and a call fails if its kernel goes while it is under
@@ -160,6 +185,7 @@ class Registrations:
         with _lock:
             fenv.on_first_sight.clear()
             storages.on_first_sight.clear()
+            carrier.on_first_sight.clear()
             if len(sys._current_frames()) == 1:
                 self.unregister()
 
@@ -167,6 +193,7 @@ class Registrations:
         with _lock:
             self._judged = set()
             self._has_own, self._guarded, self._guarded_composites = False, set(), set()
+            self._taken, self.carried = set(), []
             while self._libraries:
                 self._libraries.popitem()[1].reset()
 

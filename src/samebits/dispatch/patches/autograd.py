@@ -7,6 +7,7 @@ import torch
 
 from samebits.dispatch.core.stock import is_active
 from samebits.dispatch.overrides import ordering
+from samebits.dispatch.overrides.registration import registrations
 from samebits.dispatch.patches.compilers import without_compiled_autograd
 from samebits.dispatch.patches.table import patch
 
@@ -17,7 +18,8 @@ def run_in_order(run: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
         return run(outputs, *args, **kwargs)
     # A device's own thread would race with the others, and would number the nodes that it creates
     # by a counter of its own.
-    has_threads, start = torch.cuda.is_initialized(), ordering.next_number()
+    has_threads = torch.cuda.is_initialized() or registrations.carried
+    start = ordering.next_number()
     with (
         torch.autograd.set_multithreading_enabled(False)
         if has_threads

@@ -84,7 +84,7 @@ def _upsample_linear(x: Tensor, *options: Any) -> Tensor:
 
 
 def _undecomposed(op: Any, decomposition: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-    is_detour = x.is_cuda and torch.are_deterministic_algorithms_enabled() and is_active()
+    is_detour = not x.is_cpu and torch.are_deterministic_algorithms_enabled() and is_active()
     return (op if is_detour else decomposition)(x, *args, **kwargs)
 
 
@@ -95,6 +95,6 @@ for _name, _op, _since in (
 ):
     patch(
         f"torch._decomp.decompositions:{_name}",
-        reason="Under `use_deterministic_algorithms`, CUDA tensors get this in place of the op.",
+        reason="Under `use_deterministic_algorithms`, a GPU's tensors get this in place of the op.",
         since=_since,
     )(functools.partial(_undecomposed, _op))

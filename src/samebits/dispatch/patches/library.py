@@ -3,14 +3,15 @@
 import contextlib
 from typing import Any
 
-from samebits.dispatch.core import schemas
+from samebits.dispatch.core import devices, schemas
 from samebits.dispatch.overrides.registration import overriding, registrations
 from samebits.dispatch.patches.table import patch
 
 _REASON = "A new op is refused until it is allowed."
 
 
-def _full_name(library: Any, name: str) -> str:
+def _full_name(library: Any, op: Any) -> str:
+    name = op if isinstance(op, str) else op.name()
     return name if "::" in name else f"{library.ns}::{name}"
 
 
@@ -34,13 +35,16 @@ def _after_impl(
     impl: Any, library: Any, op: Any, fn: Any, dispatch_key: str = "", **kwargs: Any
 ) -> None:
     key = dispatch_key or library.dispatch_key
+    if key.removeprefix("Autograd").removeprefix("Autocast") in devices.CARRIED:
+        with overriding():
+            impl(library, op, fn, dispatch_key, **kwargs)
+        return registrations.note_kernel(_full_name(library, op), key)
     if key not in ("BackendSelect", schemas.COMPOSITE, ""):
         return impl(library, op, fn, dispatch_key, **kwargs)
     is_factory = key == "BackendSelect"
     with overriding() if is_factory else contextlib.nullcontext():
         impl(library, op, fn, dispatch_key, **kwargs)
-    name = op if isinstance(op, str) else op.name()
-    registrations.guard([_full_name(library, name)], again=is_factory)
+    registrations.guard([_full_name(library, op)], again=is_factory)
 
 
 @patch("torch._ops:_Ops.load_library", reason=_REASON)

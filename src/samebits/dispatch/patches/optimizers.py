@@ -34,7 +34,7 @@ def _single_route(module: str, own: Any, *args: Any, **options: Any) -> None:
     scale, found_inf = options.get("grad_scale"), options.get("found_inf")
     if scale is not None or found_inf is not None:
         if scale is not None:
-            inverse = scale.double().reciprocal().float().reshape(())
+            inverse = scale.float().reciprocal().reshape(())
             for grad in args[1]:
                 grad.mul_(inverse)
         if found_inf is not None and found_inf.item():

@@ -15,7 +15,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.dispatch.core import kernels, schemas, stock
+from samebits.dispatch.core import devices, kernels, schemas, stock
+from samebits.dispatch.overrides import via_cpu
+from samebits.dispatch.overrides.registration import overriding
 from samebits.dispatch.patches import table
 from samebits.dispatch.patches.table import Scope, patch
 from samebits.primitives.bypass import thread
@@ -26,6 +28,8 @@ _BELOW = torch._C._dispatch_keyset_full_after(_KEY).remove(torch._C.DispatchKey.
 _NUMBERS = frozenset((bool, int, float, complex))
 # A subclass is made from the result of one of these, which must not have been a Python object yet.
 _UNSEEN = ("aten::detach", "aten::alias")
+# These devices' tensors are functionalised, above our key.
+_FUNCTIONAL = [getattr(torch._C.DispatchKey, key) for key in devices.FUNCTIONAL]
 
 unwatched = functools.partial(torch._C._ExcludeDispatchKeyGuard, _KEYS)
 """Inside it, this thread's ops are not shown."""
@@ -151,6 +155,26 @@ class Op:
         return results + [value for result, value in kept if not result.alias_info]
 
 
+class _FunctionalOp(Op):
+    """The op as called on a lazy device, before PyTorch turns its views and writes into copies."""
+
+    def __init__(self, name: str, own: stock.StockKernel) -> None:
+        super().__init__(name)
+        self._own = own
+
+    def run(self, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        # Only within a new call, which comes back here, does a kernel take a number for a tensor.
+        is_new, _thread.is_in_new_call = _thread.is_in_new_call, False
+        if is_new or not any(type(args[i]) in _NUMBERS for i in self._number_positions):
+            is_hidden = torch._C._dispatch_tls_is_dispatch_key_excluded(_KEY)
+            return self._own(keys.remove(_KEY) if is_hidden else keys, args, kwargs)
+        _thread.is_in_new_call = True
+        try:
+            return super().run(keys, args, kwargs)
+        finally:
+            _thread.is_in_new_call = False
+
+
 @functools.cache
 def _entry_point(op: str, overload: str) -> Any:
     return torch._C._get_operation_overload(op, overload)[0]
@@ -162,6 +186,7 @@ Watcher = Callable[[Op, Any, tuple[Any, ...], dict[str, Any]], Any]
 
 class _Thread(threading.local):
     is_pythons = False
+    is_in_new_call = False
 
 
 _thread = _Thread()
@@ -184,6 +209,10 @@ def _watch_this_thread(on: bool = True) -> None:
     torch._C._dispatch_tls_set_dispatch_key_included(_KEY, on)
 
 
+def _is_functional(keys: Any) -> bool:
+    return any(map(keys.has, _FUNCTIONAL))
+
+
 def _kernel(name: str, watcher: Watcher) -> kernels.Kernel:
     op: Op | None = None
 
@@ -191,6 +220,20 @@ def _kernel(name: str, watcher: Watcher) -> kernels.Kernel:
         nonlocal op
         if op is None:
             op = Op(name)
+        with unwatched():
+            if op.role and _is_the_programs() and not _is_functional(keys):
+                return watcher(op, keys, args, kwargs)
+            return op.run(keys, args, kwargs)
+
+    return kernel
+
+
+def _functional_kernel(name: str, watcher: Watcher) -> kernels.Kernel:
+    op = _FunctionalOp(name, stock.displaced(name, "Functionalize"))
+
+    def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not (keys.has(_KEY) and _is_functional(keys)):
+            return op.run(keys, args, kwargs)
         with unwatched():
             if op.role and _is_the_programs():
                 return watcher(op, keys, args, kwargs)
@@ -228,6 +271,21 @@ def _after_lookup(lookup: Any, name: str, module: str) -> Any:
     return packet, overloads
 
 
+_on_new_device: list[Callable[[], None]] = []
+
+
+@patch(
+    "torch:_register_device_module",
+    "torch._C:_lazy_ts_backend._init",
+    reason="A new device's ops are watched.",
+    scope=Scope.WATCHING,
+)
+def _after_new_device(register: Any, *args: Any, **kwargs: Any) -> None:
+    register(*args, **kwargs)
+    for watch in _on_new_device:
+        watch()
+
+
 @contextlib.contextmanager
 def watched(watcher: Watcher) -> Iterator[None]:
     """Watches this thread, and those that start from now on."""
@@ -246,11 +304,24 @@ def watched(watcher: Watcher) -> Iterator[None]:
                     libraries[namespace] = schemas.new_library(namespace)
                 libraries[namespace].impl(op, "Fake", _kernel(name, watcher), True)
 
+    functional: set[str] = set()
+
+    def register_functional() -> None:
+        if any(key.name in via_cpu.present() for key in _FUNCTIONAL):
+            with overriding():
+                for name in sorted(registered - functional):
+                    namespace, _, op = name.partition("::")
+                    kernel = _functional_kernel(name, watcher)
+                    libraries[namespace].impl(op, "Functionalize", kernel, True)
+                    functional.add(name)
+
     _on_new_op.append(register)
+    _on_new_device.append(register_functional)
     try:
         libraries["_"].fallback("Fake", torch.library.fallthrough_kernel, False)
         for name in schemas.all_names():
             register(name)
+        register_functional()
         kernels.shortcuts_allowed = False
         table.apply(Scope.WATCHING)
         _watch_this_thread()
@@ -260,6 +331,7 @@ def watched(watcher: Watcher) -> Iterator[None]:
         table.restore(Scope.WATCHING)
         kernels.shortcuts_allowed = True
         _on_new_op.remove(register)
+        _on_new_device.remove(register_functional)
         for library in libraries.values():
             library.reset()
 
@@ -308,6 +380,6 @@ def is_plain(x: Tensor) -> bool:
             or x._is_zerotensor()
             or _has_python_dispatch(x)
             or _is_transformed(x)
-            or torch._is_functional_tensor(x)
+            or (torch._is_functional_tensor(x) and x.device.type not in ("lazy", "xla"))
         )
     return plain

@@ -12,9 +12,11 @@ import torch
 from samebits.dispatch import switch
 from samebits.errors import UnsupportedOpError
 from samebits.evidence.golden import records
-from samebits.evidence.golden.case import DTYPES, OpCase, is_float, short_fingerprint
+from samebits.evidence.golden.case import DTYPES, Inputs, OpCase, is_float, short_fingerprint
 from samebits.evidence.golden.cases import op_cases
 from samebits.evidence.golden.trainings import TRAININGS
+from samebits.primitives.bypass import bypass
+from samebits.primitives.nests import tensors_in
 
 
 class Finding(NamedTuple):
@@ -64,6 +66,23 @@ def _raised(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
+def _cannot_hold(case: OpCase, dtype: str, device: torch.device) -> bool:
+    """Whether the device lacks the dtype or layout of an input or result, as MPS lacks float64."""
+    cpu = torch.device("cpu")
+    inputs = Inputs(getattr(torch, dtype), cpu, False)([*case.args, *case.kwargs.values()])
+    try:
+        tensors = tensors_in([inputs, case.result(dtype, cpu)])
+    except Exception:  # so the device is not to blame
+        return False
+    try:
+        with bypass():
+            for x in tensors:
+                x.to(device)
+    except (TypeError, RuntimeError):
+        return True
+    return False
+
+
 def _check_op(case: OpCase, expected: records.Prints, device: torch.device, report: Report) -> None:
     for dtype, digits in expected.items():
         try:
@@ -71,7 +90,8 @@ def _check_op(case: OpCase, expected: records.Prints, device: torch.device, repo
         except Exception as error:
             # Refusing keeps the contract, and PyTorch has fewer kernels for other devices.
             is_refusal = isinstance(error, (UnsupportedOpError, NotImplementedError))
-            findings = report.skips if is_refusal and device.type != "cpu" else report.failures
+            is_excused = device.type != "cpu" and (is_refusal or _cannot_hold(case, dtype, device))
+            findings = report.skips if is_excused else report.failures
             findings.append(Finding(case.name, dtype, _raised(error)))
             continue
         if found == digits:
@@ -113,6 +133,8 @@ def check(
                 report.failures.append(Finding(name, "", "no fingerprint is recorded"))
             elif case:
                 _check_op(case, expected[name], device, report)
+            elif TRAININGS[name].autocast and not torch.amp.is_autocast_available(device.type):
+                report.skips.append(Finding(name, "", "the device has no autocast"))
             else:
                 _check_training(name, expected[name], device, report)
     return report

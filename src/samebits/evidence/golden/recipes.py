@@ -52,12 +52,19 @@ DEVICE = Recipe(lambda *_: None)
 GENERATOR = Recipe(lambda *_: None)
 
 
+def _generator_for(device: torch.device) -> torch.Generator:
+    try:
+        return torch.Generator(device)
+    except RuntimeError:  # not every device has generators
+        return torch.Generator()
+
+
 def prepare(recipe: Recipe, dtype: torch.dtype, position: int, device: torch.device) -> Any:
     """A new copy of the recipe's value, on the device."""
     if recipe is DEVICE:
         return device
     if recipe is GENERATOR:
-        return torch.Generator(device).manual_seed(2**40 + 7)
+        return _generator_for(device).manual_seed(2**40 + 7)
     with bypass():
         value = _made(recipe, dtype, position)
         if not isinstance(value, Tensor):

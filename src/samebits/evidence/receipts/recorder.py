@@ -125,7 +125,9 @@ def _clear(x: Tensor, start: int) -> None:
         if x.is_cpu:
             ctypes.memset(storage.data_ptr() + start, 0, storage.nbytes() - start)
         else:
-            storage[start:].fill_(0)
+            first, end = (size // x.element_size() for size in (start, storage.nbytes()))
+            memory = x.data.as_strided((end - first,), (1,), first)  # `data` has its own version
+            memory.zero_()
 
 
 class Recorder:

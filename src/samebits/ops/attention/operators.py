@@ -21,6 +21,7 @@ from samebits.ops.define.declare import (
 from samebits.ops.define.derivatives import Rule, Tensors, autocast_lower, without_autocast
 from samebits.ops.random.keys import next_key
 from samebits.primitives import random
+from samebits.primitives.backend import working_device
 from samebits.primitives.dtypes import FLOATS, scalar, working_dtype
 
 leave_alone("_fused_sdp_choice", "Reads or checks metadata.")
@@ -73,7 +74,7 @@ def _next_seed(device: torch.device | None = None) -> Tensor:
 
 
 def _kept(seed: Tensor, p: float, shape: Sequence[int], device: torch.device) -> Tensor:
-    return random.keep_mask(int(seed) % 2**64, p, shape, (), device)
+    return random.keep_mask(int(seed) % 2**64, p, shape, (), working_device(device)).to(device)
 
 
 _library.define("seed(*, Device? device=None) -> Tensor", tags=(torch.Tag.nondeterministic_seeded,))

@@ -14,6 +14,7 @@ from torch import Tensor
 from samebits.ops.define.axes import broadcast_shape
 from samebits.ops.define.declare import Defer, formula, require, require_safe
 from samebits.primitives import sums
+from samebits.primitives.backend import for_working
 from samebits.primitives.dtypes import FLOATS, HALVES, result_type, working_dtype
 from samebits.primitives.elementwise import Formula, Operand, promoted, wide_formula
 from samebits.primitives.expression import (
@@ -258,5 +259,6 @@ def cosine_embedding_loss(
     dtype = result_type((x, y))
     if dtype not in FLOATS or x.dtype is torch.float64 is y.dtype:
         return Defer()
-    values = torch.cosine_embedding_loss(x.double(), y.double(), target, margin, NONE)
-    return reduce_values(values.to(working_dtype(dtype)), reduction).to(dtype)
+    wide = for_working(x).double(), for_working(y).double()
+    values = torch.cosine_embedding_loss(*wide, for_working(target), margin, NONE)
+    return reduce_values(values.to(x.device, working_dtype(dtype)), reduction).to(dtype)

@@ -15,6 +15,7 @@ from samebits.ops.define.axes import (
     scan,
 )
 from samebits.ops.define.declare import Defer, formula
+from samebits.primitives.backend import for_working
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import is_integral
 
@@ -24,7 +25,7 @@ _CHUNK = 1 << 20  # elements that a product holds in float64 at a time
 
 
 def widened(x: Tensor) -> Tensor:
-    return x.to(torch.complex128 if x.is_complex() else torch.float64)
+    return for_working(x).to(torch.complex128 if x.is_complex() else torch.float64)
 
 
 def _running_product(x: Tensor, dim: int) -> Tensor:
@@ -78,7 +79,8 @@ def differentiable_prod(
         return Defer()
     dims = reduced_dims(x, None if dim is None else [dim])
     rows, axis = as_rows(widened(read_as(x, dtype)), dims)
-    return from_rows(rows.cumprod(axis).select(axis, -1).to(dtype, copy=True), x, dims, keepdim)
+    result = rows.cumprod(axis).select(axis, -1).to(x.device, dtype, copy=True)
+    return from_rows(result, x, dims, keepdim)
 
 
 def _moved_up(x: Tensor, filler: int) -> Tensor:
@@ -106,4 +108,4 @@ def cumprod_backward(grad: Tensor, x: Tensor, dim: int, result: Tensor) -> Tenso
     factors = widened(x).conj().movedim(dim, 0)
     before = torch.cat([torch.ones_like(factors[:1]), factors[:-1]]).cumprod(0)
     after = _horner(widened(grad).movedim(dim, 0), _moved_up(factors, 1))
-    return (before * after).movedim(0, dim).to(grad.dtype)
+    return (before * after).movedim(0, dim).to(grad.device, grad.dtype)

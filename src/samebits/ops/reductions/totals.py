@@ -19,6 +19,7 @@ from samebits.ops.define.axes import (
 )
 from samebits.ops.define.declare import Defer, exact, formula, require
 from samebits.primitives import sums
+from samebits.primitives.backend import for_working
 from samebits.primitives.dtypes import FLOATS, is_integral
 from samebits.primitives.elementwise import Formula, wide_formula
 from samebits.primitives.expression import Value, exp, log, row_max, row_sum, sqrt, where
@@ -75,8 +76,8 @@ def nanmean(
     dtype = dtype or x.dtype
     if x.dtype not in FLOATS or dtype not in FLOATS:
         return Defer()
-    total = read_as(x, dtype).nansum(dim, keepdim, dtype=torch.float64)
-    return (total / (x == x).sum(dim, keepdim)).to(dtype)
+    total = for_working(read_as(x, dtype)).nansum(dim, keepdim, dtype=torch.float64)
+    return (total / for_working(x == x).sum(dim, keepdim)).to(x.device, dtype)
 
 
 @exact("trace")

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from samebits.ops.define.declare import formula, require
+from samebits.ops.define.derivatives import without_autocast
 from samebits.ops.reductions.quotients import zeros_along
 from samebits.ops.spatial import filters
 from samebits.ops.spatial.links import counting
@@ -271,5 +272,5 @@ def affine_grid_backward(grad: Tensor, size: Sequence[int], aligned: bool) -> Te
     require(grad.shape == (size[0], *size[2:], len(size) - 2), "the gradient has the wrong shape")
     dtype = working_dtype(grad.dtype)
     base = _base_grid(size, aligned, dtype, grad.device).expand(size[0], -1, -1)
-    with torch.autocast(grad.device.type, enabled=False):
+    with without_autocast(grad):
         return torch.bmm(grad.flatten(1, -2).mT.to(dtype), base).to(grad.dtype)
