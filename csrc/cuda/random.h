@@ -1,4 +1,4 @@
-// Fills contiguous tensors from the random streams. A thread encrypts one block at a time.
+// Fills contiguous tensors from the Philox streams. A thread encrypts one block at a time.
 #pragma once
 
 #include "arithmetic/distributions.h"
@@ -15,11 +15,11 @@ struct Draw {
   int64_t rows, length;
   Stream stream;
   Dtype dtype;
-  Distribution distribution;  // unless they are integers
-  uint64_t a, b;  // the bits of the distribution's parameters, or the lowest integer and the span
+  Distribution distribution;
+  double probability;
 };
 
-// convert(words, position, bits) gives the bits of the elements that one block's words make.
+// convert(words, bits) gives the bits of the elements that one block's words make.
 template <class Word, class Convert>
 SB_INLINE void for_each_block(const Draw& p, const Convert& convert) {
   constexpr int kWords = 16 / sizeof(Word);
@@ -39,7 +39,7 @@ SB_INLINE void for_each_block(const Draw& p, const Convert& convert) {
     for (int i = 0; i < kWords; ++i) {
       words[i] = static_cast<Word>(kWords == 2 ? halves[i % 2] : halves[i / 2] >> 32 * (i % 2));
     }
-    convert(words, block * kWords, bits);
+    convert(words, bits);
     const int64_t offset = row * p.length + column;
     const uint64_t address = reinterpret_cast<uint64_t>(p.data) + offset * size;
     if (column >= 0 && column + kWords <= p.length && (address & (kWords * size - 1)) == 0) {
@@ -54,72 +54,40 @@ SB_INLINE void for_each_block(const Draw& p, const Convert& convert) {
   }
 }
 
-// All distributions but Bernoulli's are for floats alone, so their kernels leave the other dtypes
-// out.
-template <class T>
-SB_INLINE uint64_t encode_float(T x, Dtype dtype) {
-  if (dtype == Dtype::float32) return formulas::encode(x, Dtype::float32);
-  if (dtype == Dtype::bfloat16) return formulas::encode(x, Dtype::bfloat16);
-  if (dtype == Dtype::float16) return formulas::encode(x, Dtype::float16);
-  return formulas::encode(x, Dtype::float64);
-}
-
 // Each element is a function of its own word.
-template <class Word, class Function>
+template <class Function>
 SB_INLINE void draw_each(const Draw& p, const Function function) {
-  for_each_block<Word>(p, [&](const Word* words, int64_t, uint64_t* bits) {
-#pragma unroll
-    for (int i = 0; i < int{16 / sizeof(Word)}; ++i)
-      bits[i] = encode_float(function(words[i]), p.dtype);
+  for_each_block<uint64_t>(p, [&](const uint64_t* words, uint64_t* bits) {
+    bits[0] = to_bits(function(words[0])), bits[1] = to_bits(function(words[1]));
   });
 }
 
-template <class T>
 SB_INLINE void draw_normal(const Draw& p) {
-  using Word = typename Variates<T>::Word;
-  const distributions::Normal<T> distribution = {static_cast<T>(from_bits(p.a)),
-                                                 static_cast<T>(from_bits(p.b))};
-  for_each_block<Word>(p, [&](const Word* words, int64_t, uint64_t* bits) {
-#pragma unroll
-    for (int i = 0; i < int{16 / sizeof(Word)}; i += 2) {
-      T x, y;
-      distribution(Variates<T>::radius(words[i]), words[i + 1], x, y);
-      bits[i] = encode_float(x, p.dtype), bits[i + 1] = encode_float(y, p.dtype);
-    }
+  for_each_block<uint64_t>(p, [&](const uint64_t* words, uint64_t* bits) {
+    double x, y;
+    variates::normals(variates::radius(words[0]), words[1], x, y);
+    bits[0] = to_bits(x), bits[1] = to_bits(y);
   });
 }
 
 SB_INLINE void draw_bernoulli(const Draw& p) {
-  const distributions::Bernoulli distribution(from_bits(p.a));
+  const Bernoulli distribution(p.probability);
   const uint64_t one = formulas::encode(1.0f, p.dtype);
-  for_each_block<uint32_t>(p, [&](const uint32_t* words, int64_t, uint64_t* bits) {
+  for_each_block<uint32_t>(p, [&](const uint32_t* words, uint64_t* bits) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) bits[i] = distribution(words[i]) ? one : 0;
   });
 }
 
 SB_KERNEL_OF(256, 4, draw, Draw, p) {
-  const bool wide = p.dtype == Dtype::float64;
-  const double a = from_bits(p.a), b = from_bits(p.b);
   switch (p.distribution) {
     case Distribution::uniform:
-      return wide ? draw_each<uint64_t>(p, distributions::Uniform<double>(a, b, p.dtype))
-                  : draw_each<uint32_t>(p, distributions::Uniform<float>(a, b, p.dtype));
-    case Distribution::normal: return wide ? draw_normal<double>(p) : draw_normal<float>(p);
+      return draw_each(p, [](uint64_t word) { return variates::uniform(word); });
+    case Distribution::normal: return draw_normal(p);
     case Distribution::exponential:
-      return draw_each<uint64_t>(p, distributions::Exponential(a, p.dtype));
-    case Distribution::cauchy: return draw_each<uint64_t>(p, distributions::Cauchy{a, b});
+      return draw_each(p, [](uint64_t word) { return variates::exponential(word); });
     case Distribution::bernoulli: return draw_bernoulli(p);
-    case Distribution::threshold:
-      return draw_each<uint32_t>(p, [](uint32_t word) { return distributions::threshold(word); });
   }
-}
-
-SB_KERNEL_OF(256, 4, draw_integers, Draw, p) {
-  const distributions::Integers distribution(p.stream.key, p.a, p.b);
-  for_each_block<uint64_t>(p, [&](const uint64_t* words, int64_t position, uint64_t* bits) {
-    bits[0] = distribution(words[0], position), bits[1] = distribution(words[1], position + 1);
-  });
 }
 
 }  // namespace draws

@@ -13,6 +13,7 @@ from samebits.api import (
     fingerprint,
     info,
     is_enabled,
+    per_sample,
     stock,
 )
 from samebits.contract import CONTRACT_VERSION
@@ -29,5 +30,6 @@ __all__ = [
     "fingerprint",
     "info",
     "is_enabled",
+    "per_sample",
     "stock",
 ]

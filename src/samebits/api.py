@@ -9,7 +9,8 @@ import importlib.metadata
 import platform
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -110,6 +111,15 @@ def stock() -> Block:
     yields.
     """
     return _switch().Stock()
+
+
+def per_sample(seeds: Iterable[int]) -> AbstractContextManager[None]:
+    """Row i of each draw is what that sample draws alone after `torch.manual_seed(seeds[i])`.
+
+    It holds in this thread or task, for draws without `generator=`, and leaves the default
+    generator where it is. A draw whose first dimension is not `len(seeds)` raises RuntimeError.
+    """
+    return _switch().PerSample(seeds)
 
 
 def allow(op: Any) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from accuracy import require_accurate, require_alike
 from documented import Calls, allowance
-from freedom import RANDOM, UNINITIALISED, canonical, excuses_for
+from freedom import FOLLOW_LAYOUT, RANDOM, UNINITIALISED, canonical, excuses_for
 from tensors import Mismatch, dense, error, mapped, require_same, strided, tensors_in
 
 import samebits
@@ -160,7 +160,7 @@ def check_against_stock(op, dtype, inputs, ours, errors):
 
 
 def check_spellings(op, inputs, ours):
-    if "as_strided" not in op.name and "resize" not in op.name:
+    if not re.search("as_strided|resize", op.name) and op.full_name not in FOLLOW_LAYOUT:
         with samebits.stock():
             spread = copied(inputs, strided)
             works = attempt(evaluate, op, copied(inputs, strided)) is not None

@@ -12,19 +12,32 @@ UNINITIALISED = {
     *("resize_", "resize_as_"),
 }
 
-# Their streams are our own. tests/ checks the distributions.
-RANDOM = UNINITIALISED | {
-    *("bernoulli", "cauchy", "exponential", "geometric", "log_normal", "multinomial", "uniform"),
-    *("normal", "normal.in_place", "normal.number_mean", "rand_like", "randint", "randint_like"),
-    *("randn", "randn_like", "svd_lowrank", "pca_lowrank"),
-    *(
-        f"nn.functional.{name}"
-        for name in (
-            *("dropout", "dropout2d", "dropout3d", "alpha_dropout", "rrelu"),
-            *("feature_alpha_dropout.with_train", "fractional_max_pool2d", "fractional_max_pool3d"),
-        )
-    ),
+# As in stock, their draws follow the order of the input's memory.
+FOLLOW_LAYOUT = {
+    *("cauchy", "exponential", "geometric", "log_normal", "multinomial", "uniform"),
+    *("normal.in_place", "rand_like", "randint_like", "randn_like"),
 }
+
+# tests/ops/random compares their values with stock's, or checks their distributions.
+RANDOM = (
+    UNINITIALISED
+    | FOLLOW_LAYOUT
+    | {
+        *("bernoulli", "normal", "normal.number_mean", "randint", "randn"),
+        *("svd_lowrank", "pca_lowrank"),
+        *(
+            f"nn.functional.{name}"
+            for name in (
+                *("dropout", "dropout2d", "dropout3d", "alpha_dropout", "rrelu"),
+                *(
+                    "feature_alpha_dropout.with_train",
+                    "fractional_max_pool2d",
+                    "fractional_max_pool3d",
+                ),
+            )
+        ),
+    }
+)
 
 
 def _svd(results, _):

@@ -104,7 +104,7 @@ class _Step:
         self, loss: Callable[[Any], Tensor], micro_batches: Sequence[Any], share: list[int]
     ) -> dict[str, Any]:
         """Adds up a share's gradients, leaves the model as it was, and reports."""
-        key, losses = next_key(), []
+        key, losses = next_key(name="samebits.distributed.backward"), []
         generator, grads = torch.get_rng_state(), [x.grad for x in self.trained.values()]
         try:
             for x in self.trained.values():

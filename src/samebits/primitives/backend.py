@@ -113,15 +113,10 @@ class Backend(Protocol):
         key: int,
         stream: int,
         distribution: int,
-        a: float,
-        b: float,
+        p: float,
         starts: Tensor | None,
         /,
     ) -> None: ...
-
-    def draw_integers(self, out: Tensor, key: int, low: int, span: int, /) -> None: ...
-
-    def draw_permutation(self, out: Tensor, key: int, /) -> None: ...
 
     def accumulate(
         self, planes: list[Tensor], length: int, terms: Tensor, where: int | Tensor, /

@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 import samebits
 from samebits.ops.attention import tiles
 from samebits.ops.nn import normalization
+from samebits.ops.random import cuda_generators
 from support.cuda.on_both import assert_same_on_both, with_gradients
 from support.oracles.oracle import BF16, F16, FLOATS, assert_same_bits, data, special_values
 
@@ -201,6 +202,32 @@ def test_equal_seeds_give_one_stream():
     for home in ("cpu", "cuda"):
         for device in ("cpu", "cuda"):
             assert draws(torch.Generator(home).manual_seed(7), device) == want
+
+
+def test_a_cuda_generator_is_restored_with_its_waiting_normal():
+    here, there = (torch.Generator(device).manual_seed(77) for device in ("cpu", "cuda"))
+    for count in (700, 1 << 22):
+        for generator in (here, there):
+            torch.randn(3, generator=generator)
+            torch.rand(count, generator=generator)
+        state, want = there.get_state(), torch.randn(3, generator=here)
+        assert_same_bits(torch.randn(3, generator=there), want)
+        there.set_state(state)
+        cuda_generators._places.clear()  # as in another process
+        if count == 700:
+            assert_same_bits(torch.randn(3, generator=there), want)
+    with pytest.raises(samebits.UnsupportedOpError, match="seed it anew"):
+        torch.randn(3, generator=there)
+
+
+def test_each_sample_draws_what_it_does_on_the_cpu():
+    def draws(device):
+        x = data(0, 3, 2, 9, 4).to(device)
+        with samebits.per_sample([5, 6, 7]):
+            found = torch.randn_like(x), F.dropout(x), torch.multinomial(x.flatten(1).abs(), 2)
+            return samebits.fingerprint((found, F.scaled_dot_product_attention(x, x, x, None, 0.3)))
+
+    assert draws("cuda") == draws("cpu")
 
 
 def test_a_cuda_generator_keeps_its_place():

@@ -48,7 +48,9 @@ def test_offsets_past_two_to_the_31(call):
 def test_draws_at_positions_past_two_to_the_32():
     def draw(start, count):
         starts = torch.tensor([start])
-        return random.fill(torch.empty(count), 5, random.Distribution.UNIFORM, starts=starts)
+        return random.fill(
+            torch.empty(count, dtype=torch.float64), 5, random.Distribution.UNIFORM, starts=starts
+        )
 
     for edge in (2**31, 2**32, 2**34):
         assert_same_bits(draw(edge - 50, 100)[50:], draw(edge, 50))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from samebits.primitives import accumulator, cpu, random, sums
+from samebits.primitives import accumulator, cpu, random, sums, twister
 from samebits.primitives import expression as e
 from samebits.primitives.elementwise import Formula, cast
 from support.inputs.layouts import Source, allocate, assert_same_results, batches
@@ -138,16 +138,31 @@ def draws(t):
         t.random.getrandbits(64),
         t.shape(room=40000),
     )
-    floats = random.fill(t(*shape, distinct=True), key, distribution, 0.25, t.pick(1.0, 1e30))
+    out = t(*shape, distinct=True)
+    coins = random.fill(out, key, random.Distribution.BERNOULLI, 0.25).clone()
     rows, length = t.size(least=1), t.size(520)
     starts = t.index(2**62, rows).clone().contiguous()
-    placed = random.fill(
-        t(rows, length, distinct=True), key, distribution, 0.25, stream=7, starts=starts
+    placed = t.tensor((rows, length), torch.float64, lambda n: np.zeros(n), distinct=True)
+    random.fill(placed, key, distribution, 0.25, stream=7, starts=starts)
+    state = torch.Generator().manual_seed(key).get_state()
+    twister.skip(state, t.size(700))
+    drawn = [torch.empty(t.size(2100), dtype=t.dtype) for _ in range(4)]
+    twister.uniform(state, drawn[0], 0.25, t.pick(1.0, 1e3))
+    twister.normal(state, drawn[1], 0.25, 2.0, t.pick(False, True))
+    twister.normal(state, drawn[2], 0.0, 1.0, t.pick(False, True))
+    twister.exponential(state, drawn[3])
+    integers = torch.empty(t.size(2100), dtype=t.pick(*INTEGERS, *FLOATS))
+    twister.integers(state, integers, 3, t.pick(4, 100), t.pick(False, True))
+    order, chosen = (
+        torch.empty(t.size(2100), dtype=torch.int64),
+        torch.empty(2, 9, dtype=torch.int64),
     )
-    to = t.pick(*INTEGERS)
-    out = t.tensor(shape, to, lambda n: np.zeros(n * to.itemsize, np.uint8), distinct=True)
-    integers = random.fill_integers(out, key, 3, t.pick(4, 100, torch.iinfo(to).max))
-    return floats, placed, integers, random.permutation(t.size(520), key, torch.device("cpu"))
+    twister.permutation(state, order)
+    weights = torch.empty(2, t.size(300, least=1), dtype=t.dtype)
+    twister.integers(state, weights, 1, 5, False)
+    twister.categories(state, chosen, weights)
+    ranks = twister.ranking(weights, t.random.randint(1, weights.shape[1]))
+    return coins, placed, *drawn, integers, order, chosen, ranks, state
 
 
 def accumulate(t):
@@ -269,7 +284,7 @@ def test_the_sanitizer_sees_an_overrun_by_one_element(kernels, allocator, length
         try:
             os.dup2(writing, 2)
             sums.total(x, [0]) if access == "READ" else random.fill(
-                x, 1, random.Distribution.UNIFORM
+                x, 1, random.Distribution.BERNOULLI
             )
         finally:
             os._exit(0)

@@ -1,5 +1,8 @@
 """What all samplers share: how they use the generator, and what their bits do not depend on."""
 
+import threading
+
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional
@@ -33,7 +36,8 @@ SAMPLERS = {
     "dirichlet": torch._sample_dirichlet,
     "rrelu": lambda x, **g: torch.rrelu(x - 0.5, training=True, **g),
 }
-each_sampler = pytest.mark.parametrize("sample", SAMPLERS.values(), ids=SAMPLERS)
+KEYED = ["bernoulli_", "poisson", "binomial", "gamma", "dirichlet"]
+each_keyed_sampler = pytest.mark.parametrize("sample", [SAMPLERS[k] for k in KEYED], ids=KEYED)
 
 
 def seeded(seed=5):
@@ -45,7 +49,7 @@ def test_keys_are_the_generators_raw_stream(on):
     assert [next_key() for _ in range(400)] == random_oracle.keys(3, 400)
 
 
-@each_sampler
+@each_keyed_sampler
 @pytest.mark.parametrize("rows", [0, 1, 40])
 def test_a_call_takes_one_key_from_its_generator(on, sample, rows):
     x, generator = data(0, rows, 9).abs(), seeded()
@@ -55,7 +59,7 @@ def test_a_call_takes_one_key_from_its_generator(on, sample, rows):
     assert next_key(generator) == next_key() == random_oracle.keys(5, 2)[1]
 
 
-@each_sampler
+@each_keyed_sampler
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_layout_and_later_rows_change_nothing(on, sample, dtype):
     x = data(1, 30, 11, dtype=dtype).abs()
@@ -81,6 +85,30 @@ def test_instruction_sets_and_threads_change_nothing(monkeypatch):
     for others in results[1:]:
         for got, want in zip(others, results[0], strict=True):
             assert_same_bits(got, want)
+
+
+@pytest.mark.parametrize("sample", SAMPLERS.values(), ids=SAMPLERS)
+def test_a_given_generator_takes_the_place_of_the_default_one(on, sample):
+    x, generator = data(0, 7, 9).abs(), seeded()
+    torch.manual_seed(5)
+    own = sample(x.clone(), generator=generator)
+    assert_same_bits(sample(x.clone()), own)
+    assert torch.equal(generator.get_state(), torch.get_rng_state())
+
+
+def test_threads_that_share_a_generator_share_out_its_words(on):
+    generator, found = seeded(), []
+
+    def draw():
+        for _ in range(6):  # long enough for a kernel to let other threads run
+            found.append(torch.rand(100_000, generator=generator)[:4].tolist())
+
+    threads = [threading.Thread(target=draw) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert sorted(found) == sorted(torch.rand(24, 100_000, generator=seeded())[:, :4].tolist())
 
 
 def test_states_are_saved_and_restored(on):
@@ -111,10 +139,9 @@ class Recorder(TorchDispatchMode):
         return op(*args, **kwargs or {})
 
 
-def test_modes_and_transforms_do_not_see_the_key(on):
-    own = random_oracle.Variates(torch.float32)
-    words = random_oracle.words(random_oracle.keys(1, 1)[0], 32, 6)
-    want, ones, func = tensor(own.normal(words).tolist(), torch.float32), torch.ones(6), torch.func
+def test_modes_and_transforms_do_not_see_the_state(on):
+    z = random_oracle.normals_in_pairs(random_oracle.uniforms(1, 6, np.float64))
+    want, ones, func = tensor(z.tolist(), torch.float32), torch.ones(6), torch.func
 
     def noisy(x):
         return x * torch.randn(x.shape, device="cpu")

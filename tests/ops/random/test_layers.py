@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional
@@ -113,12 +114,14 @@ def test_derivatives_of_every_order_and_mode(layer):
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_rrelu(dtype):
     x = data(7, 50, dtype=dtype)
-    torch.manual_seed(7)
-    slopes = torch.where(x > 0, 1, torch.empty_like(x).uniform_(1 / 8, 1 / 3))
+    working = F64 if dtype is F64 else F32
+    u = torch.from_numpy(random_oracle.uniforms(7, int((x <= 0).sum()), np.float64))
+    drawn = (u * (float(rounded(1 / 3, working)) - 1 / 8) + 1 / 8).to(working)
+    slopes = torch.ones(50, dtype=working).masked_scatter(x <= 0, drawn)
     for inplace in (False, True):
         leaf = x.clone().requires_grad_()
         torch.manual_seed(7)
         y = functional.rrelu(leaf * 1, training=True, inplace=inplace)
-        assert_same_bits(y, x * slopes)
-        assert_same_bits(torch.autograd.grad(y.sum(), leaf)[0], slopes)
+        assert_same_bits(y, (x * slopes).to(dtype))
+        assert_same_bits(torch.autograd.grad(y.sum(), leaf)[0], slopes.to(dtype))
     assert_same_bits(functional.rrelu(x, 0.25, 0.5), functional.leaky_relu(x, 0.375))

@@ -164,9 +164,11 @@ def selection(t):
 def draws(t):
     generator = torch.Generator().manual_seed(t.random.getrandbits(32))
     out = t(*t.shape(), distinct=True)
-    names = "normal_ uniform_ exponential_ bernoulli_ cauchy_ log_normal_ random_"
-    named(t, out, names)(generator=generator)
-    return out, torch.randperm(t.size(), generator=generator)
+    coins = out.bernoulli_(generator=generator).clone()
+    # These follow the order of memory, as in stock. `normal_` also chooses its method by layout.
+    named(t, out, "uniform_ exponential_ cauchy_ log_normal_ random_")(generator=generator)
+    in_memory_order = out.permute(sorted(range(out.ndim), key=out.stride, reverse=True)).flatten()
+    return coins, in_memory_order, torch.randperm(t.size(), generator=generator)
 
 
 @case

@@ -32,7 +32,7 @@ def dtype_of(args, kwargs, result):
     if told is not None and (told.is_floating_point or told.is_complex):
         return told
     has_integers = any(getattr(x, "dtype", None) is torch.int64 for x in values)
-    return torch.int64 if has_integers and any(map(is_float(result))) else None
+    return torch.int64 if has_integers and any(map(is_float, leaves(result))) else None
 
 
 def watched(key, function):

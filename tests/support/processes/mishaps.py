@@ -10,7 +10,7 @@ import time
 import torch
 
 import samebits
-from samebits.primitives import accumulator, cpu, random, sums
+from samebits.primitives import accumulator, cpu, sums, twister
 from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import exp, row_sum
 
@@ -50,7 +50,7 @@ def starve():
         "scatter of elements": lambda: sums.scatter_total(x[:20000], 0, index, x),
         "undecided scatter": lambda: sums.scatter_total(x[:2], 0, zeros, undecided),
         "scatter of slices": lambda: sums.scatter_total(m[:1, :8], 0, zeros, m[:1, :8], rows=zeros),
-        "permutation": lambda: random.permutation(len(x), 1, x.device),
+        "ranking": lambda: twister.ranking(x, len(x)),
         "leftovers": leftovers,
         "undecided columns": lambda: accumulator.column_totals(unequal, 1, torch.float32),
         "attention": lambda: torch.nn.functional.scaled_dot_product_attention(

@@ -20,6 +20,7 @@ from samebits.dispatch.core.stock import is_active
 from samebits.dispatch.patches.table import patch
 from samebits.dispatch.sampling import Sampling
 from samebits.errors import UnsupportedOpError
+from samebits.ops.random import samples
 
 _Single = dataloader._SingleProcessDataLoaderIter
 _Multi = dataloader._MultiProcessingDataLoaderIter
@@ -47,6 +48,9 @@ _seeded_by_program: list[streams.Stream] | None = None  # in a worker, by `worke
 # An epoch that has begun with samebits on ends as it began, here and in its workers.
 _patch = functools.partial(patch, is_still_needed=lambda: _switches or get_worker_info())
 
+# A loader's draws are for no row of a batch, and its workers know nothing of the samples.
+_outside_per_sample = functools.partial(samples.drawing_from, torch.default_generator)
+
 
 def _switch() -> _Switch:
     return (refusal.warn_only, frozenset(foreign.allowed)) if is_active() else None
@@ -61,7 +65,8 @@ def _iterate(iterate: Any, loader: Any) -> Any:
     if isinstance(old, _Multi) and _switches.get(old) != _switch():
         loader._iterator = None
         old._shutdown_workers()
-    return iterate(loader)
+    with _outside_per_sample():
+        return iterate(loader)
 
 
 def _fetches_as_stock(kind: type) -> bool:
@@ -160,6 +165,7 @@ def _next_index(next_index: Any, iterator: Any) -> Any:
     f"{_LOADER}:_MultiProcessingDataLoaderIter._next_data",
     reason="The program's generators would show how far the workers have read ahead.",
 )
+@_outside_per_sample()
 def _next_data(next_data: Any, iterator: Any) -> Any:
     epoch, has_workers = _epochs.get(iterator), isinstance(iterator, _Multi)
     if epoch is None:

@@ -2,14 +2,17 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
+
+from torch import Generator
 
 from samebits.dispatch import early_draws
 from samebits.dispatch.core.choices import Block
 from samebits.dispatch.exemptions import announce
 from samebits.dispatch.switch import children, state
 from samebits.dispatch.switch.decorators import decorated
+from samebits.ops.random import samples
 
 
 def _before_switching_on(on_unsupported: str) -> None:
@@ -72,3 +75,23 @@ class Stock(Block):
 
     def __call__(self, function: Any) -> Any:
         return decorated(function, functools.partial(Stock, may_yield=False))
+
+
+class PerSample:
+    """Each entry starts from the seeds."""
+
+    def __init__(self, seeds: Iterable[int]) -> None:
+        self._seeds = samples.checked(seeds)
+        self._open: list[contextlib.AbstractContextManager[None]] = []
+
+    def __enter__(self) -> None:
+        if state.mode() is None:
+            raise RuntimeError(
+                "samebits.per_sample needs samebits on: call samebits.enable() first"
+            )
+        block = samples.drawing_from(tuple(Generator("cpu").manual_seed(s) for s in self._seeds))
+        block.__enter__()
+        self._open.append(block)
+
+    def __exit__(self, *error: Any) -> None:
+        self._open.pop().__exit__(None, None, None)

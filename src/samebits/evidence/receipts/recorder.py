@@ -32,6 +32,8 @@ from samebits.evidence.receipts import provenance
 from samebits.evidence.receipts.journal import Journal
 from samebits.evidence.receipts.provenance import mixed
 from samebits.evidence.receipts.receipt import BATCH, GATHERS, STOCK, UNSEEDED, Record
+from samebits.ops.random import samples
+from samebits.primitives.bypass import bypass
 from samebits.primitives.nests import leaves, tensors_in
 
 _SHOWN = 8  # shapes, or lines of entry, that one record lists
@@ -207,18 +209,16 @@ class Recorder:
             inputs = _inputs((*args[op.ignores_first :], *options), op.family in GATHERS)
             if op.may_draw:
                 given = (x for x in (*args, *kwargs.values()) if isinstance(x, torch.Generator))
-                generator = next(given, torch.default_generator)
-                state = provenance.hashed(generator.get_state())
+                generators = tuple(given) or samples.in_force() or (torch.default_generator,)
+                state = _state_of(generators)
         result = op.run(keys, args, kwargs)
         with without_overrides():
             results = op.results(args, kwargs, result)
             tensors = tensors_in(results)
             if tensors and all(x.is_meta for x in tensors):
                 return result
-            if op.may_draw and (
-                provenance.hashed(generator.get_state()) != state or _may_have_drawn_on_gpu(tensors)
-            ):
-                inputs.details["draw"] = self._draw(op, generator, state)
+            if op.may_draw and (_state_of(generators) != state or _may_have_drawn_on_gpu(tensors)):
+                inputs.details["draw"] = self._draw(op, generators[0], state)
             if op.name != op.family:
                 inputs.details["name"] = op.name
             self._write(op.family, inputs, *_results(results))
@@ -324,6 +324,12 @@ class Recorder:
 
     def seeded_by_chance(self, seed: int) -> None:
         self._chance_seed = seed
+
+
+def _state_of(generators: tuple[torch.Generator, ...]) -> bytes:
+    states = [generator.get_state() for generator in generators]
+    with bypass():
+        return provenance.hashed(torch.cat(states) if len(states) > 1 else states[0])
 
 
 def _may_have_drawn_on_gpu(results: list[Tensor]) -> bool:

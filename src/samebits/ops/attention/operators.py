@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.attention.tiles import Attention, batch_shape, kept_gain
+from samebits.ops.attention.tiles import Attention, batch_shape, kept_gain, keys_in
 from samebits.ops.define.axes import broadcast_shape
 from samebits.ops.define.declare import (
     Defer,
@@ -19,6 +19,7 @@ from samebits.ops.define.declare import (
     require_safe,
 )
 from samebits.ops.define.derivatives import Rule, Tensors, autocast_lower, without_autocast
+from samebits.ops.random import samples
 from samebits.ops.random.keys import next_key
 from samebits.primitives import random
 from samebits.primitives.backend import working_device
@@ -65,29 +66,44 @@ _library.impl("attention_backward", _backward, "CompositeExplicitAutograd")
 _library.impl("attention_backward", _empty_gradients, "Meta")
 
 
-def _next_seed(device: torch.device | None = None) -> Tensor:
+def _next_seed(lead: Sequence[int] = (), *, device: torch.device | None = None) -> Tensor:
     """The key that `dropout` would take, so the mask is that of dropout on the weights."""
     if device and device.type == "meta":  # FakeTensorMode asks this of any op without tensors
         return torch.empty((), dtype=torch.int64, device=device)
-    key = next_key()
-    return torch.tensor(key - (key >> 63 << 64), device="cpu")
+    samples.source_of(lead)
+    generators = samples.in_force()
+    keys = [key - (key >> 63 << 64) for key in map(next_key, generators or [None])]
+    return torch.tensor(keys if generators else keys[0], device="cpu")
+
+
+def _seed_under_vmap(lead: Sequence[int] = ()) -> Tensor:
+    """vmap decides for an ordinary sampler whether its samples share a draw. This one gives the
+    key less 2^63.
+    """
+    return torch.randint(-(2**63), 2**63 - 1, (), device="cpu") ^ -(2**63)
 
 
 def _kept(seed: Tensor, p: float, shape: Sequence[int], device: torch.device) -> Tensor:
-    return random.keep_mask(int(seed) % 2**64, p, shape, (), working_device(device)).to(device)
+    return random.keep_mask(keys_in(seed), p, shape, (), working_device(device)).to(device)
 
 
-_library.define("seed(*, Device? device=None) -> Tensor", tags=(torch.Tag.nondeterministic_seeded,))
+_library.define(
+    "seed(int[] lead=[], *, Device? device=None) -> Tensor",
+    tags=(torch.Tag.nondeterministic_seeded,),
+)
 _library.impl("seed", _next_seed, "CompositeExplicitAutograd")
-# vmap decides for an ordinary sampler whether its samples share a draw.
-_library.impl("seed", lambda: torch.randint(2**63 - 1, (), device="cpu"), "FuncTorchVmapMode")
+_library.impl("seed", _seed_under_vmap, "FuncTorchVmapMode")
 _library.define("kept(Tensor seed, float p, int[] shape, Device device) -> Tensor")
 _library.impl("kept", _kept, "CompositeExplicitAutograd")
 _library.impl("kept", lambda seed, p, shape, _: seed.new_empty(shape, dtype=torch.bool), "Meta")
 
 
-def _seed(dropout: float) -> Tensor | None:
-    return torch.ops.samebits.seed() if dropout else None
+def _seed(dropout: float, lead: Sequence[int]) -> Tensor | None:
+    """A key, or under `per_sample` one for each index of the first leading dimension."""
+    if not dropout:
+        return None
+    # Elsewhere, a tracer is not to take the sizes for constants.
+    return torch.ops.samebits.seed(lead) if samples.in_force() else torch.ops.samebits.seed()
 
 
 def attention_weights(
@@ -266,7 +282,7 @@ def attention(
     q, k, v, mask = map(autocast_lower, (q, k, v, mask))  # under torch.func, autocast comes later
     scale = _checked_scale(q, k, v, mask, dropout, scale)
     lead, *inputs = _regular(q, k, v, mask, enable_gqa)
-    (out,) = _rule(dropout, causal, scale)(*inputs, _seed(dropout))
+    (out,) = _rule(dropout, causal, scale)(*inputs, _seed(dropout, lead))
     return _shaped(out.contiguous() if mask is not None and mask.requires_grad else out, lead)
 
 
@@ -287,7 +303,7 @@ def attention_without_graph(
     """
     scale = _checked_scale(q, k, v, mask, dropout, scale)
     lead, q, k, v, mask = _regular(q, k, v, mask, enable_gqa)
-    return _shaped(_forward(q, k, v, mask, _seed(dropout), dropout, causal, scale), lead)
+    return _shaped(_forward(q, k, v, mask, _seed(dropout, lead), dropout, causal, scale), lead)
 
 
 @formula("_scaled_dot_product_attention_math", on="autograd")
@@ -322,7 +338,7 @@ def attention_and_weights(
             weights = weights.where(kept, 0.0)
             out = weights @ _for_each_query_head(v.to(working), heads) * kept_gain(dropout)
         else:
-            seed = _seed(dropout)
+            seed = _seed(dropout, lead)
             (out,) = _rule(dropout, causal, scale)(q, k, v, mask, seed)
             weights = _thinned(weights, seed, dropout)
     return _shaped(out.to(q.dtype).contiguous(), lead), _shaped(weights.to(q.dtype), lead)

@@ -29,6 +29,10 @@ _THINNEST = 16  # below this, a product would spend its time on reading the othe
 _ALL = slice(None)
 
 
+def keys_in(seed: Tensor) -> list[int]:
+    return [key % 2**64 for key in (seed.tolist() if seed.ndim else [int(seed)])]
+
+
 def kept_gain(dropout: float) -> float:
     return 1 / (1 - dropout) if dropout < 1 else 0.0
 
@@ -130,7 +134,7 @@ def _folded(x: Tensor) -> Tensor:
 
 
 class Attention:
-    """One call's inputs. `seed` is the key of dropout's stream."""
+    """One call's inputs. `seed` has the key of dropout's stream, or one for each sample."""
 
     def __init__(
         self,
@@ -153,7 +157,7 @@ class Attention:
             mask = self.grouped(mask if math.prod(mask.shape[:-3]) == 1 else self.expanded(mask))
             mask = mask if mask.shape[4] == self.width else mask.expand(-1, -1, -1, -1, self.width)
         self.mask = mask
-        self.key = None if seed is None else int(seed) % 2**64
+        self.dropout_keys = None if seed is None else keys_in(seed)
         self.dropout, self.causal, self.scale = dropout, causal, scale
         self.working = working_dtype(q.dtype)
         self.tile, self.strip = (GPU_TILE, GPU_STRIP) if q.is_cuda else (TILE, STRIP)
@@ -226,9 +230,11 @@ class Attention:
         """Runs a formula on the operands and on those of `_Pairs`."""
         if present is not None:
             operands += (present,)
-        if self.key is not None:
+        if self.dropout_keys is not None:
             shape, index = (*self.groups, self.length, self.width), (*tile[:2], _ALL, *tile[2:])
-            operands += (random.keep_mask(self.key, self.dropout, shape, index, self.q.device),)
+            operands += (
+                random.keep_mask(self.dropout_keys, self.dropout, shape, index, self.q.device),
+            )
         kernel = kernel.given(masked=present is not None, gain=self.gain)
         return kernel(*operands, dtype=self.working, dim=-1)
 

@@ -11,7 +11,7 @@ import torch
 from torch import Generator, Tensor
 
 from samebits.ops.define.declare import random, require
-from samebits.ops.random.keys import next_key, require_float
+from samebits.ops.random.keys import require_float, with_key
 from samebits.ops.random.rejection import first_accepted, standard
 from samebits.primitives.elementwise import Formula, cast, wide_formula
 from samebits.primitives.expression import (
@@ -107,7 +107,11 @@ def poisson(rate: Tensor, generator: Generator | None = None) -> Tensor:
     """By inversion for a rate below 10, and else by Hoermann's rejection method, in float64."""
     require_float(rate)
     require((rate >= 0).all(), "invalid Poisson rate, expected rate to be non-negative")
-    key, mean = next_key(generator), cast(rate, torch.float64).reshape(-1)
+    return with_key(_poisson, generator, rate)
+
+
+def _poisson(key: int, rate: Tensor) -> Tensor:
+    mean = cast(rate, torch.float64).reshape(-1)
     mass, large = _poisson_start(mean, dtype=(torch.float64, torch.bool))
     counts = _reject_where(large, _invert(key, mass, mean, 0), _attempt_poisson, key, [mean])
     return cast(counts, rate.dtype).view(rate.shape)
@@ -152,9 +156,11 @@ def binomial(count: Tensor, p: Tensor, generator: Generator | None = None) -> Te
     """
     require_float(count)
     require(p.dtype is count.dtype, "binomial expects a count and a probability of one dtype")
-    count, p = torch.broadcast_tensors(count, p)
+    return with_key(_binomial, generator, *torch.broadcast_tensors(count, p))
+
+
+def _binomial(key: int, count: Tensor, p: Tensor) -> Tensor:
     p = p.reshape(-1)
-    key = next_key(generator)
     n, rare, large = _rarer_outcome(
         count.reshape(-1), p, dtype=(torch.float64, torch.float64, torch.bool)
     )

@@ -6,8 +6,9 @@ import torch
 from torch import Generator, Tensor
 
 from samebits.ops.define.declare import random
-from samebits.ops.random.keys import next_key, require_float
+from samebits.ops.random.keys import require_float, with_key
 from samebits.ops.random.rejection import first_accepted, standard
+from samebits.ops.random.samples import source_without_rows
 from samebits.primitives.elementwise import Formula, wide_formula
 from samebits.primitives.expression import (
     Value,
@@ -35,10 +36,8 @@ def _attempt(z: Value, test: Value, alpha: Value) -> tuple[Value, Value]:
     return d * ((1 + w) * (1 + w) * (1 + w)), (w <= -1) | (-test > log_ratio)
 
 
-def _factors(alpha: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
+def _factors(key: int, alpha: Tensor) -> tuple[Tensor, Tensor]:
     """The draws g and e of which g * exp(_exponent(e, alpha)) has the gamma distribution."""
-    require_float(alpha)
-    key = next_key(generator)
     boosted = first_accepted(_attempt, Distribution.NORMAL, key, [alpha.reshape(-1)])
     return boosted.view(alpha.shape), standard(alpha, key, Distribution.EXPONENTIAL)
 
@@ -56,7 +55,12 @@ def _gamma(g: Value, e: Value, alpha: Value, least: Value) -> Value:
 @random("_standard_gamma")
 def standard_gamma(alpha: Tensor, generator: Generator | None = None) -> Tensor:
     """Marsaglia and Tsang's method in float64; at least the dtype's smallest normal number."""
-    g, e = _factors(alpha, generator)
+    require_float(alpha)
+    return with_key(_standard_gamma, generator, alpha)
+
+
+def _standard_gamma(key: int, alpha: Tensor) -> Tensor:
+    g, e = _factors(key, alpha)
     return _gamma(g, e, alpha, torch.finfo(alpha.dtype).tiny, dtype=alpha.dtype)
 
 
@@ -70,7 +74,14 @@ def _shares(g: Value, e: Value, alpha: Value, least: Value, greatest: Value) -> 
 @random("_sample_dirichlet")
 def sample_dirichlet(alpha: Tensor, generator: Generator | None = None) -> Tensor:
     """Gamma draws over their exact sum, in float64; kept positive, normal and below 1."""
-    g, e = (torch.atleast_1d(x) for x in _factors(alpha, generator))
+    require_float(alpha)
+    if alpha.ndim < 2:
+        generator = source_without_rows("one Dirichlet distribution", generator)
+    return with_key(_dirichlet, generator, alpha)
+
+
+def _dirichlet(key: int, alpha: Tensor) -> Tensor:
+    g, e = (torch.atleast_1d(x) for x in _factors(key, alpha))
     info = torch.finfo(alpha.dtype)
     shares: Tensor = _shares(g, e, alpha, info.tiny, 1 - info.eps / 2, dim=-1, dtype=alpha.dtype)
     return shares.view(alpha.shape)

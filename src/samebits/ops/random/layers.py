@@ -8,11 +8,11 @@ import torch
 from torch import Generator, Tensor
 
 from samebits.ops.define.declare import Defer, formula, random, require
-from samebits.ops.random.keys import key_to_fill, next_key, require_float
+from samebits.ops.random import generators, samples
+from samebits.ops.random.keys import fill_coins, require_float
+from samebits.primitives import twister
 from samebits.primitives.dtypes import HALVES, working_dtype
-from samebits.primitives.elementwise import Formula
-from samebits.primitives.expression import Value, where
-from samebits.primitives.random import Distribution, fill
+from samebits.primitives.elementwise import Formula, wide_formula
 
 _SELU_SATURATION = 1.7580993408473766  # SELU's alpha times its scale
 
@@ -31,7 +31,7 @@ def native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Ten
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
     require_float(x)
     scale = _scale(p)
-    mask = fill(x.new_empty(x.shape, dtype=torch.bool), next_key(), Distribution.BERNOULLI, 1 - p)
+    mask = fill_coins(x.new_empty(x.shape, dtype=torch.bool), 1 - p)
     return _masked(x, mask, scale, dtype=x.dtype), mask
 
 
@@ -113,10 +113,8 @@ random.composed("rrelu_with_noise_functional", "As `rrelu_with_noise`.")
 formula.composed("rrelu_with_noise_backward", "grad * noise in training, and else as `leaky_relu`.")
 
 
-@Formula
-def _rectify(x: Value, slope: Value) -> tuple[Value, Value]:
-    noise = where(x <= 0, slope, 1)
-    return x * noise, noise
+_slope = wide_formula(lambda u, lower, upper: u * (upper - lower) + lower)
+_product = Formula(lambda x, slope: x * slope)
 
 
 @random("rrelu_with_noise")
@@ -128,16 +126,20 @@ def rrelu_with_noise(
     training: bool = False,
     generator: Generator | None = None,
 ) -> Tensor:
-    """x times the draw of `uniform_(lower, upper)` where x <= 0; out of training, `leaky_relu`."""
+    """x times u * (upper - lower) + lower where x <= 0; out of training, `leaky_relu`."""
     require_float(x)
     require(noise.shape == x.shape, "noise tensor shape must match self tensor shape")
     if not training:
         return torch.nn.functional.leaky_relu(x, (lower + upper) / 2).contiguous()
     require(noise.dtype is x.dtype, "the noise must have the input's dtype")
     require(lower <= upper, "Lower bound should be less than or equal to the upper bound")
-    slopes = fill(
-        x.new_empty(x.shape), key_to_fill(noise, generator), Distribution.UNIFORM, lower, upper
-    )
-    result, slopes = _rectify(x, slopes)
+    generators.require_distinct(noise)
+    working, is_drawn, draws = working_dtype(x.dtype), x <= 0, []
+    for own, (part,) in samples.parts(samples.source_of(x.shape, generator), is_drawn):
+        u = x.new_empty(int(part.sum()), dtype=torch.float64)
+        draws.append(generators.fill(u, own, twister.uniform))
+    drawn = _slope(torch.cat(draws), lower, upper, dtype=working)
+    slopes = x.new_ones(x.shape, dtype=working).masked_scatter_(is_drawn, drawn)
+    result: Tensor = _product(x, slopes, dtype=x.dtype)
     noise.copy_(slopes)
     return result.contiguous()

@@ -25,14 +25,7 @@ def standard(
 ) -> Tensor:
     """Standard uniform, normal or exponential draws in float64, in the shape of `like`."""
     out = like.new_empty(like.shape, dtype=torch.float64)
-    return fill(
-        out,
-        key,
-        distribution,
-        float(distribution is Distribution.EXPONENTIAL),
-        stream=stream,
-        starts=positions,
-    )
+    return fill(out, key, distribution, stream=stream, starts=positions)
 
 
 def first_accepted(

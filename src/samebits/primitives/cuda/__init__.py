@@ -11,8 +11,6 @@ variance = Primitive("sums", "variance")
 running_total = Primitive("sums", "running_total")
 scatter_total = Primitive("sums", "scatter_total")
 draw = Primitive("random", "draw")
-draw_integers = Primitive("random", "draw_integers")
-draw_permutation = Primitive("random", "draw_permutation")
 accumulate = Primitive("accumulator", "accumulate")
 
 PRIMITIVES = [x for x in globals().values() if isinstance(x, Primitive)]

@@ -1,4 +1,4 @@
-"""The random streams on CUDA. Nothing here waits for the device."""
+"""The Philox streams on CUDA. Nothing here waits for the device."""
 
 import struct
 from collections.abc import Iterator
@@ -8,15 +8,14 @@ import torch
 from torch import Tensor
 
 from samebits.primitives import cpu
-from samebits.primitives.bypass import bypass
 from samebits.primitives.cuda import runtime
 from samebits.primitives.dtypes import FLOATS
 
 MODULE = runtime.Module('#include "cuda/random.h"\n')
 
-_DRAW, _INTEGERS = struct.Struct("PPqqQQiidd"), struct.Struct("PPqqQQiiQQ")
+_DRAW = struct.Struct("PPqqQQiid")
 _THREADS, _BLOCKS_PER_PROCESSOR = 256, 16
-_DISTRIBUTIONS, _BERNOULLI = range(6), 4
+_DISTRIBUTIONS, _BERNOULLI = range(4), 3
 
 
 def _require(condition: object, message: str) -> None:
@@ -24,7 +23,7 @@ def _require(condition: object, message: str) -> None:
         raise RuntimeError(message)
 
 
-def _rows(out: Tensor, starts: Tensor | None = None) -> tuple[int, int, int, int]:
+def _rows(out: Tensor, starts: Tensor | None) -> tuple[int, int, int, int]:
     """The first fields of Draw."""
     _require(out.is_contiguous(), "expected a contiguous tensor")
     _require(not out.is_neg(), "expected a tensor without a lazy sign")
@@ -44,37 +43,20 @@ def _rows(out: Tensor, starts: Tensor | None = None) -> tuple[int, int, int, int
     return own, first, count, out.numel() // count
 
 
-def _launch(name: str, out: Tensor, parameters: bytes) -> None:
-    most = runtime.properties(out.device).processors * _BLOCKS_PER_PROCESSOR
-    blocks = min(-(-out.numel() // (2 * _THREADS)), most)
-    MODULE.launch(name, out.device, blocks, _THREADS, parameters)
-
-
 def draw(
-    out: Tensor, key: int, stream: int, distribution: int, a: float, b: float, starts: Tensor | None
+    out: Tensor, key: int, stream: int, distribution: int, p: float, starts: Tensor | None
 ) -> None:
     """A start outside the stream stops the kernel, since checking it here would mean waiting."""
     _require(distribution in _DISTRIBUTIONS, "unknown distribution")
     dtype, rows = cpu.native.dtype_code(out.dtype), _rows(out, starts)
     if distribution == _BERNOULLI:
-        _require(0 <= a <= 1, "a probability must be between 0 and 1")
+        _require(0 <= p <= 1, "a probability must be between 0 and 1")
     else:
-        _require(out.dtype in FLOATS, "expected a floating-point tensor")
-    _launch("draw", out, _DRAW.pack(*rows, key, stream, dtype, distribution, a, b))
-
-
-def draw_integers(out: Tensor, key: int, low: int, span: int) -> None:
-    dtype, rows = cpu.native.dtype_code(out.dtype), _rows(out)
-    _require(out.dtype not in FLOATS, "expected an integer tensor")
-    _launch("draw_integers", out, _INTEGERS.pack(*rows, key, 0, dtype, 0, low, span))
-
-
-def draw_permutation(out: Tensor, key: int) -> None:
-    _require(out.dtype is torch.int64, "expected an int64 tensor")
-    draw_integers(out, key, 1 << 63, 0)  # the offset gives signed words the order of unsigned ones
-    with bypass():
-        words = out.view(-1)
-        words.copy_(torch.sort(words, stable=True).indices)
+        _require(out.dtype is torch.float64, "expected a float64 tensor")
+    most = runtime.properties(out.device).processors * _BLOCKS_PER_PROCESSOR
+    blocks = min(-(-out.numel() // (2 * _THREADS)), most)
+    parameters = _DRAW.pack(*rows, key, stream, dtype, distribution, p)
+    MODULE.launch("draw", out.device, blocks, _THREADS, parameters)
 
 
 def trials() -> Iterator[tuple[str, tuple[Any, ...]]]:
@@ -84,16 +66,10 @@ def trials() -> Iterator[tuple[str, tuple[Any, ...]]]:
     key = 0xF3A5C85C97CB3127
     starts = torch.tensor([0, 5, (1 << 40) + 2, 3], dtype=torch.int64, device="cpu")
     for distribution in _DISTRIBUTIONS:
-        for dtype in (*FLOATS, torch.bool, torch.int64) if distribution == _BERNOULLI else FLOATS:
-            yield "draw", (zeros(1027, dtype), key, 0, distribution, 0.3, 1.7, None)
-        yield (
-            "draw",
-            (zeros(28, torch.float32), key, (1 << 63) + 1, distribution, 1e-40, 3e-40, starts),
-        )
+        yield "draw", (zeros(1027, torch.float64), key, 0, distribution, 0.3, None)
+        yield "draw", (zeros(28, torch.float64), key, (1 << 63) + 1, distribution, 0.6, starts)
+    for dtype in (*FLOATS, torch.bool, torch.int64):
+        yield "draw", (zeros(1027, dtype), key, 0, _BERNOULLI, 0.3, None)
     # There are more rows than threads, so each thread takes several.
     many = torch.arange(1027, device="cpu") * 7
-    yield "draw", (zeros(1027, torch.bool), key, 0, _BERNOULLI, 0.5, 1.0, many)
-    for dtype, low, span in [(torch.int8, 253, 7), (torch.int32, 5, 10**9), (torch.int64, 0, 0)]:
-        yield "draw_integers", (zeros(1027, dtype), key, low, span)
-    yield "draw_integers", (zeros(1027, torch.int64), key, 1, (1 << 63) + 1)  # rejects half
-    yield "draw_permutation", (zeros(1027, torch.int64), key)
+    yield "draw", (zeros(1027, torch.bool), key, 0, _BERNOULLI, 0.5, many)

@@ -41,7 +41,7 @@ T replace(T* to, T x) {
 
 #define SB_KERNEL_OF(threads, blocks, name, Parameters, p)                        \
   static void body_of_##name(const Parameters&);                                  \
-  extern "C" __attribute__((visibility("default"))) const ::host::Formula name = { \
+  extern "C" __attribute__((visibility("default"))) const ::host::Kernel name = { \
       [](const void* x) { body_of_##name(*static_cast<const Parameters*>(x)); },  \
       sizeof(Parameters), threads};                                               \
   static void body_of_##name(const Parameters& p)
