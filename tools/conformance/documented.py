@@ -71,6 +71,8 @@ class Calls(TorchDispatchMode):
                 order = args[1] if len(args) > 1 and args[1] is not None else 2
                 if order not in ((2,) if kind == "complex" else (0, 1, 2, math.inf, -math.inf)):
                     name = "a norm whose order makes it a formula"
+            if kind == "sparse" and any(x.is_complex() for x in tensors):
+                name = "a formula over the parts of complex numbers"
             self.found.append((name, kind))
         return results
 
