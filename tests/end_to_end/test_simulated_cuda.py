@@ -7,16 +7,13 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 
 ROOT = Path(__file__).parents[2]
 FILES = sorted(path.name for path in (ROOT / "tests/end_to_end/device").glob("test_*.py"))
 QUICK = ["test_tables.py", "test_dispatch.py", "test_routes.py", "test_training.py"]
+EXPECTED_SKIPS = {"NCCL needs a real GPU, and a PyTorch that was built with it"}
 
-pytestmark = pytest.mark.skipif(
-    torch.backends.cuda.is_built() or sys.platform != "linux",
-    reason="the simulated device needs Linux, and a PyTorch that was built without CUDA",
-)
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the simulated device needs Linux")
 
 
 def simulate(*command):
@@ -38,8 +35,14 @@ def python(*arguments):
 
 def passed(files, *options):
     output = simulate(
-        *options, "-m", "pytest", "-q", *(f"tests/end_to_end/device/{name}" for name in files)
+        *options,
+        "-m",
+        "pytest",
+        "-q",
+        "-rs",
+        *(f"tests/end_to_end/device/{name}" for name in files),
     )
+    assert set(re.findall(r"^SKIPPED \[\d+\] \S+ (.*)", output, re.M)) <= EXPECTED_SKIPS
     return int(re.search(r"(\d+) passed", output)[1])
 
 

@@ -73,7 +73,10 @@ def test_ranks_talk_from_the_gpu_that_has_their_tensors(monkeypatch):
     assert senders == [model.weight.device] * 3
 
 
-@pytest.mark.skipif(not dist.is_nccl_available(), reason="this PyTorch has no NCCL")
+@pytest.mark.skipif(
+    simulated_cuda.is_installed or not dist.is_nccl_available(),
+    reason="NCCL needs a real GPU, and a PyTorch that was built with it",
+)
 def test_nccl():
     dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
     try:

@@ -11,6 +11,7 @@ from samebits.cli import app, complaints, demo, demo_training
 from samebits.evidence.golden.check import check, select
 from samebits.primitives import cuda
 from support.cuda import simulated_cuda
+from support.inputs import golden_skips
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("on")]
 
@@ -47,10 +48,12 @@ def test_complaint(complaint):
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_golden_fingerprints(shard):
-    report = check(select(shard=shard, shards=SHARDS), "cuda")
+    names = select(shard=shard, shards=SHARDS)
+    report = check(names, "cuda")
     assert not report.failures, "\n".join(map(str, report.failures))
     assert report.matches > 100
-    assert not [skip for skip in report.skips if "UnsupportedOpError" in skip.detail]
+    expected = golden_skips.without_an_op() & set(names)
+    assert {skip.case for skip in report.skips} == expected, "\n".join(map(str, report.skips))
 
 
 def test_verify_says_what_went_through_the_cpu(monkeypatch):

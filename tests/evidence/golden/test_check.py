@@ -15,11 +15,13 @@ from samebits.ops.nn import softmax
 from samebits.ops.random import layers
 from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import exp, fma, row_max, row_sum
+from support.inputs import golden_skips
 
 
 def test_every_fingerprint_matches(kernels):
     report = check.check()
     assert report.failures == []
+    assert {skip.case for skip in report.skips} == golden_skips.without_an_op()
     assert report.matches > 4000
 
 

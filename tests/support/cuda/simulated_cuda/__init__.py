@@ -1,4 +1,4 @@
-"""CUDA devices for a PyTorch that has none, so that the code above the kernels runs.
+"""CUDA devices for a machine that has none, so that the code above the kernels runs.
 
 Tensors, dispatch keys, autograd's device threads, autocast and generators are PyTorch's own. Memory
 is the host's, samebits' kernels run there through `cuda_host`, and each of PyTorch's CUDA kernels
