@@ -121,15 +121,12 @@ def headline(report: Report) -> str:
         return f"The runs agree: {count:,} op{'s' * (count != 1)}, bit for bit."
     if difference["cause"] == "empty":
         return "Nothing is compared."
-    if difference["cause"] == "contract":
-        place = f" at {difference['at']}" if difference["at"] else ""
-        count = f", after {difference['index']:,} equal ops" if difference["index"] else ""
-        return f"The runs part{place}{count}, where their contract versions differ."
     if difference["cause"] == "incomplete":
         return "No difference so far, but a receipt is incomplete."
     place = f" at {difference['at']}" if difference["at"] else ""
     index = difference["index"]
-    return f"The runs differ first{place}" + (f", after {index:,} equal ops." if index else ".")
+    verb = "cannot be compared past the op" if cause(report) == "contract" else "differ first"
+    return f"The runs {verb}{place}" + (f", after {index:,} equal ops." if index else ".")
 
 
 def show_remarks(report: Report, runs: list[Report]) -> None:

@@ -4,7 +4,8 @@ import dataclasses
 import itertools
 from typing import Any
 
-from samebits.evidence.receipts.comparison import first_parting
+from samebits.evidence.receipts import changes
+from samebits.evidence.receipts.comparison import Parting, first_parting
 from samebits.evidence.receipts.receipt import BATCH, GATHERS, UNSEEDED, Receipt, Record
 
 _OUTSIDE = "different data came in from outside PyTorch"
@@ -61,7 +62,8 @@ def judge(a: Receipt, b: Receipt) -> Verdict:
                 if cause.kind == "seed" and _has_unseeded(a, b):  # workers inherit the chance
                     cause = _no_seed(cause.at)
                 break
-    return Verdict(_in_context(cause, a, b), parting.lane, parting.position, (x, y))
+    cause = _across_contracts(cause, parting, a, b) or _in_context(cause, a, b)
+    return Verdict(cause, parting.lane, parting.position, (x, y))
 
 
 def _has_unseeded(*receipts: Receipt) -> bool:
@@ -103,6 +105,27 @@ def _cause(x: Record | None, y: Record | None, a: Receipt, b: Receipt) -> Cause:
     if x.op in GATHERS and data:
         return Cause("data", f"{_OUTSIDE}, such as NumPy or a file", next(iter(data)))
     return Cause("op", "the same inputs gave different outputs, so the op itself differs", at)
+
+
+def _across_contracts(cause: Cause, parting: Parting, a: Receipt, b: Receipt) -> Cause | None:
+    """If the runs part where their contracts do, neither is shown to be wrong."""
+    contracts = a.header["contract"], b.header["contract"]
+    is_stock = "stock" in (a.header["mode"], b.header["mode"])
+    if contracts[0] == contracts[1] or is_stock or cause == _no_seed(cause.at):
+        return None
+    if unknown := [contract for contract in contracts if contract not in changes.CONTRACTS]:
+        why = f"this samebits does not know what contract {unknown[0]} changed: upgrade it"
+        return Cause("contract", why, cause.at) if cause.kind in ("op", "path") else None
+    if contracts == changes.CONTRACTS:
+        family = changes.family_of(a, b, parting.a, parting.b)
+    else:
+        family = changes.family_of(b, a, parting.b, parting.a)
+    if family is None:
+        return None
+    why = f"contract 2 changed {family.name}: {family.why}"
+    return Cause(
+        "contract", f"{why}. Record again, or repeat the run with samebits 0.1.0", cause.at
+    )
 
 
 def _in_context(cause: Cause, a: Receipt, b: Receipt) -> Cause:

@@ -1,5 +1,6 @@
 """Appends one process's records to the running receipt that all processes of a run share."""
 
+import collections
 import contextlib
 import functools
 import os
@@ -13,6 +14,7 @@ from typing import NoReturn
 import torch
 
 from samebits.dispatch.tracing.boundaries import is_starting_up
+from samebits.dispatch.tracing.call_sites import entry_line
 from samebits.evidence.receipts.comparison import Cursor, Side, is_same_build, pool_keys
 from samebits.evidence.receipts.receipt import (
     DEPARTURE,
@@ -90,17 +92,20 @@ class Journal:
     def note(self, kind: str, **fields: str) -> None:
         self._append(object_line(note=kind, **fields))
 
+    def data_enters(self) -> None:
+        """A tensor is being made from Python's numbers."""
+
     def trail(self, digest: str, records: list[Record]) -> None:
         line = object_line(note="batch", digest=digest, ops=records)
         if len(line) <= LINE_LIMIT:
             self._append(line)
 
 
-def _running_functions() -> list[str]:
+def _running_functions() -> set[str]:
     """PyTorch's and ours, as "module.function". They tell what an op is a step of."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     names = (f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}" for frame in frames)
-    return sorted({name for name in names if name.startswith(("torch.", "samebits."))})
+    return {name for name in names if name.startswith(("torch.", "samebits."))}
 
 
 class _Expected:
@@ -140,6 +145,10 @@ class VerifyingJournal(Journal):
         self._expected, self._departed = expected, departed
         self._lanes: dict[str, _Expected] = {}
         self._pool = None
+        self._makers: dict[str, set[str]] = collections.defaultdict(set)  # by the line of entry
+
+    def data_enters(self) -> None:
+        self._makers[entry_line()] |= _running_functions()
 
     def _forked(self) -> None:
         super()._forked()
@@ -150,6 +159,8 @@ class VerifyingJournal(Journal):
         super()._write(lane, record)
         if not is_expected:
             self.note(DEPARTURE, op=" ".join(_running_functions()))
+            for line in record.details.get("data", ()):
+                self.note(DEPARTURE, op=" ".join(self._makers[line]), at=line)
             self._stop()
 
     def _is_next(self, lane: str, record: Record) -> bool:

@@ -23,7 +23,9 @@ KEY_BYTES = 16
 STRETCH = 1 << 12
 
 MAIN, POOL = "main", "other"
-UNSEEDED, DEPARTURE, LITERAL = "unseeded", "departure", "literal"
+UNSEEDED = "unseeded"
+DEPARTURE = "departure"
+"""A verified run's note of the functions that called its last op, or that made data at a line."""
 STOCK = {"stock": "yes"}
 """The last detail of an op that ran outside samebits, in a run that had it on."""
 BATCH = "DataLoader"

@@ -193,6 +193,8 @@ class Recorder:
                     self._write(op.family, _inputs(args), *_results([result]))
             elif role is Role.ADOPTS:
                 is_from_data = op.family == "aten::lift_fresh" and is_plain(result)
+                if is_from_data:
+                    self._journal.data_enters()
                 provenance.adopted(result, is_shared=is_from_data and provenance.is_numpys(result))
             elif role is Role.EXCHANGES:
                 for x in tensors_in((args, kwargs, result)):
