@@ -1,6 +1,7 @@
 """TorchScript runs the ops that were written, whatever it had made of them before."""
 
 import io
+import math
 import warnings
 
 import pytest
@@ -61,6 +62,16 @@ def test_a_number_over_a_tensor_rounds_once(on, dtype):
             assert fingerprint(scripted(operand)) == fingerprint(divisions(operand))
 
 
+def of_numbers(x: float, n: int):
+    return math.cosh(x), math.log10(x), math.log(x, n), x**1.5, math.erfc(x), math.atan2(x, n)
+
+
+def test_functions_of_numbers_are_those_of_eager_mode(on):
+    scripted = torch.jit.script(of_numbers)
+    for x in data(0, 100, dtype=torch.float64).abs().tolist():
+        assert scripted(x, 3) == of_numbers(x, 3)
+
+
 def test_bad_arguments_get_pytorchs_errors(on):
     function, x = torch.jit.script(chain), data(0, 4, 4)
     for args, kwargs, message in (
@@ -78,6 +89,13 @@ def test_autocast_around_a_script_follows_our_policy(on):
     scripted = torch.jit.script(model)
     with torch.autocast("cpu"):
         assert_same_bits(scripted(x).detach(), model(x).detach())
+
+
+@torch.no_grad()
+def test_an_encoder_with_a_padded_batch(on):
+    encoder = nn.TransformerEncoder(build("transformer")[0][0], 2).eval()
+    x, padding = data(0, 3, 5, 8), torch.arange(5) >= torch.tensor([[5], [3], [2]])
+    assert_same_bits(torch.jit.script(encoder)(x, None, padding), encoder(x, None, padding))
 
 
 def casting(x: Tensor):
@@ -116,7 +134,7 @@ def test_a_model_that_was_handed_to_onednn_is_refused():
     optimized = torch.jit.optimize_for_inference(torch.jit.script(model))
     if "mkldnn" not in str(optimized.graph):
         pytest.skip("this build has no oneDNN")
-    with samebits.enabled(), pytest.raises(RuntimeError, match="no reproducible kernel"):
+    with samebits.enabled(), pytest.raises(UnsupportedOpError, match="mkldnn"):
         optimized(x)
 
 

@@ -55,6 +55,7 @@ _PLAIN = functools.reduce(
         )
     ),
 ).raw_repr()
+_PYTHON = torch._C.DispatchKey.Python
 _COEFFICIENTS = ("alpha", "beta", "value")
 _input_kinds = devices.input_kinds
 _overlaps_itself = overlap.overlaps_itself
@@ -363,7 +364,7 @@ def autograd_kernel(name: str, entry: Entry, displaced: stock.StockKernel, on: I
             return displaced(keys, args, kwargs)
         if not _has_default_mode():
             return fenv.call_in_default(kernel, keys, *args, **kwargs)
-        if _count_modes() and capture.is_for_shapes_only():
+        if _count_modes() and keys.has(_PYTHON) and capture.is_for_shapes_only():
             return displaced(keys, args, kwargs)
         if _is_tracing():
             with capture.tracer_quiet():

@@ -1,5 +1,6 @@
 """Makes TorchScript run a graph's ops as they are written."""
 
+import re
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -9,8 +10,12 @@ import torch
 from samebits.dispatch.core import capture, refusal
 from samebits.dispatch.core.stock import is_active
 from samebits.dispatch.patches.table import Setting, add, original, patch, switch_off
+from samebits.errors import UnsupportedOpError
 
 _native: Any = torch._C
+_DIVISION = "return torch.reciprocal(b) * a"
+_FUNCTIONS = """acos acosh asin asinh atan atan2 atanh cos cosh erf erfc exp expm1 lgamma log log10
+    log1p pow sin sinh tan tanh"""
 
 # These are for the graphs that C++ runs by itself, such as some derivatives of forward mode.
 add(
@@ -56,28 +61,52 @@ def _obstacle(graph: Any) -> str | None:
     return None
 
 
-_THEIR_DIVISION = "return torch.reciprocal(b) * a"
-# TorchScript takes no number for a tensor. A 0-dim one is alike, unless x is too.
-_OUR_DIVISION = """
-def divide(number: {}, x: Tensor):
-    dtype = (x.new_empty([0]).reciprocal() * number).dtype
-    wide = torch.scalar_tensor(number, dtype=torch.{})
-    return torch.div(wide, x.to(dtype).unsqueeze(0)).squeeze(0)
-"""
+def _replace(graph: Any, node: Any, inputs: list[Any], body: str) -> None:
+    """Puts an expression of the inputs, named a and b, in a node's place."""
+    types = ("Tensor" if x.type().kind() == "TensorType" else x.type().annotation_str for x in inputs)
+    parameters = ", ".join(map("{}: {}".format, "ab", types))
+    function = torch.jit.CompilationUnit(f"def f({parameters}):\n    return {body}\n").f
+    with graph.insert_point_guard(node):
+        (result,) = graph.insertGraph(function.graph, inputs)
+    node.output().replaceAllUsesWith(result)
+    node.destroy()
+
+
+def _wide(name: str, value: Any) -> str:
+    dtype = "complex128" if value.type().kind() == "ComplexType" else "float64"
+    return f"torch.scalar_tensor({name}, dtype=torch.{dtype})"
 
 
 def _restore_divisions(graph: Any) -> None:
     """TorchScript rounds `number / x` twice. Only the source tells it from a product as written."""
     for node in graph.findAllNodes("aten::mul"):
         reciprocal, number = node.inputsAt(0).node(), node.inputsAt(1)
-        if reciprocal.kind() == "aten::reciprocal" and _THEIR_DIVISION in reciprocal.sourceRange():
-            kind = str(number.type())
-            source = _OUR_DIVISION.format(kind, "complex128" if kind == "complex" else "float64")
-            division = torch.jit.CompilationUnit(source).divide.graph
-            with graph.insert_point_guard(node):
-                (quotient,) = graph.insertGraph(division, [number, reciprocal.input()])
-            node.output().replaceAllUsesWith(quotient)
-            node.destroy()
+        if reciprocal.kind() == "aten::reciprocal" and _DIVISION in reciprocal.sourceRange():
+            # A 0-dim tensor promotes as a number does, as long as the other has a dimension.
+            divisor = "b.to((b.new_empty([0]).reciprocal() * a).dtype).unsqueeze(0)"
+            quotient = f"torch.div({_wide('a', number)}, {divisor}).squeeze(0)"
+            _replace(graph, node, [number, reciprocal.input()], quotient)
+
+
+def _round_functions_of_numbers(graph: Any) -> None:
+    """The interpreter would ask the C library, as Python's `math` does with samebits off."""
+    for name in _FUNCTIONS.split():
+        for node in graph.findAllNodes(f"aten::{name}"):
+            if [x.type().kind() for x in node.outputs()] == ["FloatType"]:
+                inputs = list(node.inputs())
+                operands = list(map(_wide, "ab", inputs))
+                calls = [", ".join(operands)] if name != "log" else operands  # the second is a base
+                body = " / ".join(f"float(torch.{name}({call}))" for call in calls)
+                _replace(graph, node, inputs, body)
+
+
+def _keep_padding(graph: Any) -> None:
+    """Compiled, nn.TransformerEncoder ignores the setting that keeps it from nesting its input."""
+    for node in graph.findAllNodes("aten::_nested_tensor_from_mask"):
+        if "transformer.py" in node.sourceRange():
+            branch = node.owningBlock().owningNode()
+            with graph.insert_point_guard(branch):
+                branch.replaceInput(0, graph.insertConstant(False))
 
 
 class _Unoptimised:
@@ -91,6 +120,8 @@ class _Unoptimised:
         graphs = _with_forks(graph)
         for part in graphs:
             _restore_divisions(part)
+            _keep_padding(part)
+            _round_functions_of_numbers(part)
         self.obstacle = next(filter(None, map(_obstacle, graphs)), None)
         self.function = _native._create_function_from_graph(scripted.name, graph)
         self._parameters = scripted.schema.arguments
@@ -102,7 +133,9 @@ class _Unoptimised:
             return None
         if not all(p.name in kwargs or p.has_default_value() for p in rest):
             return None
-        return [*args, *(kwargs.get(p.name, p.default_value) for p in rest)]
+        values = [*args, *(kwargs.get(p.name, p.default_value) for p in rest)]
+        pairs = zip(values, self._parameters, strict=True)  # a number may stand for a list of N
+        return [[x] * p.N if p.N and isinstance(x, (int, float)) else x for x, p in pairs]
 
 
 _copies: weakref.WeakKeyDictionary[Any, _Unoptimised] = weakref.WeakKeyDictionary()
@@ -114,8 +147,8 @@ _copies: weakref.WeakKeyDictionary[Any, _Unoptimised] = weakref.WeakKeyDictionar
     reason="TorchScript's optimiser changes the ops, and a plan that it has made stays.",
 )
 def _run_as_written(run: Callable[..., Any], scripted: Any, /, *args: Any, **kwargs: Any) -> Any:
-    # The tracer notes the call itself, and has no use for its values.
-    if not is_active() or capture.is_tracing():
+    # A tracer notes the call itself, and has no use for its values.
+    if not is_active() or capture.is_tracing() or any(isinstance(x, torch.fx.Proxy) for x in args):
         return run(scripted, *args, **kwargs)
     owner = (scripted.owner,) if isinstance(scripted, _native.ScriptMethod) else ()
     if scripted not in _copies:
@@ -130,8 +163,13 @@ def _run_as_written(run: Callable[..., Any], scripted: Any, /, *args: Any, **kwa
     arguments = copy.bind((*owner, *args), kwargs)
     if arguments is None or copy.obstacle:
         return run(scripted, *args, **kwargs)
-    with torch.jit._fuser.optimized_execution(False):
-        return original(_native.ScriptFunction.__call__)(copy.function, *arguments)
+    try:
+        with torch.jit._fuser.optimized_execution(False):
+            return original(_native.ScriptFunction.__call__)(copy.function, *arguments)
+    except RuntimeError as error:  # the interpreter keeps only the text of an error
+        if refused := re.search(f"{UnsupportedOpError.__name__}: (.*)", str(error)):
+            raise UnsupportedOpError(refused[1]) from error
+        raise
 
 
 @patch(
