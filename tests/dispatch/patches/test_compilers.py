@@ -1,6 +1,7 @@
 """Generated kernels do not run with samebits on, and the compilers are unchanged once it is off."""
 
 import importlib.util
+import re
 import sys
 import threading
 
@@ -134,7 +135,8 @@ def what_the_tools_make():
         model, x, _ = build(name)
         traced, program = torch.jit.trace(model, x, check_trace=False), export(model, x)
         graphs = program.module(), program.run_decompositions().module(), make_fx(model)(x)
-        found += [graph.code for graph in graphs]
+        # The numbers in the names of nodes depend on what PyTorch has cached.
+        found += [re.sub(r"_\d+\b", "", graph.code) for graph in graphs]
         found.append([node.kind() for node in traced.inlined_graph.nodes()])
         compiled = torch.compile(model, backend=backend), torch.compile(model, backend="aot_eager")
         functional = torch.func.functionalize(model)

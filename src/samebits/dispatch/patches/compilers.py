@@ -4,9 +4,10 @@ import contextlib
 import sys
 from typing import Any
 
-from samebits.dispatch.core import capture, foreign, refusal, stock
+from samebits.dispatch.core import capture, foreign, refusal
 from samebits.dispatch.core.stock import is_active
 from samebits.dispatch.patches.table import Setting, add, patch
+from samebits.primitives.bypass import bypass
 
 
 class _EagerStance:
@@ -62,7 +63,7 @@ _FOR_LATER = "Code that is compiled to be stored is PyTorch's own, and is refuse
 
 @patch("torch._inductor.compile_fx:compile_fx_aot", reason=_FOR_LATER)
 def _compile_as_stock(compile_fx: Any, *args: Any, **kwargs: Any) -> Any:
-    with stock.choice(use_stock=True):
+    with bypass():
         return compile_fx(*args, **kwargs)
 
 

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 from torch._C import DispatchKey
 
-from samebits.dispatch.core import capture, catalogue, schemas, stock
+from samebits.dispatch.core import capture, catalogue, schemas
 from samebits.dispatch.core.stock import is_active
 from samebits.dispatch.patches.table import Setting, add, patch
 from samebits.errors import UnsupportedOpError
 from samebits.ops.define.declare import Kind
+from samebits.primitives.bypass import bypass
 
 aten = torch.ops.aten
 _COMPOSITE = DispatchKey.CompositeImplicitAutograd
@@ -120,7 +121,7 @@ def _keep_ours_whole(initialise: Any, table: Any) -> None:
     reason="ONNX needs PyTorch's decompositions for the ops that it lacks.",
 )
 def _decompose_as_stock(decompose: Any, *args: Any, **kwargs: Any) -> Any:
-    with stock.choice(use_stock=True):
+    with bypass():
         return decompose(*args, **kwargs)
 
 

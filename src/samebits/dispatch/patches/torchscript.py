@@ -63,7 +63,9 @@ def _obstacle(graph: Any) -> str | None:
 
 def _replace(graph: Any, node: Any, inputs: list[Any], body: str) -> None:
     """Puts an expression of the inputs, named a and b, in a node's place."""
-    types = ("Tensor" if x.type().kind() == "TensorType" else x.type().annotation_str for x in inputs)
+    types = (
+        "Tensor" if x.type().kind() == "TensorType" else x.type().annotation_str for x in inputs
+    )
     parameters = ", ".join(map("{}: {}".format, "ab", types))
     function = torch.jit.CompilationUnit(f"def f({parameters}):\n    return {body}\n").f
     with graph.insert_point_guard(node):
@@ -102,6 +104,9 @@ def _round_functions_of_numbers(graph: Any) -> None:
 
 def _keep_padding(graph: Any) -> None:
     """Compiled, nn.TransformerEncoder ignores the setting that keeps it from nesting its input."""
+    for node in graph.findAllNodes("aten::_nested_tensor_from_mask_left_aligned"):
+        if "transformer.py" in node.sourceRange():
+            _replace(graph, node, [], "False")
     for node in graph.findAllNodes("aten::_nested_tensor_from_mask"):
         if "transformer.py" in node.sourceRange():
             branch = node.owningBlock().owningNode()
