@@ -170,7 +170,9 @@ def test_saved_models_run_without_samebits(tmp_path):
 
 @slow
 @pytest.mark.parametrize("dynamo", [False, True])
-@pytest.mark.parametrize("name", [*NETWORKS, "gru_cell", "lstm_cell", "activations", "assignment"])
+@pytest.mark.parametrize(
+    "name", [*NETWORKS, "gru_cell", "lstm_cell", "activations", "assignment", "attention_weights"]
+)
 def test_onnx(name, dynamo):
     import onnxruntime
 

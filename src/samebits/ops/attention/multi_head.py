@@ -33,9 +33,11 @@ def _with_weights_under_autocast(
         return _with_weights(q, k, v, mask, dropout, scale)
 
 
-def _heads(x: Tensor, static: Tensor | None, bias: Tensor | None, heads: int) -> Tensor:
+def _heads(
+    x: Tensor, static: Tensor | None, bias: Tensor | None, length: int, batch: int, heads: int
+) -> Tensor:
     """From (length, batch, features) to (batch, heads, length, features of a head)."""
-    length, batch, features = x.shape
+    features = x.size(2)
     if static is not None:
         assert bias is None, "a bias cannot be added to static keys or values"
         assert static.shape[::2] == (batch * heads, features // heads), "bad static keys or values"
@@ -133,11 +135,13 @@ def multi_head_attention_forward(
         q, k, v = q.unsqueeze(1), k.unsqueeze(1), v.unsqueeze(1)
         if padding is not None:
             padding = padding.unsqueeze(0)
-    length, batch, features = q.shape
+    # The ONNX exporter that traces would take a projection's sizes for constants.
+    length, batch, features = query.size(0), query.size(1) if is_batched else 1, q.size(2)
     if is_checked and (k.size(1) != batch and static_k is None):
         raise RuntimeError("The queries and the keys differ in batch size.")
-    q = _heads(q, None, None, num_heads)
-    k, v = _heads(k, static_k, bias_k, num_heads), _heads(v, static_v, bias_v, num_heads)
+    q = _heads(q, None, None, length, batch, num_heads)
+    k = _heads(k, static_k, bias_k, key.size(0), batch, num_heads)
+    v = _heads(v, static_v, bias_v, value.size(0), batch, num_heads)
     if add_zero_attn:
         k, v = F.pad(k, [0, 0, 0, 1]), F.pad(v, [0, 0, 0, 1])
 
