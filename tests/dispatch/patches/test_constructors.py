@@ -1,5 +1,6 @@
 """Numbers that reach a tensor without an op are rounded once."""
 
+import array
 import collections
 import math
 import operator
@@ -52,6 +53,9 @@ SPELLINGS = {
     "array": lambda x, dtype: torch.tensor(np.array(x), dtype=dtype),
     "arrays": lambda x, dtype: torch.tensor([np.array(x)], dtype=dtype)[0],
     "NumPy scalars": lambda x, dtype: torch.tensor(list(np.array(x)), dtype=dtype),
+    "NumPy scalar": lambda x, dtype: torch.stack(
+        [torch.asarray(v, dtype=dtype) for v in np.array(x)]
+    ),
     "tensors": lambda x, dtype: torch.tensor(list(torch.from_numpy(np.array(x))), dtype=dtype),
     "deque": lambda x, dtype: torch.tensor(collections.deque(x), dtype=dtype),
     "coo": lambda x, dtype: torch.sparse_coo_tensor([range(len(x))], x, dtype=dtype)._values(),
@@ -80,6 +84,12 @@ def test_other_dtypes_and_longer_integers():
     assert torch.tensor([x, 2**62 + 1], dtype=F64).tolist() == [x, 2.0**62]
     assert torch.tensor([2**62 + 1]).item() == 2**62 + 1
     assert torch.HalfTensor(torch.Size([2, 3])).shape == torch.HalfTensor(2, 3).shape == (2, 3)
+
+
+def test_a_buffer_is_not_read_as_numbers():
+    buffer = array.array("d", beside_ties(F16))
+    assert torch.asarray(buffer, dtype=F16).numpy().tobytes() == buffer.tobytes()
+    assert torch.tensor(buffer, dtype=F16).tolist() == [rounded(x, F16) for x in buffer]
 
 
 def test_the_list_is_left_as_it_was_and_stock_is_stock():

@@ -14,12 +14,25 @@ from support.oracles.oracle import BF16, F16, F32, F64, data
 
 pytestmark = pytest.mark.usefixtures("on")
 
+
+class WithMasterWeights(optim.Optimizer):
+    def __init__(self, params, lr):
+        super().__init__(params, {"lr": lr})
+
+    def step(self, closure):
+        closure()
+        for p in self.param_groups[0]["params"]:
+            master = self.state[p].setdefault("master", p.detach().float())
+            p.data.copy_(master.sub_(p.grad, alpha=self.param_groups[0]["lr"]))
+
+
 PLAIN = "ASGD Adadelta Adafactor Adagrad AdamW Adamax NAdam RAdam Rprop Muon"
 OPTIMIZERS = {name: getattr(optim, name) for name in PLAIN.split()} | {
     "Adam": functools.partial(optim.Adam, amsgrad=True, fused=True),
     "ASGD-averaging": functools.partial(optim.ASGD, t0=0),
     "LBFGS": functools.partial(optim.LBFGS, max_iter=2),
     "RMSprop": functools.partial(optim.RMSprop, momentum=0.5, centered=True),
+    "another library's": WithMasterWeights,
     "SGD": functools.partial(optim.SGD, momentum=0.9),
 }
 

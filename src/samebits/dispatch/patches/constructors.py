@@ -5,6 +5,7 @@ float32 too. Where that would show, the constructor runs again on numbers that w
 which its further roundings take to the right value.
 """
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -104,6 +105,15 @@ def _revised_legacy(construct: Callable[..., Any], result: Any, *args: Any, **kw
     return _revised(construct, 0, "data", result, *args, **kwargs)
 
 
+def _revised_asarray(construct: Callable[..., Any], result: Any, *args: Any, **kwargs: Any) -> Any:
+    """It takes the bytes of a buffer as they are."""
+    data = args[0] if args else kwargs["obj"]
+    if not isinstance(data, (int, float, complex, list, tuple)):
+        with contextlib.suppress(TypeError, ValueError), memoryview(data):
+            return result
+    return _revised(construct, 0, "obj", result, *args, **kwargs)
+
+
 def _declare(target: str, revise: Callable[..., Any], *place: int | str) -> None:
     def construct(*args: Any, **kwargs: Any) -> Any:
         return row.unrevised(*args, **kwargs)
@@ -113,8 +123,7 @@ def _declare(target: str, revise: Callable[..., Any], *place: int | str) -> None
 
 _declare("torch:tensor", _revised, 0, "data")
 _declare("torch:as_tensor", _revised, 0, "data")
-_declare("torch:asarray", _revised, 0, "obj")
-_declare("torch:_C._nested.nested_tensor", _revised, 0, "data")
+_declare("torch:asarray", _revised_asarray)
 _declare("torch:sparse_coo_tensor", _revised, 1, "values")
 for _layout in "compressed", "csr", "csc", "bsr", "bsc":
     _declare(f"torch:sparse_{_layout}_tensor", _revised, 2, "values")

@@ -19,7 +19,7 @@ from samebits.primitives.cpu import modes
 _OPTIMIZERS = "_adafactor adadelta adagrad adam adamax asgd nadam radam rmsprop rprop sgd"
 _FUSED = ("adagrad", "adam", "sgd")
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
-_SCALARS = ("mu_product", "eta", "mu")  # NAdam's and ASGD's, which even a 0-dim parameter has
+_SCALARS = ("mu_product", "eta", "mu")  # NAdam's and ASGD's, of the default dtype
 
 
 def _single_route(module: str, own: Any, *args: Any, **options: Any) -> None:
@@ -135,32 +135,34 @@ def _params(groups: list[dict[str, Any]]) -> list[Any]:
 
 
 def _uncast(optimizer: Optimizer, saved: dict[str, Any]) -> None:
-    params = _params(optimizer.param_groups)
-    flat_dtype = None
-    if params and isinstance(optimizer, LBFGS):  # its state is of all gradients, end to end
-        flat_dtype = functools.reduce(torch.promote_types, map(_gradient_dtype, params))
-    for key, param in zip(_params(saved["param_groups"]), params, strict=True):
+    keys, params = _params(saved["param_groups"]), _params(optimizer.param_groups)
+    for key, param in zip(keys, params, strict=True):
         values, state = saved["state"].get(key), optimizer.state.get(param)
         if isinstance(values, dict) and isinstance(state, dict):
             for name in values.keys() & state.keys() - {"step"}:
-                is_scalar = bool(param.ndim) or name in _SCALARS
-                dtype = flat_dtype or _gradient_dtype(param)
-                state[name] = _as_saved(values[name], state[name], dtype, is_scalar)
+                keeps = functools.partial(_keeps_dtype, optimizer, param, name)
+                state[name] = _as_saved(values[name], state[name], keeps)
 
 
-def _gradient_dtype(param: Tensor) -> torch.dtype:
-    return (param.is_leaf and getattr(param, "grad_dtype", None)) or param.dtype
-
-
-def _as_saved(saved: Any, loaded: Any, dtype: torch.dtype, keeps_scalars: bool) -> Any:
-    """Scalars keep their dtype, and so does what has the gradients'. The rest stays cast, so that
-    a checkpoint still loads into a model of another dtype.
-    """
-    if type(saved) is type(loaded) is list:
-        pairs = zip(saved, loaded, strict=True)
-        return [_as_saved(old, new, dtype, keeps_scalars) for old, new in pairs]
+def _as_saved(saved: Any, loaded: Any, keeps_dtype: Callable[[Tensor], bool]) -> Any:
+    if type(saved) is type(loaded) and type(saved) in (list, tuple):
+        return type(saved)(
+            map(functools.partial(_as_saved, keeps_dtype=keeps_dtype), saved, loaded)
+        )
     if not (isinstance(saved, Tensor) and isinstance(loaded, Tensor)):
         return loaded
-    is_kept = saved.dtype is dtype or (keeps_scalars and not saved.ndim)
-    was_cast = saved.dtype is not loaded.dtype
-    return saved.to(loaded.device, copy=True) if is_kept and was_cast else loaded
+    is_wrong = saved.dtype is not loaded.dtype and keeps_dtype(saved)
+    return saved.to(loaded.device, copy=True) if is_wrong else loaded
+
+
+def _keeps_dtype(optimizer: Optimizer, param: Tensor, name: str, saved: Tensor) -> bool:
+    """False for what is known to have the parameter's dtype: a checkpoint of one of PyTorch's
+    optimisers still loads into a model that was cast since.
+    """
+    kinds = [kind for kind in type(optimizer).__mro__ if kind is not Optimizer]
+    if name in _SCALARS or not any(kind.__module__.startswith("torch.optim") for kind in kinds):
+        return True
+    # The state of L-BFGS is of all gradients, end to end.
+    params = _params(optimizer.param_groups) if isinstance(optimizer, LBFGS) else [param]
+    dtypes = [(x.is_leaf and getattr(x, "grad_dtype", None)) or x.dtype for x in params]
+    return saved.dtype is functools.reduce(torch.promote_types, dtypes)
