@@ -112,6 +112,21 @@ def test_any_score_mod_and_the_statistics(modify):
     torch.testing.assert_close(value_and_gradients(flexible, *qkv(F64, 2)), want)
 
 
+def test_an_exported_program_has_the_same_output_and_refuses_the_gradient():
+    class Model(torch.nn.Module):
+        def forward(self, q, k, v, bias):
+            return flex_attention(
+                q, k, v, lambda s, b, h, i, j: torch.where(j <= i, s + bias[i, j], -math.inf)
+            )
+
+    # PyTorch cannot export it for inputs that are views.
+    q, *rest = inputs = tuple(x.clone() for x in (*qkv(), data(5, 7, 9)))
+    exported = torch.export.export(Model(), inputs).module()
+    assert_same_bits(exported(*inputs), Model()(*inputs))
+    with pytest.raises(samebits.UnsupportedOpError, match="exported flex_attention"):
+        exported(q.requires_grad_(), *rest).sum().backward()
+
+
 def test_autocast_and_errors():
     with torch.autocast("cpu"):
         assert_same_bits(flex_attention(*qkv()), attend(*qkv()))

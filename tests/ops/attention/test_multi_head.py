@@ -117,6 +117,7 @@ def test_static_keys_and_a_name_imported_earlier():
     assert imported_earlier.__code__.co_name == "multi_head_attention_forward"
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_scripts_traces_and_modes_keep_the_bits():
     layer, x = layer_of(add_zero_attn=True), data(9, 3, 5, 12)

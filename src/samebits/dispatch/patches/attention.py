@@ -1,19 +1,22 @@
 """Attention that PyTorch writes out in Python, in other steps than its attention op takes."""
 
+import importlib
 import math
-import sys
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import has_torch_function
 
+from samebits.dispatch.core import refusal
 from samebits.dispatch.core.stock import is_active
 from samebits.dispatch.patches.table import Redirection, add, patch
 from samebits.ops.attention import flex
 from samebits.ops.attention.multi_head import multi_head_attention_forward
 
 _FLEX = "torch.nn.attention.flex_attention"
+_FLEX_OP = "torch._higher_order_ops.flex_attention"
 _OVERRIDABLE = """query key value embed_dim_to_check num_heads in_proj_weight in_proj_bias bias_k
     bias_v out_proj_weight out_proj_bias"""
 
@@ -37,10 +40,18 @@ add(
 
 @patch(
     f"{_FLEX}:flex_attention_hop",
+    f"{_FLEX_OP}:math_attention",  # what an exported program runs
     reason="Its uncompiled form is another formula, and ignores which blocks a mask lists.",
 )
-def _flex(
-    stock: Any,
+def _flex(stock: Any, *args: Any) -> Any:
+    return _flex_results(*args) if is_active() and not args[0].is_nested else stock(*args)
+
+
+def _given(function: Any, captured: Sequence[Any]) -> Any:
+    return lambda *position: function(*position, *captured)
+
+
+def _flex_results(
     q: Tensor,
     k: Tensor,
     v: Tensor,
@@ -48,11 +59,15 @@ def _flex(
     mask: Any,
     scale: float,
     options: Any,
+    for_scores: Sequence[Any] = (),
+    for_mask: Sequence[Any] = (),
 ) -> Any:
-    if not is_active() or q.is_nested:
-        return stock(q, k, v, score_mod, mask, scale, options)
+    """The output, and the scores' logsumexp and maximum in base 2. `mask` is a flat `BlockMask`."""
+    score_mod = _given(score_mod, for_scores)
     full = None if mask[4] is None else mask[4:6]
-    mask_mod = None if mask[-1] is sys.modules[_FLEX].noop_mask else mask[-1]
+    mask_mod = (
+        None if mask[-1] is importlib.import_module(_FLEX).noop_mask else _given(mask[-1], for_mask)
+    )
     visibility = flex.Visibility(mask_mod, mask[2:4], full, mask[-3:-1])
     wanted = options["OUTPUT_LOGSUMEXP"], options["OUTPUT_MAX"]
     out, scores = flex.flex_attention(q, k, v, score_mod, visibility, scale, any(wanted))
@@ -61,6 +76,17 @@ def _flex(
         for reduce, is_wanted in zip((torch.logsumexp, torch.amax), wanted, strict=True)
     )
     return out, *statistics
+
+
+@patch(
+    f"{_FLEX_OP}:_math_attention_inner",
+    reason="An exported program's gradient, which is another formula, starts here.",
+)
+def _flex_backward(stock: Any, *args: Any) -> Any:
+    if is_active():
+        reason = "only flex attention that is called from Python has the contract's gradient"
+        refusal.refuse("the gradient of an exported flex_attention", args[:3], reason)
+    return stock(*args)
 
 
 @patch(

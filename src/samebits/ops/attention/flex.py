@@ -101,8 +101,8 @@ class _Biased:
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, (first, *rest) = func.__name__.strip("_"), args
-        if name == "where" and func is torch.where:
+        name, (first, *rest) = func.__name__.partition(".")[0].strip("_"), args
+        if name == "where" and func is not Tensor.where:
             condition, first, other = args
             is_first = isinstance(first, cls)
             first, rest = (first, [condition, other]) if is_first else (other, [~condition, first])
