@@ -95,6 +95,18 @@ def best_time(work, seconds):
     return min(times)
 
 
+def measured(case, seconds):
+    torch.manual_seed(0)
+    work = case.prepare()
+    require_stock()
+    stock = best_time(work, seconds)
+    with samebits.enabled():
+        ours = best_time(work, seconds)
+    target = f"{case.target}{', missed' * (ours > case.target * stock)}" if case.target else ""
+    numbers = (f"{x:.2f}" for x in (1e3 * stock, 1e3 * ours, ours / stock))
+    return ROW.format(case.name, *numbers, target)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", default="", metavar="REGEX", help="only the work that matches")
@@ -109,19 +121,15 @@ def main():
 
     say(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     say(ROW.format("Work", "Stock, ms", "samebits, ms", "Times stock", "Target"))
+    failures = 0
     for case in cases(options.toy):
         if re.search(options.k, case.name):
-            torch.manual_seed(0)
-            work = case.prepare()
-            require_stock()
-            stock = best_time(work, seconds)
-            with samebits.enabled():
-                ours = best_time(work, seconds)
-            target = (
-                f"{case.target}{', missed' * (ours > case.target * stock)}" if case.target else ""
-            )
-            numbers = (f"{x:.2f}" for x in (1e3 * stock, 1e3 * ours, ours / stock))
-            say(ROW.format(case.name, *numbers, target))
+            try:
+                say(measured(case, seconds))
+            except RuntimeError as error:  # such as a small card's lack of memory
+                failures += 1
+                say(f"{case.name} failed: {error}", markup=False)
+    parser.exit(bool(failures))
 
 
 if __name__ == "__main__":
