@@ -10,6 +10,11 @@
 namespace samebits {
 namespace {
 
+// The members of cpu.Declined. These references are never given back.
+struct {
+  nb::handle elsewhere, mixed, integers;
+} declined;
+
 int sources_needed(const Step& step) {
   if (step.opcode == Opcode::function && is_binary(step.function)) return 2;
   switch (step.opcode) {
@@ -180,10 +185,8 @@ nb::handle item(nb::handle one_or_tuple, int i) {
   return PyTuple_GET_ITEM(one_or_tuple.ptr(), i);
 }
 
-// Without `dtypes` the tensors must share one float dtype, masks aside; else this gives
-// NotImplemented, or None if all are integers, and the caller works out the promotion. `outs` are
-// ignored unless they have the results' shapes and dtypes. It gives Ellipsis if a tensor is not on
-// the CPU. With a `plan`, tensors may be anywhere, and the results are left for a device to write.
+// Gives the results, or a cpu.Declined. `outs` are ignored unless they have the results' shapes and
+// dtypes. With a `plan`, tensors may be anywhere, and the results are left for a device to write.
 nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle outs,
                nb::handle dim, bool wide, DevicePlan* plan) {
   const Program program = read_program(code, operands.size());
@@ -201,7 +204,7 @@ nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle
     if (plan) {
       plan->read_operand(i, operands[i], operand.view);
     } else if (!read_view_if_on_cpu(operands[i], operand.view)) {
-      return nb::ellipsis();
+      return nb::borrow(declined.elsewhere);
     }
     copies[i] = align(operands[i], operand.view);
     broadcast_with(job.shape, operand.view);
@@ -212,8 +215,8 @@ nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle
     mixed |= common != Dtype::boolean && common != dtype;
     common = dtype;
   }
-  if (dtypes.is_none() && !any_float) return nb::none();
-  if (dtypes.is_none() && (mixed || !is_float(common))) return nb::borrow(Py_NotImplemented);
+  if (dtypes.is_none() && !any_float) return nb::borrow(declined.integers);
+  if (dtypes.is_none() && (mixed || !is_float(common))) return nb::borrow(declined.mixed);
   const auto result_dtype = [&](int i) {
     return dtypes.is_none() ? common : dtype_of(item(dtypes, i));
   };
@@ -240,7 +243,7 @@ nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle
     if (plan) {
       plan->read_result(results[i], out);
     } else if (!read_view_if_on_cpu(results[i], out)) {
-      return nb::ellipsis();
+      return nb::borrow(declined.elsewhere);
     }
     require(is_float(out.dtype) || !is_float(result_dtype(i)),
             "a floating-point result can't be cast to the desired output type");
@@ -340,6 +343,10 @@ void bind_programs(nb::module_& module) {
   module.attr("opcodes") = opcodes;
   module.def("run_program", run_here, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
              nb::arg().none(), nb::arg());
+  module.def("set_declined", [](nb::handle kinds) {
+    const auto member = [&](const char* name) { return nb::object(kinds.attr(name)).release(); };
+    declined = {member("ELSEWHERE"), member("MIXED"), member("INTEGERS")};
+  });
   module.def("word_of", word_of);
   module.def("plan_program", plan_launch, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
              nb::arg().none(), nb::arg(), nb::arg(), nb::arg());

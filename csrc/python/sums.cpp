@@ -1,4 +1,6 @@
 // The checks and shape work of primitives/sums.py, which documents these functions.
+// Each is bound twice. As plan_NAME it takes tensors on any device and touches none of their
+// elements, but describes the loops for primitives/cuda/sums/shapes.py.
 #include <string>
 
 #include "cpu/sums/scan.h"
@@ -98,19 +100,46 @@ void for_each_integer(const View& view, Visit visit) {
   });
 }
 
+nb::tuple tuple_of(const int64_t* values, int count) {
+  nb::list list;
+  for (int i = 0; i < count; ++i) list.append(values[i]);
+  return nb::tuple(list);
+}
+
+nb::tuple described(const Axis& axis) {
+  return nb::make_tuple(axis.size, tuple_of(axis.step.of, kRoles));
+}
+
+nb::list described(const Axes& axes) {
+  nb::list list;
+  for (const Axis& axis : axes) list.append(described(axis));
+  return list;
+}
+
 // One call's tensors, by role, and the sums over them. A view that was never read is 0-dim.
 struct Call {
   View views[kRoles];
   nb::object copies[kRoles];
   Sums sums;
   Axes outputs, reduced;
+  const bool plans;
 
-  Call() {}
+  explicit Call(bool only_plans) : plans(only_plans) {}
 
   View& operator[](int role) { return views[role]; }
 
+  [[nodiscard]] nb::object read(nb::handle tensor, View& view) const {
+    if (!plans) return read_input(tensor, view);
+    read_view_anywhere(tensor, view);
+    return {};
+  }
+
+  void read_in_place(nb::handle tensor, View& view) const {
+    plans ? static_cast<void>(read_view_anywhere(tensor, view)) : read_view(tensor, view);
+  }
+
   void read_floats(nb::handle tensor, int role) {
-    copies[role] = read_input(tensor, views[role]);
+    copies[role] = read(tensor, views[role]);
     require(is_float(views[role].dtype), "expected a floating-point tensor");
   }
 
@@ -124,17 +153,18 @@ struct Call {
 
   void read_present(nb::handle present, const Shape& shape) {
     if (present.is_none()) return;
-    read_view(present, views[kPresent]);
+    read_in_place(present, views[kPresent]);
     require(views[kPresent].dtype == Dtype::boolean, "expected a bool tensor for `present`");
     require_broadcast(views[kPresent], shape, "`present` does not broadcast to the terms");
   }
 
   void read_divisors(nb::handle divisor) {
-    copies[kDivisor] = read_input(divisor, views[kDivisor]);
+    copies[kDivisor] = read(divisor, views[kDivisor]);
     require(views[kDivisor].dtype == Dtype::int64, "expected an int or int64 divisor");
+    sums.finish.divides = true;
+    if (plans) return;
     for_each_integer(views[kDivisor],
                      [](int64_t value) { require(value >= 0, "a divisor is negative"); });
-    sums.finish.divides = true;
   }
 
   void read_divisor(nb::handle divisor) {
@@ -151,7 +181,7 @@ struct Call {
   // Allocates the result, whose sizes and dtype are set.
   nb::object allocate_result() {
     set_contiguous_strides(views[kOut]);
-    nb::object result = allocate(views[kOut]);
+    nb::object result = plans ? nb::object() : allocate(views[kOut]);
     take_operands();
     return result;
   }
@@ -164,7 +194,7 @@ struct Call {
       return allocate_result();
     }
     const Shape shape = out;
-    read_view(given, out);
+    read_in_place(given, out);
     require(is_float(out.dtype), "expected a floating-point tensor");
     if (!std::equal(out.sizes, out.sizes + out.ndim, shape.sizes, shape.sizes + shape.ndim)) {
       refuse_shapes("`out` does not have the result's shape", out, shape);
@@ -194,19 +224,30 @@ struct Call {
     return axis;
   }
 
-  void run() {
+  // The result's sizes and strides, and then the given loops, each with its innermost axis first.
+  template <class... Loops>
+  nb::object plan(const Loops&... loops) const {
+    const View& out = views[kOut];
+    return nb::make_tuple(tuple_of(out.sizes, out.ndim), tuple_of(out.strides, out.ndim),
+                          described(loops)...);
+  }
+
+  nb::object run(nb::object result) {
     double terms = 1;
     for (const Axis& axis : reduced) terms *= static_cast<double>(axis.size);
     const double work = static_cast<double>(outputs.size()) * (terms + 4);
     require(work < 0x1p62, "the sum has too many terms");
+    if (plans) return plan(outputs, reduced);
     run_kernel(work, [&] { contract(sums, outputs, reduced); });
+    return result;
   }
 };
 
 // Sums over some dimensions of the shape that a and b broadcast to.
 class Reduction : public Call {
  public:
-  Reduction(nb::handle a, nb::handle b, nb::handle dims, bool keepdim) : keepdim_(keepdim) {
+  Reduction(bool only_plans, nb::handle a, nb::handle b, nb::handle dims, bool keepdim)
+      : Call(only_plans), keepdim_(keepdim) {
     read_floats(a, kA);
     if (b.is_valid()) read_floats(b, kB);
     if (b.is_valid()) sums.term = Term::product;
@@ -229,8 +270,7 @@ class Reduction : public Call {
       for (int role : {kA, kB, kPresent}) axis.step[role] = stride_in(views[role], d, joint_.ndim);
       (reduces(d) ? reduced : outputs).add_outer(axis);
     }
-    run();
-    return result;
+    return run(std::move(result));
   }
 
  private:
@@ -241,17 +281,17 @@ class Reduction : public Call {
   const bool keepdim_;
 };
 
-nb::object total(nb::handle x, nb::handle dims, bool keepdim, nb::handle dtype,
+nb::object total(bool plans, nb::handle x, nb::handle dims, bool keepdim, nb::handle dtype,
                  nb::handle divisor) {
-  Reduction call(x, {}, dims, keepdim);
+  Reduction call(plans, x, {}, dims, keepdim);
   call.read_divisor(divisor);
   return call.finish(dtype);
 }
 
-nb::object dot(nb::handle a, nb::handle b, nb::handle dims, bool keepdim, nb::handle dtype,
-               nb::handle bias, double alpha, double beta, nb::handle divisor, nb::handle present,
-               nb::handle out) {
-  Reduction call(a, b, dims, keepdim);
+nb::object dot(bool plans, nb::handle a, nb::handle b, nb::handle dims, bool keepdim,
+               nb::handle dtype, nb::handle bias, double alpha, double beta, nb::handle divisor,
+               nb::handle present, nb::handle out) {
+  Reduction call(plans, a, b, dims, keepdim);
   call.read_bias(bias, alpha, beta);
   call.read_divisor(divisor);
   call.read_present(present, call.joint());
@@ -259,27 +299,28 @@ nb::object dot(nb::handle a, nb::handle b, nb::handle dims, bool keepdim, nb::ha
   return call.finish(dtype, out);
 }
 
-nb::object norm(nb::handle x, nb::handle dims, double order, bool keepdim, nb::handle dtype) {
+nb::object norm(bool plans, nb::handle x, nb::handle dims, double order, bool keepdim,
+                nb::handle dtype) {
   require(order == 1 || order == 2, "only norms of order 1 and 2 are exact sums");
-  Reduction call(x, {}, dims, keepdim);
+  Reduction call(plans, x, {}, dims, keepdim);
   call.sums.term = order == 1 ? Term::magnitude : Term::square;
   call.sums.finish.root = order == 2;
   return call.finish(dtype);
 }
 
-nb::object variance(nb::handle x, nb::handle dims, double correction, bool root, bool keepdim,
-                    nb::handle dtype) {
+nb::object variance(bool plans, nb::handle x, nb::handle dims, double correction, bool root,
+                    bool keepdim, nb::handle dtype) {
   require(correction > -infinity(), "the correction is NaN or minus infinity");
-  Reduction call(x, {}, dims, keepdim);
+  Reduction call(plans, x, {}, dims, keepdim);
   call.sums.is_variance = true;
   call.sums.correction = min(correction, 0x1p64);  // above any count
   call.sums.finish.root = root;
   return call.finish(dtype);
 }
 
-nb::object matmul(nb::handle left, nb::handle right, nb::handle dtype, nb::handle bias,
+nb::object matmul(bool plans, nb::handle left, nb::handle right, nb::handle dtype, nb::handle bias,
                   double alpha, double beta, nb::handle present, nb::handle given) {
-  Call call;
+  Call call(plans);
   View &a = call[kA], &b = call[kB], &out = call[kOut];
   call.read_floats(left, kA);
   call.read_floats(right, kB);
@@ -304,8 +345,7 @@ nb::object matmul(nb::handle left, nb::handle right, nb::handle dtype, nb::handl
   call.reduced.add_outer({a.sizes[a.ndim - 1],
                           {{stride_in(a, column, ndim), stride_in(b, row, ndim),
                             stride_in(call[kPresent], column, ndim)}}});
-  call.run();
-  return result;
+  return call.run(std::move(result));
 }
 
 void copy_shape(const Shape& from, Shape& to) {
@@ -313,8 +353,8 @@ void copy_shape(const Shape& from, Shape& to) {
   std::copy_n(from.sizes, from.ndim, to.sizes);
 }
 
-nb::object running_total(nb::handle input, int64_t dim, nb::handle dtype) {
-  Call call;
+nb::object running_total(bool plans, nb::handle input, int64_t dim, nb::handle dtype) {
+  Call call(plans);
   View& x = call[kA];
   call.read_floats(input, kA);
   dim = wrap_dim(dim, x.ndim);
@@ -326,6 +366,7 @@ nb::object running_total(nb::handle input, int64_t dim, nb::handle dtype) {
     axis.step[kA] = x.strides[d];
     d == dim ? static_cast<void>(along = axis) : call.outputs.add_outer(axis);
   }
+  if (plans) return call.plan(call.outputs, along);
   run_kernel(4 * static_cast<double>(x.numel()), [&] {
     running_totals(call.sums.operands[kA], call.sums.operands[kOut], call.outputs, along);
   });
@@ -333,24 +374,27 @@ nb::object running_total(nb::handle input, int64_t dim, nb::handle dtype) {
 }
 
 // Reads a 1-D int64 tensor of values below `limit`, and sets `count` to its length.
-Indices read_indices(nb::handle tensor, int64_t limit, int64_t& count, nb::object& copy) {
+Indices read_indices(const Call& call, nb::handle tensor, int64_t limit, int64_t& count,
+                     nb::object& copy) {
   View view;
-  copy = read_input(tensor, view);
+  copy = call.read(tensor, view);
   require(view.dtype == Dtype::int64 && view.ndim == 1, "expected a 1-D int64 tensor of indices");
-  for_each_integer(view, [&](int64_t index) {
+  const auto check = [&](int64_t index) {
     if (index >= 0 && index < limit) return;
     throw nb::index_error(("index " + std::to_string(index) +
                            " is out of bounds for a dimension with size " + std::to_string(limit))
                               .c_str());
-  });
+  };
   count = view.sizes[0];
+  if (!call.plans) for_each_integer(view, check);
+  if (count > 0) check(0);  // which is all that a plan can tell
   return {reinterpret_cast<const int64_t*>(view.data), view.strides[0]};
 }
 
-nb::object scatter_total(nb::handle base_tensor, int64_t dim, nb::handle index,
+nb::object scatter_total(bool plans, nb::handle base_tensor, int64_t dim, nb::handle index,
                          nb::handle source_tensor, nb::handle rows, nb::handle weights,
                          double alpha, nb::handle divisor, nb::handle dtype) {
-  Call call;
+  Call call(plans);
   Scatter scatter;
   nb::object index_copy, rows_copy;
   View &source = call[kA], &base = call[kBias];
@@ -363,9 +407,9 @@ nb::object scatter_total(nb::handle base_tensor, int64_t dim, nb::handle index,
 
   const int64_t source_rows = source.ndim ? source.sizes[dim] : 1;
   scatter.destinations = base.ndim ? base.sizes[dim] : 1;
-  scatter.index = read_indices(index, scatter.destinations, scatter.entries, index_copy);
+  scatter.index = read_indices(call, index, scatter.destinations, scatter.entries, index_copy);
   int64_t row_count = source_rows;
-  if (!rows.is_none()) scatter.rows = read_indices(rows, source_rows, row_count, rows_copy);
+  if (!rows.is_none()) scatter.rows = read_indices(call, rows, source_rows, row_count, rows_copy);
   require(row_count == scatter.entries, "expected one index for each row of the source");
   if (!weights.is_none()) {
     call.read_floats(weights, kB);
@@ -393,10 +437,10 @@ nb::object scatter_total(nb::handle base_tensor, int64_t dim, nb::handle index,
     d == dim ? static_cast<void>(scatter.step = axis.step) : scatter.slice.add_outer(axis);
   }
   for (int role : {kB, kDivisor}) scatter.step[role] = stride_in(call[role], 0, 1);
-  if (base.numel() == 0) return result;
   const double work = (scatter.destinations + 4.0 * scatter.entries) * scatter.slice.size();
-  require(work < 0x1p62, "the sum has too many terms");
-  run_kernel(work, [&] { scatter_totals(scatter); });
+  require(work < 0x1p62 || base.numel() == 0, "the sum has too many terms");
+  if (plans) return call.plan(scatter.slice, Axis{scatter.destinations, scatter.step});
+  if (base.numel() > 0) run_kernel(work, [&] { scatter_totals(scatter); });
   return result;
 }
 
@@ -406,10 +450,15 @@ void define(nb::module_& module, const char* name, Function function,
   module.def(name, function, (static_cast<void>(kArgument), nb::arg().none())...);
 }
 
-// Binds a function whose arguments are positional and may be None.
+// Binds a function whose other arguments are positional and may be None.
 template <class... Arguments>
-void define(nb::module_& module, const char* name, nb::object (*function)(Arguments...)) {
-  define(module, name, function, std::index_sequence_for<Arguments...>());
+void define(nb::module_& module, const std::string& name,
+            nb::object (*function)(bool, Arguments...)) {
+  for (const bool plans : {false, true}) {
+    const auto bound = [=](Arguments... arguments) { return function(plans, arguments...); };
+    define(module, ((plans ? "plan_" : "") + name).c_str(), bound,
+           std::index_sequence_for<Arguments...>());
+  }
 }
 
 }  // namespace

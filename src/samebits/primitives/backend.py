@@ -5,7 +5,7 @@ A new backend is a package beside `cpu`, `cuda` and `via_cpu`, and a row of `_WI
 
 import functools
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -29,7 +29,7 @@ class Backend(Protocol):
         dim: int | None,
         wide: bool,
         /,
-    ) -> Any: ...
+    ) -> Tensor | tuple[Tensor, ...] | cpu.Declined: ...
 
     def total(
         self,

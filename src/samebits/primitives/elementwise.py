@@ -10,12 +10,15 @@ import torch
 from torch import Tensor
 
 from samebits.primitives import backend, cpu
+from samebits.primitives.cpu import Declined
 from samebits.primitives.dtypes import HALVES, is_integral, result_type
 from samebits.primitives.nests import tensors_in
 from samebits.primitives.program import compile_formula
 
 Operand = Tensor | float
 Dtypes = torch.dtype | tuple[torch.dtype, ...] | None
+
+_ELSEWHERE = Declined.ELSEWHERE  # a global is found sooner than a member
 
 
 class Formula:
@@ -44,20 +47,20 @@ class Formula:
         it is written and returned if it has the results' shapes and dtypes.
         """
         result = self.without_promotion(operands, out, dtype, dim)
-        if result is NotImplemented or result is None:
+        if type(result) is Declined:
             dtype = float_result_type(operands)
             return self.without_promotion(tuple(promoted(operands, dtype)), out, dtype, dim)
         return result
 
     def without_promotion(
         self, operands: tuple[Operand, ...], out: Any, dtype: Dtypes = None, dim: int | None = None
-    ) -> Any:
-        """The same, given `dtype` or one float dtype. Else None for integers, or NotImplemented."""
+    ) -> Tensor | tuple[Tensor, ...] | Declined:
+        """The same, given `dtype` or one float dtype. Else it declines, as MIXED or INTEGERS."""
         program = self._programs.get(len(operands))
         if program is None:
             program = self._programs[len(operands)] = compile_formula(self.formula, len(operands))
         result = cpu.native.run_program(program, operands, dtype, out, dim, self.wide)
-        if result is ...:
+        if result is _ELSEWHERE:
             away = next(x for x in tensors_in((operands, out)) if not x.is_cpu)
             return backend.of(away).run_program(program, operands, dtype, out, dim, self.wide)
         return result

@@ -36,6 +36,6 @@ def test_nothing_is_lost(dtype, spread, monkeypatch, host_driver):
 @pytest.mark.parametrize("where", [2, -1, torch.tensor([0, 4, 1]), torch.tensor([0, 1])], ids=str)
 def test_terms_must_fit(where):
     plane = torch.zeros(4, dtype=torch.float64)
-    with pytest.raises(RuntimeError, match=r"outside|place for each"):
+    with pytest.raises(RuntimeError, match=r"outside|position for each"):
         accumulate([plane], 4, torch.ones(3), where)
     assert not plane.any()

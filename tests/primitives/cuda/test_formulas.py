@@ -257,8 +257,8 @@ def test_answers_and_errors_are_those_of_the_cpu():
         return x + y
 
     x = torch.ones(6)
-    assert on_device(add, x.long(), 1) is None
-    assert on_device(add, x, x.double()) is NotImplemented
+    assert on_device(add, x.long(), 1) is cpu.Declined.INTEGERS
+    assert on_device(add, x, x.double()) is cpu.Declined.MIXED
     assert_same_bits(on_device(add, x, x, out=torch.empty(5)), x + x)
     compare(add, torch.ones(0, 3), x[:3])
     for operands, options in [

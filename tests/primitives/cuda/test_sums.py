@@ -14,7 +14,7 @@ from primitives import test_sums_reductions as reductions
 from primitives import test_sums_scan as scans
 from primitives import test_sums_scatter as scatters
 from primitives import test_sums_tiles as tiles
-from samebits.primitives import cpu, sums
+from samebits.primitives import backend, cpu, sums
 from samebits.primitives.cuda import runtime
 from samebits.primitives.cuda import sums as device_sums
 from samebits.primitives.cuda.sums import calls, plan
@@ -32,11 +32,11 @@ class Device:
         self.driver, self.patch = driver, patch
         self.tally = torch.zeros(2, dtype=torch.int64)
         patch.setattr(calls, "tiers", calls._Tiers(tally=self.tally.data_ptr()))
-        patch.setattr(sums, "cpu", types.SimpleNamespace(native=device_sums))
+        patch.setattr(sums, "backend", types.SimpleNamespace(of=lambda x: device_sums))
         self.forget_plans()
 
     def forget_plans(self):
-        calls._contraction_plan.cache_clear()
+        calls.plans.clear()
 
     def use(self, *, processors=2, in_tiles=None):
         properties = runtime.Properties(processors, (9, 0))
@@ -51,7 +51,7 @@ class Device:
         self.tally.zero_()
         got = getattr(sums, name)(*args, **options)
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(sums, "cpu", cpu)
+            patch.setattr(sums, "backend", backend)
             want = getattr(sums, name)(*args, **options)
         assert_same_bits(got, want)
         assert got.stride() == want.stride()

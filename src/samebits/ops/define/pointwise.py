@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import torch
 from torch import Tensor
 
+from samebits.primitives.cpu import Declined
 from samebits.primitives.dtypes import is_integral, result_type
 from samebits.primitives.elementwise import Formula, promoted
 from samebits.primitives.expression import Value
@@ -45,10 +46,10 @@ def pointwise(
             args = tuple(options.pop(name) for name in varying_names)
             chosen = kernel.given(**options) if options else kernel
         result = chosen.without_promotion(args, out)
-        if result is None and not integers:
-            raise NotImplementedError
-        if result is not NotImplemented and result is not None:
+        if type(result) is not Declined:
             return result
+        if result is Declined.INTEGERS and not integers:
+            raise NotImplementedError
         dtype = result_type(x for x, counts in zip(args, promotes, strict=True) if counts)
         if is_integral(dtype):
             if not integers:

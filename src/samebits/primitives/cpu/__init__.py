@@ -1,5 +1,6 @@
 """The CPU kernels: one extension module for each instruction set, of which one is in use."""
 
+import enum
 import functools
 import importlib
 import os
@@ -13,6 +14,15 @@ from samebits.primitives.cpu import mpfr, openmp
 INSTRUCTION_SETS = ("baseline", "avx2", "avx512", "neon")
 
 Allocator = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
+
+
+class Declined(enum.Enum):
+    """Why `run_program` has not run. Without `dtypes` it works out no promotion."""
+
+    ELSEWHERE = enum.auto()  # a tensor is not on the CPU
+    MIXED = enum.auto()  # the tensors do not share one float dtype, masks aside
+    INTEGERS = enum.auto()  # no operand is a float
+
 
 native: Any = None
 """The extension module in use. `select` replaces it, so read it as `cpu.native` on each call."""
@@ -28,6 +38,7 @@ def _empty(sizes: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype)
 def load(name: str) -> Any:
     module = importlib.import_module(f"{__name__}._{name}")
     module.set_last_resort(mpfr.evaluate)
+    module.set_declined(Declined)
     openmp.connect(module)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=module.note_fork)

@@ -4,26 +4,25 @@ So what only the device can see, an index out of bounds or a negative divisor in
 error of the device, as it is in PyTorch's own kernels.
 """
 
+import contextlib
 import dataclasses
-import functools
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from samebits.primitives import cpu
 from samebits.primitives.bypass import bypass
 from samebits.primitives.cuda import runtime
 from samebits.primitives.cuda.sums import plan, shapes
 from samebits.primitives.cuda.sums.plan import MODULES, THREADS, Plan, Term
-from samebits.primitives.cuda.sums.shapes import BIAS, DIVISOR, OUT, A, B, Layout, require
+from samebits.primitives.cuda.sums.shapes import BIAS, DIVISOR, OUT, A, B, Layouts
 
 Tensors = Sequence[Tensor | None]
 """One for each role but LIST."""
-
-Layouts = tuple[Layout | None, ...]
 
 
 @dataclasses.dataclass
@@ -40,56 +39,33 @@ _pack_call = struct.Struct("7Q3dq4QqQ").pack  # the fields of a Contraction befo
 _pack_lists = struct.Struct("3Q4q").pack
 _NO_LISTS = (0, 0, 0)
 
-_remembered = functools.lru_cache(maxsize=2048)
+_MOST_PLANS = 2048
+plans: dict[tuple[Any, ...], Plan] = {}
+"""By all that they depend on. Shapes are checked only when a plan is made."""
 
 
 def _layouts(tensors: Tensors) -> Layouts:
     return tuple([None if x is None else (x.shape, x.stride(), x.dtype) for x in tensors])
 
 
-def _by_role(layouts: Layouts) -> dict[int, Layout]:
-    return {role: layout for role, layout in enumerate(layouts) if layout}
-
-
 def _processors(x: Tensor) -> int:
     return runtime.properties(x.device).processors
 
 
-@_remembered
-def _contraction_plan(
-    layouts: Layouts,
-    dims: tuple[int, ...] | None,
-    keepdim: bool,
-    dtype: torch.dtype | None,
-    term: Term,
-    root: bool,
-    processors: int,
-) -> Plan:
-    """Without `dims`, it is a matrix product."""
-    known = _by_role(layouts)
-    if dims is None:
-        sums = shapes.product(known, dtype)
-    else:
-        sums = shapes.reduction(known, dims, keepdim, dtype)
-    in_tiles = term == Term.PRODUCT and DIVISOR not in known
-    return plan.contraction(sums, term, root, processors, in_tiles)
+def _remembered(key: tuple[Any, ...], make: Callable[[], Plan]) -> Plan | None:
+    """None if no kernel takes so many axes."""
+    found = plans.get(key)
+    if found is None:
+        if len(plans) >= _MOST_PLANS:
+            plans.clear()
+        with contextlib.suppress(plan.TooManyAxes):
+            found = plans[key] = make()
+    return found
 
 
-@_remembered
-def _scan_plan(x: Layout, dim: int, dtype: torch.dtype | None, processors: int) -> Plan:
-    return plan.scan(shapes.scan(x, dim, dtype), processors)
-
-
-@_remembered
-def _scatter_plan(
-    layouts: Layouts,
-    dim: int,
-    index: Layout,
-    rows: Layout | None,
-    dtype: torch.dtype | None,
-    processors: int,
-) -> Plan:
-    return plan.scatter(shapes.scatter(_by_role(layouts), dim, index, rows, dtype), processors)
+def _require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise RuntimeError(problem)
 
 
 def _address(x: Tensor) -> int:
@@ -159,14 +135,26 @@ def _contract(
     divisors = None
     if isinstance(divisor, Tensor):
         divisors, divisor = divisor, 1
-    require(divisor >= 0, "a divisor is negative")
+    _require(divisor >= 0, "a divisor is negative")
     tensors = a, b, present, out, bias, divisors
-    key = None if dims is None else tuple(dims)
-    try:
-        chosen = _contraction_plan(
-            _layouts(tensors), key, keepdim, dtype, term, root, _processors(a)
-        )
-    except plan.TooManyAxes:
+    layouts, processors = _layouts(tensors), _processors(a)
+
+    def make() -> Plan:
+        by = 1 if divisors is None else divisors
+        if b is None:
+            loops = cpu.native.plan_total(a, dims, keepdim, dtype, by)
+        elif dims is None:
+            loops = cpu.native.plan_matmul(a, b, dtype, bias, 1.0, 1.0, present, out)
+        else:
+            loops = cpu.native.plan_dot(
+                a, b, dims, keepdim, dtype, bias, 1.0, 1.0, by, present, out
+            )
+        sums = shapes.contraction(layouts, dtype or a.dtype, loops)
+        in_tiles = term == Term.PRODUCT and divisors is None
+        return plan.contraction(sums, term, root, processors, in_tiles)
+
+    key = layouts, None if dims is None else tuple(dims), keepdim, dtype, term, root, processors
+    if (chosen := _remembered(key, make)) is None:
         return runtime.NO_KERNEL
     return _run(chosen, tensors, a.device, alpha, 0 if bias is None else beta, divisor, correction)
 
@@ -223,7 +211,7 @@ def matmul(
 def norm(
     x: Tensor, dims: Sequence[int], order: float, keepdim: bool, dtype: torch.dtype | None
 ) -> Any:
-    require(order in (1, 2), "only norms of order 1 and 2 are exact sums")
+    _require(order in (1, 2), "only norms of order 1 and 2 are exact sums")
     term = Term.MAGNITUDE if order == 1 else Term.SQUARE
     return _contract(term, x, dims, keepdim, dtype, root=order == 2)
 
@@ -236,15 +224,19 @@ def variance(
     keepdim: bool,
     dtype: torch.dtype | None,
 ) -> Any:
-    require(correction > -math.inf, "the correction is NaN or minus infinity")
+    _require(correction > -math.inf, "the correction is NaN or minus infinity")
     correction = min(correction, 2.0**64)  # above any count
     return _contract(Term.VARIANCE, x, dims, keepdim, dtype, correction=correction, root=root)
 
 
 def running_total(x: Tensor, dim: int, dtype: torch.dtype | None) -> Any:
-    try:
-        chosen = _scan_plan((x.shape, x.stride(), x.dtype), dim, dtype, _processors(x))
-    except plan.TooManyAxes:
+    layouts, processors = _layouts((x,)), _processors(x)
+
+    def make() -> Plan:
+        loops = cpu.native.plan_running_total(x, dim, dtype)
+        return plan.scan(shapes.scan(layouts, dtype or x.dtype, loops), processors)
+
+    if (chosen := _remembered(("scan", layouts, dim, dtype, processors), make)) is None:
         return runtime.NO_KERNEL
     return _run(chosen, (x, None, None, None, None, None), x.device)
 
@@ -262,11 +254,17 @@ def scatter_total(
 ) -> Any:
     tensors: list[Tensor | None] = [source, weights, None, None, None, None]
     tensors[BIAS], tensors[DIVISOR] = base, divisor
-    device = base.device
-    try:
-        indices = _layouts((index, rows))
-        chosen = _scatter_plan(_layouts(tensors), dim, *indices, dtype, _processors(base))
-    except plan.TooManyAxes:
+    device, layouts, processors = base.device, _layouts(tensors), _processors(base)
+
+    def make() -> Plan:
+        call = base, dim, index, source, rows, weights, alpha, divisor, dtype
+        loops = cpu.native.plan_scatter_total(*call)
+        source_rows = source.shape[dim] if source.ndim else 1
+        lists = source_rows, len(index), 0 if rows is None else rows.stride(0)
+        return plan.scatter(shapes.scatter(layouts, dtype or base.dtype, loops, *lists), processors)
+
+    key = "scatter", layouts, _layouts((index, rows)), dim, dtype, processors
+    if (chosen := _remembered(key, make)) is None:
         return runtime.NO_KERNEL
     if not chosen.launches and not len(index):
         return _run(chosen, tensors, device)

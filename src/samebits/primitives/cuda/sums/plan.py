@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 from samebits.primitives.cuda.runtime import Module
-from samebits.primitives.cuda.sums.shapes import LIST, OUT, ROLES, A, Axis, B, Layout, Sums, require
+from samebits.primitives.cuda.sums.shapes import LIST, OUT, ROLES, A, Axis, B, Layout, Sums
 from samebits.primitives.dtypes import FLOATS
 
 MODULES = {
@@ -266,7 +266,6 @@ class _Planner:
 
 def contraction(sums: Sums, term: Term, root: bool, processors: int, in_tiles: bool) -> Plan:
     planner, length = _Planner(sums, term, root, processors), _count(sums.terms)
-    require(planner.outputs * (length + 4) < 1 << 62, "the sum has too many terms")
     if planner.outputs:
         terms, outputs = _terms(sums), _arranged(sums.outputs, _out_step)
         if not (in_tiles and outputs and planner.multiply(terms, outputs)):
@@ -301,8 +300,6 @@ def scatter(sums: Sums, processors: int) -> Plan:
     source_rows, entries = (axis.size for axis in sums.terms)
     destinations = next(axis.size for axis in sums.outputs if axis.steps[LIST])
     if planner.outputs:
-        work = planner.outputs // destinations * (destinations + 4 * entries)
-        require(work < 1 << 62, "the sum has too many terms")
         outputs, length = _arranged(sums.outputs, _out_step), _ceil(entries, destinations)
         along = not outputs or outputs[0].steps[LIST] != 0 or outputs[0].size < 8
         planner.stream(sums.terms, outputs, length, along)
