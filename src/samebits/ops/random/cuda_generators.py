@@ -1,5 +1,7 @@
 """Lets a CUDA generator give the draws of a CPU generator with its seed.
 
+Those of MPS and XPU have the same interface, and are treated alike.
+
 Its state is only a seed and an offset, a multiple of 4. The low bits of offset / 4 count the words
 taken. The others are 0, or tell where the pair was drawn whose second normal is waiting.
 """
@@ -38,7 +40,7 @@ def _reach(seed: int, offset: int) -> _Place:
     back, position = divmod(offset // 4, _MOST_WORDS)
     if back and not twister.WORDS_OF_A_PAIR <= back <= min(position, _FARTHEST_PAIR - 1):
         raise NotImplementedError(
-            f"a CUDA generator restored to offset {offset}: seed it anew, or use a CPU generator"
+            f"a GPU's generator restored to offset {offset}: seed it anew, or use a CPU generator"
         )
     start = _Place(Generator("cpu").manual_seed(seed).get_state(), 0, None)
     for (own_seed, _), place in _places.items():
@@ -66,7 +68,7 @@ def advance(generator: Generator, kernel: Callable[..., int], *args: Any) -> Non
         else:
             pair = None if waiting is None else position - twister.WORDS_OF_A_PAIR
     if position >= _MOST_WORDS:
-        raise NotImplementedError("a CUDA generator that has given 2^38 words: seed it anew")
+        raise NotImplementedError("a GPU's generator that has given 2^38 words: seed it anew")
     after = _Place(state, position, pair)
     _places.pop((seed, after.offset()), None)
     _places[seed, after.offset()] = after

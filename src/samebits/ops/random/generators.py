@@ -31,9 +31,8 @@ if hasattr(os, "register_at_fork"):
 def advance(generator: Generator, kernel: Kernel, *args: Any) -> None:
     """A kernel that fails or is interrupted leaves the generator as it was."""
     with _lock:
-        if generator.device.type == "cuda":
+        if generator.device.type != "cpu":
             return cuda_generators.advance(generator, kernel, *args)
-        require(generator.device.type == "cpu", f"cannot draw from a {generator.device} generator")
         state = generator.get_state()
         kernel(state, *args)
         generator.set_state(state)
