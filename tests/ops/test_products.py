@@ -261,3 +261,22 @@ def test_einsum_contracts_from_left_to_right():
     for bad in "ij,jk", "bij,jk,bkl->z", "bij,jk,bkl,m", "bij,jk,bkl->bb", "bij,j1,bkl":
         with pytest.raises(RuntimeError, match="einsum"):
             torch.einsum(bad, a, b, c)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_out_dtype_rounds_once_into_float32(dtype):
+    a, b, bias = data(0, 2, 3, 9, dtype=dtype), data(1, 2, 9, 4, dtype=dtype), data(2, 2, 3, 4)
+    wide = a.float(), b.float()
+    product, scaled = (exact_einsum("bik,bkj->bij", *wide, *more) for more in ((), (bias, 3, 0.5)))
+    assert_same_bits(torch.bmm(a, b, out_dtype=F32), product)
+    assert_same_bits(torch.mm(a[0], b[0], out_dtype=F32, out=torch.empty(0)), product[0])
+    assert_same_bits(torch.baddbmm(bias, a, b, F32, alpha=3, beta=0.5), scaled)
+    assert_same_bits(torch.addmm(bias[0], a[0], b[0], F32, alpha=3, beta=0.5), scaled[0])
+    for call, cause in [
+        (lambda: torch.bmm(a, b, out_dtype=F64), "out_dtype must be"),
+        (lambda: torch.bmm(a, b.float(), out_dtype=F32), "dtypes must be the same"),
+        (lambda: torch.bmm(a, a, out_dtype=F32), "cannot be multiplied"),
+        (lambda: torch.addmm(bias, a[0], b[0], F32), "does not fit"),
+    ]:
+        with pytest.raises(RuntimeError, match=cause):
+            call()

@@ -3,14 +3,33 @@
 tests/support/cuda/simulated_cuda/reviewed.py lists the CUDA kernels that may see floats, and why.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from samebits.ops.define.declare import Defer, DeferToCpu, leave_alone, untouched
+from samebits.ops.define.declare import (
+    Defer,
+    DeferToCpu,
+    exact,
+    leave_alone,
+    require_safe,
+    untouched,
+)
 from samebits.ops.define.derivatives import is_differentiated
-from samebits.primitives.dtypes import HALVES, is_integral, result_type, round_number
+from samebits.ops.scatter.indices import MASK_DTYPES, Indices
+from samebits.primitives import sums
+from samebits.primitives.bypass import bypass
+from samebits.primitives.dtypes import (
+    FLOATS,
+    HALVES,
+    is_integral,
+    result_type,
+    round_number,
+    scalar,
+)
 
 _DIVISIONS = frozenset(("div", "floor_divide", "fmod", "remainder"))
 _SAME_FOR_INTEGERS = frozenset(
@@ -49,6 +68,8 @@ _COMPARISONS = [
 def of_rounded_operands(x: Any, y: Any, *, out: Tensor | None = None) -> Defer:
     """A CUDA kernel converts its operands by itself, and reaches 16 bits through float32."""
     kinds = getattr(x, "dtype", None), getattr(y, "dtype", None)
+    if kinds[0] is not kinds[1] and torch.complex32 in kinds:
+        return DeferToCpu()
     if kinds[0] is kinds[1] or not (kinds[0] in HALVES or kinds[1] in HALVES):
         return Defer()
     dtype = result_type((x, y))
@@ -73,6 +94,74 @@ def equal(x: Tensor, y: Tensor) -> Defer:
 def isin(x: Any, known: Tensor, **options: Any) -> Defer:
     """The CUDA kernel promotes a 0-dim operand as if it had dimensions."""
     return Defer() if isinstance(x, Tensor) and x.dtype is known.dtype else DeferToCpu()
+
+
+@untouched("cat", on="cuda")
+def cat(tensors: list[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Defer:
+    """The CUDA kernel converts by itself, without the `copy_` that is ours."""
+    dtypes = {x.dtype for x in tensors}
+    promoted = functools.reduce(torch.promote_types, dtypes) if dtypes else None
+    dtype = promoted if out is None else out.dtype
+    if dtypes <= {dtype} or not (promoted and dtype and torch.can_cast(promoted, dtype)):
+        return Defer()
+    return Defer([x.to(dtype) for x in tensors], dim)
+
+
+@untouched("_index_put_impl_", on="cuda")
+def index_put_(
+    x: Tensor, indices: Indices, values: Tensor, accumulate: bool = False, unsafe: bool = False
+) -> Tensor | Defer:
+    """Under `use_deterministic_algorithms` the CUDA kernel multiplies what it writes by 1, which
+    spoils the infinities and zeros of a complex number. `scatter` and `index_copy` then call it.
+    """
+    if not (x.is_complex() and values.dtype is x.dtype):
+        return Defer()
+    dims = sum(i.ndim if i is not None and i.dtype in MASK_DTYPES else 1 for i in indices)
+    if dims > x.ndim or not torch.are_deterministic_algorithms_enabled():
+        return Defer()
+    parts = [torch.view_as_real(z) for z in (x, values if values.ndim else values.to(x.device))]
+    with bypass():
+        torch.ops.aten._index_put_impl_(parts[0], indices, parts[1], accumulate, unsafe)
+    return x
+
+
+def _into_dtype(dims: int) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+    """Products with an `out_dtype`. PyTorch has them only for GPUs, so no kernel can judge them."""
+
+    def product(a: Tensor, b: Tensor, out_dtype: torch.dtype) -> Tensor:
+        """a @ b, rounded once to `out_dtype`."""
+        return with_bias(None, a, b, out_dtype)
+
+    def with_bias(
+        bias: Any, a: Tensor, b: Tensor, out_dtype: torch.dtype, *, beta: Any = 1, alpha: Any = 1
+    ) -> Tensor:
+        """beta * bias + alpha * a @ b, rounded once to `out_dtype`."""
+        require_safe(a.dtype is b.dtype, "input dtypes must be the same")
+        require_safe(
+            out_dtype is a.dtype or (out_dtype is torch.float32 and a.dtype in HALVES),
+            "out_dtype must be the same as input dtype or fp32 for fp16/bf16 inputs",
+        )
+        require_safe(
+            a.ndim == b.ndim == dims and a.shape[:-2] + a.shape[-1:] == b.shape[:-1],
+            f"the shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied",
+        )
+        if bias is not None:
+            require_safe(bias.dtype in (a.dtype, out_dtype), "the bias has a third dtype")
+            sizes = zip(bias.shape[::-1], (b.shape[-1], *a.shape[-2::-1]), strict=False)
+            fits = bias.ndim <= dims and all(own in (1, wanted) for own, wanted in sizes)
+            require_safe(fits, f"a bias of shape {list(bias.shape)} does not fit the result")
+        if a.dtype in FLOATS:
+            alpha, beta = scalar(alpha, out_dtype), scalar(beta, out_dtype)
+            return sums.matmul(a, b, dtype=out_dtype, bias=bias, alpha=alpha, beta=beta)
+        add = torch.addmm if dims == 2 else torch.baddbmm
+        return a @ b if bias is None else add(bias, a, b, beta=beta, alpha=alpha)
+
+    return product, with_bias
+
+
+for _dims, _names in ((2, ("mm", "addmm")), (3, ("bmm", "baddbmm"))):
+    for _name, _function in zip(_names, _into_dtype(_dims), strict=True):
+        exact(f"{_name}.dtype")(_function)
 
 
 def _widening_first(softmax: Any) -> Any:

@@ -86,6 +86,79 @@ def test_scalars_are_rounded_once(dtype):
     assert torch.empty(1, dtype=dtype).fill_(on_cpu.cuda()).item() == above
 
 
+@pytest.mark.parametrize("dtype", TWICE_ROUNDED)
+def test_joining_mixed_dtypes_rounds_once(dtype):
+    value, above = TWICE_ROUNDED[dtype], oracle.rounded(TWICE_ROUNDED[dtype], dtype)
+    wide = torch.tensor([value], dtype=F64, device="cuda")
+    for join in (torch.cat, torch.stack, torch.hstack):
+        out = wide.new_empty(0, dtype=dtype)
+        assert join([wide, wide], out=out).flatten().tolist() == [above] * 2
+    if dtype is BF16:
+        whole = torch.tensor([int(value * 2**40)], device="cuda")
+        assert torch.cat([whole, wide.to(dtype)]).tolist() == [above * 2**40, above]
+    with pytest.raises(TypeError, match="can't be cast"):
+        torch.cat([wide], out=wide.long())
+
+
+@pytest.mark.usefixtures("deterministic")
+def test_deterministic_writes_keep_complex_infinities_and_zeros():
+    def program(parts):
+        z, index = torch.view_as_complex(parts), torch.tensor([2, 0, 2])
+        grid = z.new_ones(3, 2, 3)
+        grid[index, :, index] = z[:, None]
+        grid[0, 0, index] = z[0]
+        return (
+            grid,
+            z.flip(0).index_put_((index,), z),
+            z.flip(0).index_put_((index < 9,), z),
+            z.index_copy(0, index, z),
+            z.scatter(0, index, z),
+            z.new_zeros(2**16).index_add_(0, index, z)[:3],
+        )
+
+    assert_same_on_both(program, torch.tensor([[1, math.inf], [-0.0, -2], [-math.inf, -0.0]]))
+
+
+def test_arguments_that_pytorch_takes_only_on_a_gpu():
+    x = data(0, 4, 4)
+    for driver in ("gesvd", "gesvdj", "gesvda"):
+        assert_same_bits(torch.linalg.svdvals(x.cuda(), driver=driver).cpu(), x.svd().S)
+    with pytest.raises(RuntimeError, match="unknown svd driver"):
+        torch.linalg.svd(x.cuda(), driver="gesdd")
+
+    p, lower, upper = torch.linalg.lu(torch.tensor([[1.0, 2], [3, 4]]).cuda(), pivot=False)
+    assert (p.numel(), lower.tolist(), upper.tolist()) == (0, [[1, 0], [3, 1]], [[1, 2], [0, -2]])
+
+    a = x.half()
+    want = (a.double() @ a.double()).float()  # few enough bits for float64 to hold each sum
+    assert_same_bits(torch.mm(a.cuda(), a.cuda(), out_dtype=F32).cpu(), want)
+
+
+@pytest.mark.parametrize(
+    "name", ["fft", "ifft", "rfft", "irfft", "hfft", "fft2", "rfft2", "irfft2"]
+)
+def test_float16_transforms_round_once(name):
+    def parts(y):
+        return torch.view_as_real(y.resolve_conj()) if y.is_complex() else y
+
+    transform, x = getattr(torch.fft, name), data(0, 4, 9 if name[:2] in "ir hf" else 8, dtype=F16)
+    narrow, wide = x.cuda().requires_grad_(), x.double().requires_grad_()
+    got, want = parts(transform(narrow)), parts(transform(wide))
+    assert_same_bits(got.detach().cpu(), want.detach().half())
+    (got.float().sum() + want.sum().cuda()).backward()
+    torch.testing.assert_close(narrow.grad.cpu().double(), wide.grad, atol=0.05, rtol=0.01)
+
+
+def test_a_bounds_check_is_no_larger_than_the_indices(simulation):
+    table, index = torch.ones(5, 300, device="cuda"), torch.tensor([1, 4], device="cuda")
+    spread, out = index[:, None].expand(2, 300), table.new_empty(2, 300)
+    with simulation.kernels.logged() as log:
+        torch.gather(table, 0, spread, out=out)  # as CUDA's `index_select` does, for `embedding`
+        table.scatter_(0, spread, 0.0)
+    sizes = [call.operands[0].numel for call in log.calls if call.family in ("ge", "lt")]
+    assert sizes == [2, 2]
+
+
 def test_division_by_a_scalar_is_no_product():
     x = data(0, 200)
     want = oracle.tensor([v / 3 for v in oracle.fractions(x)], F32)

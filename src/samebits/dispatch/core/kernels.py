@@ -423,7 +423,10 @@ def cuda_kernel(name: str, entry: Entry) -> Kernel:
     positions = stock.tensor_positions(name)
 
     def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        defer = function(*args, **kwargs) if is_active() else Defer()
+        # Our own implementations, which bypass the other kernels, rely on this one too.
+        defer = Defer() if stock.open_blocks and stock.is_chosen() else function(*args, **kwargs)
+        if not isinstance(defer, Defer):
+            return defer
         args, kwargs = defer.arguments(args, kwargs)
         call = keys, stock.with_tensors(args, positions), kwargs
         if type(defer) is DeferToCpu:

@@ -18,7 +18,7 @@ sparse   Calls with a sparse argument, below autograd.
 autograd Any tensors, above autograd, which differentiates the ops that it calls. It takes the
          place of PyTorch's composite or derivative. A dense implementation of the same composite
          is a shortcut, tried first if no graph is needed.
-cuda     Strided CUDA tensors, for an op that is left alone on the CPU. It gives a `Defer`.
+cuda     Strided CUDA tensors, in place of PyTorch's CUDA kernel, even inside `bypass()`.
 cuda autograd  As autograd, but for CUDA tensors alone, and not for a composite.
 
 Any of them declines in the same way. It returns a `Defer` to have PyTorch's kernel run, and raises

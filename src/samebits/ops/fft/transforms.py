@@ -65,7 +65,9 @@ def _complex_passes(
 
 def _checked(x: Tensor, dims: Sequence[int], is_complex: bool) -> list[int]:
     require(x.is_complex() == is_complex, f"expected a {'complex' if is_complex else 'real'} input")
-    require(x.dtype.to_real() in (torch.float32, F64), f"there is no transform for {x.dtype}")
+    # torch.fft lets float16 through only on a GPU.
+    is_known = x.dtype.to_real() in (torch.float16, torch.float32, F64)
+    require(is_known, f"there is no transform for {x.dtype}")
     require(all(x.shape[dim] for dim in dims), "a signal needs at least one point")
     wrapped = [dim % x.ndim for dim in dims]
     require(len(set(wrapped)) == len(dims), "the dimensions must differ")
@@ -95,10 +97,10 @@ def c2c(x: Tensor, dims: Sequence[int], normalization: int, forward: bool) -> Te
 
 def _with_mirror_image(half: Tensor, dims: Sequence[int], n: int) -> Tensor:
     *others, last = dims
-    mirror = half.narrow(last, 1, (n - 1) // 2).flip(tuple(dims))
+    mirror = pairs(half).narrow(last, 1, (n - 1) // 2).flip(tuple(dims))
     if others:
         mirror = mirror.roll([1] * len(others), others)
-    re, im = pairs(mirror).unbind(-1)
+    re, im = mirror.unbind(-1)
     return torch.cat((half, torch.complex(re, 0 - im)), last)
 
 

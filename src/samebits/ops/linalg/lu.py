@@ -44,7 +44,7 @@ def _eliminate(block: Tensor, column: Tensor, row: Tensor, noise: float) -> None
 
 
 def _multipliers(column: Tensor, pivot: Tensor) -> Tensor:
-    divisor = pivot.masked_fill(pivot == 0, 1)  # the whole column is then zero
+    divisor = pivot.masked_fill(pivot == 0, 1)  # the column is then zero, or `info` tells
     quotients = field.divide(column, divisor)
     if column.is_complex():  # z / z can miss 1 by an ulp
         quotients.masked_fill_((column == divisor) & divisor.isfinite(), 1)
@@ -60,7 +60,7 @@ def _swap_rows(a: Tensor, row: int, others: Tensor) -> None:
         own.copy_(theirs)
 
 
-def factor(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def factor(a: Tensor, exchanges: bool = True) -> tuple[Tensor, Tensor, Tensor]:
     """L and U in one matrix of the working precision, the pivots, and `info`.
 
     What earlier panels take from an entry is one exact sum. Inside a panel the columns are
@@ -74,7 +74,8 @@ def factor(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         panel = lu[..., start:, start:end]
         panel.copy_(residual(panel, lu[..., start:, :start], lu[..., :start, start:end]))
         for j in range(start, end):
-            chosen = field.first_largest(field.taxicab(lu[..., j:, j])) + j
+            candidates = lu[..., j : None if exchanges else j + 1, j]
+            chosen = field.first_largest(field.taxicab(candidates)) + j
             pivots.narrow(-1, j, 1).copy_(chosen)
             if j + 1 == a.shape[-2]:
                 break
@@ -125,8 +126,8 @@ def lu_factor_ex(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Gaussian elimination in float64; the pivot is the column's first largest entry."""
     require_matrices(a)
-    require(pivot, "LU without pivoting is not implemented")
-    lu, pivots, info = factor(a)
+    require(pivot or a.is_cuda, "LU without pivoting is not implemented on the CPU")
+    lu, pivots, info = factor(a, pivot)
     if check_errors:
         report(info, "torch.linalg.lu_factor_ex")
     return by_columns(lu, a.dtype), pivots, info
@@ -153,7 +154,7 @@ def lu_unpack(
 @formula("linalg_lu")
 def lu_(a: Tensor, *, pivot: bool = True) -> tuple[Tensor, Tensor, Tensor]:
     """`linalg_lu_factor_ex`, unpacked."""
-    return lu_unpack(*lu_factor_ex(a, pivot=pivot)[:2])
+    return lu_unpack(*lu_factor_ex(a, pivot=pivot)[:2], unpack_pivots=pivot)
 
 
 @formula("linalg_lu_solve")

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from samebits.ops.define.declare import formula, require
+from samebits.ops.define.declare import formula, require, require_safe
 from samebits.ops.linalg import bands, field, sweeps
 from samebits.ops.linalg.arguments import LinAlgError, require_matrices, require_square
 from samebits.ops.linalg.field import by_columns, by_rows, multiply, product
@@ -147,7 +147,9 @@ def svd(
     The values do not depend on whether vectors are asked for.
     """
     require_matrices(a)
-    require(driver is None, "only cuSOLVER has a choice of driver")
+    if driver is not None:  # each is as good as another, since none is called
+        require(a.is_cuda, "only cuSOLVER has a choice of driver")
+        require_safe(driver in ("gesvd", "gesvdj", "gesvda"), f"unknown svd driver {driver!r}")
     size = min(a.shape[-2:])
     if a.numel():
         u, values, v, scale = decompose(a, full=full_matrices, vectors=compute_uv)

@@ -10,7 +10,8 @@ from samebits.primitives.bypass import bypass
 @untouched("index_select.out", "gather.out")
 def read_along(x: Tensor, dim: int, index: Tensor, **options: object) -> Defer:
     """Reads values by index or by mask."""
-    in_range(index, x.shape[dim] if x.ndim else 1)
+    if not x.is_cuda:  # where a bad index ends the context, and `index_select` calls `gather.out`
+        in_range(index, x.shape[dim] if x.ndim else 1)
     return Defer()
 
 

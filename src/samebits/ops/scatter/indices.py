@@ -23,6 +23,10 @@ def in_range(index: Tensor, size: int, *, wrap: bool = False) -> Tensor:
     if not index.numel():
         return index.long()
     require(index.dtype in INDEX_DTYPES, "expected int32 or int64 indices")
+    if 0 in (strides := index.stride()) and index.numel() > FEW:
+        sizes = [n if stride else 1 for n, stride in zip(index.shape, strides, strict=True)]
+        if sizes != list(index.shape):  # an expanded index is as large as the result
+            return in_range(index.as_strided(sizes, strides), size, wrap=wrap).expand(index.shape)
     with bypass():
         if index.is_cuda:
             index = index.long()

@@ -8,6 +8,7 @@ import traceback
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
 import torchgen
 
 from samebits.dispatch import switch
@@ -124,6 +125,11 @@ def _converts(call):
     if call.family == "copy":
         parts = {dtype.removeprefix("Complex") for dtype in dtypes}
         return len(parts) > 1 and "sparse" not in call.flags and call.operands[0].numel > 0
+    if call.family == "cat":
+        is_error = any(x.name == "out" and not _FLOATS.search(x.dtype) for x in call.operands)
+        return len({x.dtype for x in call.operands}) > 1 and not (
+            "sparse" in call.flags or is_error
+        )
     operands = {x.dtype for x in call.operands if x.name in ("self", "other")} - {"Bool"}
     is_narrow = any(x.ndim and x.dtype in ("Half", "BFloat16") for x in call.operands)
     is_wide = any(x.ndim and x.dtype in ("Float", "Double") for x in call.operands)
@@ -135,6 +141,8 @@ def _departs(call):
     """The cases in which a reviewed kernel is not the CPU's."""
     if call.family == "copy" and len({x.device for x in call.operands}) > 1:
         return "lazy_src" in call.flags or {"lazy_self", "non_blocking"} <= call.flags
+    if call.family == "_index_put_impl" and torch.are_deterministic_algorithms_enabled():
+        return call.operands[0].dtype.startswith("Complex")
     return call.family == "equal" and "alias" in call.flags
 
 

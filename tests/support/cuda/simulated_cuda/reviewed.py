@@ -2,6 +2,7 @@
 
 The simulated device fails any other, and tests/end_to_end/device/test_tables.py checks that no
 other op is left alone. Names are families: they cover the overloads and the in-place spelling.
+Files are in PyTorch's aten/src/ATen.
 """
 
 _REASONS = {
@@ -15,21 +16,22 @@ _REASONS = {
         reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d
         index index_select gather take masked_select masked_scatter where _local_scalar_dense
         narrow_copy select_copy _cudnn_rnn_flatten_weight _sparse_sum_backward""",
-    "The host converts the scalar, with the CPU kernel's code.": """zero eye fill masked_fill
+    "The host converts the scalar, as for the CPU (native/cuda/FillKernel.cu, IndexKernel.cu).": """
+        zero eye fill masked_fill
         index_fill""",
-    "Writes that meet in a place have been made equal, or they are integers.": """scatter
-        index_copy _index_put_impl put""",
+    "Writes that meet are equal, or integers. ops/cuda.py takes complex ones apart.": """
+        scatter index_copy _index_put_impl put""",
     "IEEE comparisons, of operands that ops/cuda.py has rounded and set apart.": """eq ne lt le gt
         ge equal isnan isinf isposinf isneginf isin any all count_nonzero nonzero nonzero_static
         logical_and logical_or logical_xor logical_not _assert_async nextafter""",
     "A sign bit flips.": "neg conj_physical _conj_physical",
     "Exact but for the exponent of an infinity or a NaN, which is replaced.": "frexp",
-    "The same binary search, probe for probe.": "searchsorted bucketize",
-    "Pairs of a value and an index are ordered totally: NaN, then the value, then the index.": """
+    "The same binary search, probe for probe (native/cuda/Bucketization.cu).": "searchsorted bucketize",
+    "By NaN, value, then index (native/SharedReduceOps.h, native/cuda/ScanUtils.cuh).": """
         max min argmax argmin _cummax_helper _cummin_helper""",
     "Windows are read in index order. NaN and -inf are settled by pooling a mask.": """
         max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d adaptive_max_pool3d""",
-    "Atomic maxima and minima propagate NaN, and the sign of a zero is settled afterwards.": """
+    "Its atomics (cuda/Atomic.cuh) propagate NaN, and a zero's sign is settled afterwards.": """
         scatter_reduce""",
     "Reached only with no element, or one.": """amax amin topk kthvalue median nanmedian mode prod
         _unique2 unique_dim unique_consecutive unique_dim_consecutive bincount""",
@@ -52,6 +54,6 @@ ON_SPARSE_VALUES = frozenset(
 )
 """Their sparse kernels are the CPU's very code, which calls dense ops on the stored values."""
 
-CONVERT_BY_COPYING = frozenset(("cat", "where", "searchsorted", "bucketize", "fill", "masked_fill"))
+CONVERT_BY_COPYING = frozenset(("where", "searchsorted", "bucketize", "fill", "masked_fill"))
 """Given several dtypes, these call `copy_` or convert on the host. Other kernels round by
 themselves, twice on the way to 16 bits, and do not saturate."""
