@@ -50,3 +50,22 @@ def test_logits_ignore_the_batch(model):
     with torch.no_grad():
         alone, batched = model.eval()(ids[:1]).logits, model(ids).logits
     assert samebits.fingerprint(alone) == samebits.fingerprint(batched[:1])
+
+
+def test_each_prompt_samples_the_tokens_of_its_seed():
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model("llama", **SIZES, eos_token_id=None)
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    prompts, seeds = torch.randint(3, 96, (4, 5)).triu(), [7, 8, 9, 10]  # padded on the left
+
+    def sampled(ids):
+        options = {"do_sample": True, "top_p": 0.9, "max_new_tokens": 5}
+        return model.generate(ids, attention_mask=ids != 0, **options)[:, -5:].tolist()
+
+    alone = []
+    for i, seed in enumerate(seeds):
+        torch.manual_seed(seed)
+        alone += sampled(prompts[i : i + 1, i:])
+    for order in ([0, 1, 2, 3], [2, 0, 3, 1]):
+        with samebits.per_sample(seeds[i] for i in order):
+            assert sampled(prompts[order]) == [alone[i] for i in order]

@@ -43,3 +43,10 @@ def test_language_model_has_one_answer():
     lines = run_everywhere("language_model.py")
     assert lines[0].endswith("Rome")
     assert sum(": 0 of " in line for line in lines) == 3
+
+
+@pytest.mark.models
+def test_each_request_samples_the_text_of_its_seed():
+    lines = run_everywhere("seeded_requests.py", "--tokens", "6")
+    assert lines[0].partition(": ")[2] != lines[6].partition(": ")[2]  # one prompt, two seeds
+    assert sum(": 0 of 8 texts differ" in line for line in lines) == 2
