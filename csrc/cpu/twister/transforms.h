@@ -17,7 +17,7 @@ SB_INLINE Floats atanh_tail(Floats z) {
 }
 
 // The minimax coefficients of Sun's fdlibm, good to 2^-58.45. They are summed in the order of the
-// GNU C library's log1p, so that float64 draws are stock's to the bit where that is not fused.
+// GNU C library's log1p, so that nearly all float64 draws are stock's to the bit.
 SB_INLINE Doubles atanh_tail(Doubles z) {
   const Doubles z2 = z * z, z4 = z2 * z2, z6 = z4 * z2;
   return z * 0x1.5555555555593p-1 + z2 * (z * 0x1.2492494229359p-2 + 0x1.999999997fa04p-2) +
