@@ -36,7 +36,7 @@ test-gpu:
 test-arm: golden-on-arm golden-on-arm-clang
 test-old-x86: golden-on-old-x86
 test-compilers: golden-on-gcc-O0 golden-on-gcc-O3 golden-on-clang-O0 golden-on-clang-O3
-test-versions: golden-on-torch-2.9 golden-on-torch-2.11 golden-on-torch-2.14
+test-versions: $(addprefix golden-on-torch-2.,9 10 11 12 14 15 16)
 
 # For Arm, GCC computes operands from the left, and for x86 from the right.
 .PHONY: test-samples
@@ -48,7 +48,7 @@ samples-on-%: build/samples-here.json
 
 .PHONY: build/samples-here.json
 build/samples-here.json: $(VENV)/developed
-	$(BIN)/python tools/samples.py save build/samples
+	$(BIN)/python tools/samples.py save build/samples $(ARGS)
 	$(BIN)/python tools/samples.py run build/samples $@
 
 golden-on-%:

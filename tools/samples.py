@@ -1,27 +1,44 @@
 """Compares two builds of PyTorch, with samebits on, on the samples of PyTorch's own tests.
 
-tools/samples.py save SAMPLES           stores this PyTorch's samples of operators and modules
-tools/samples.py run SAMPLES RESULTS    computes their values and derivatives
-tools/samples.py compare RESULTS OTHER  names what differs in bits, or in the order of additions
+tools/samples.py save SAMPLES [--ops REGEX] [--share N]   stores this PyTorch's samples
+tools/samples.py run SAMPLES RESULTS [--ops REGEX]        computes their values and derivatives
+tools/samples.py compare RESULTS OTHER                    exits with 1 unless they agree
+
+A case is one sample, called in one way. Its values and its derivatives are compared apart, and so
+is the order in which autograd adds. RESULTS is the reference: what ran there must run in OTHER.
 """
 
+import argparse
 import collections
-import contextlib
 import functools
 import io
 import itertools
 import json
 import pickle
+import re
 import sys
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 # How many of an operator's first 120. Every fourth is also differentiated twice.
 COUNTS = {"float32": 12, "complex64": 2, "bfloat16": 2, "float64": 2}
 UNINITIALISED = ("empty", "new_empty", "resize")
-# PyTorch has changed their derivatives between 2.9 and 2.14, as docs/checks.md says.
-CHANGED = """combinations corrcoef cov fmax fmin linalg.det log10 max.binary maximum min.binary
-    minimum nn.MarginRankingLoss special.log_ndtr trace"""
+
+
+class Excuse(NamedTuple):
+    """For cases that raise in the other build. Different bits have no excuse."""
+
+    case: str  # a regular expression for "operator dtype way index"
+    error: str  # and one for the message
+    reason: str
+
+
+EXCUSES = ()
+
+
+def describe(error):
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
 
 
 def databases():
@@ -32,19 +49,25 @@ def databases():
     return ops, {info.name: info for info in module_db}
 
 
-def save(path):
+def save(path, pattern, share):
     import torch
 
     stored = {}
 
     def store(name, samples, count, parts):
+        if not re.search(pattern, name[0]):
+            return
         first = []
-        with contextlib.suppress(Exception):
+        try:
             first.extend(itertools.islice(samples(), 120))
+        except Exception as error:
+            print(f"only {len(first)} samples of {' '.join(name)}: {describe(error)}")
         for i, sample in enumerate(first[:: max(1, len(first) // count)]):
-            with contextlib.suppress(AttributeError, TypeError, pickle.PicklingError, RuntimeError):
+            try:
                 torch.save(parts(sample), buffer := io.BytesIO())
                 stored[(*name, i)] = buffer.getvalue()
+            except (AttributeError, TypeError, pickle.PicklingError, RuntimeError) as error:
+                print(f"cannot store {' '.join(name)} {i}: {describe(error)}")
 
     def of_module(sample):
         return [(x.args, x.kwargs) for x in (sample.forward_input, sample.constructor_input)]
@@ -59,7 +82,10 @@ def save(path):
         options = {"device": "cpu", "dtype": torch.float32, "requires_grad": True, "training": True}
         samples = functools.partial(info.module_inputs_func, info, **options)
         store((name, "float32"), samples, 4, of_module)
-    path.write_bytes(pickle.dumps(stored))
+    kept = dict(list(stored.items())[::share])
+    path.write_bytes(pickle.dumps(kept))
+    print(f"{len(kept)} samples of {len({name for name, *_ in kept})} operators and modules")
+    return not kept
 
 
 def graph(outputs):
@@ -84,7 +110,7 @@ def graph(outputs):
     return form, [[*sorted(c[:2]), *c[2:]] if inner else c for inner, c in sorted(into.items())]
 
 
-def run(samples, results):
+def run(samples, results, pattern):
     import torch
     from torch.autograd import forward_ad
     from torch.utils._pytree import tree_leaves, tree_map_only
@@ -96,6 +122,9 @@ def run(samples, results):
 
     def variables(values):
         return [x for x in tensors(values) if x.requires_grad]
+
+    def bits(values):
+        return samebits.fingerprint([y.detach().to_dense() for y in tensors(values)])
 
     def gradients(ys, inputs, **options):
         grads = [torch.randn(y.shape, dtype=y.dtype, requires_grad=True) for y in variables(ys)]
@@ -121,41 +150,93 @@ def run(samples, results):
             return [forward_ad.unpack_dual(y).tangent for y in ys]
 
     def outcome(name, way, stored):
-        inputs, *options = torch.load(io.BytesIO(stored), weights_only=False)
-        torch.manual_seed(0)
-        function = plain(modules[name].module_cls, *options) if options else ops[name]
-        ys = tensors(way(function, inputs))
-        form, order = graph(variables(ys))
-        if variables(ys) and variables(inputs):
-            ys += tensors(gradients(ys, variables(inputs)))
-        return samebits.fingerprint([y.detach().to_dense() for y in ys]), form, order
+        """What was computed before any error, and that error."""
+        found = {}
+        try:
+            if name not in ops and name not in modules:
+                raise LookupError("its tests have no such operator")
+            inputs, *options = torch.load(io.BytesIO(stored), weights_only=False)
+            torch.manual_seed(0)
+            function = plain(modules[name].module_cls, *options) if options else ops[name]
+            ys = tensors(way(function, inputs))
+            found["values"] = bits(ys)
+            if variables(ys) and variables(inputs):
+                found["form"], found["order"] = graph(variables(ys))
+                found["gradients"] = bits(gradients(ys, variables(inputs)))
+        except Exception as error:
+            found["error"] = describe(error)
+        return found
 
     found, (ops, modules) = {}, databases()
     samebits.enable()
     for (name, dtype, i), stored in pickle.loads(samples.read_bytes()).items():
         for way in (plain, of_all_inputs, backward, forward)[: 2 if i % 4 else 4]:
-            # This version may lack the op, an argument or the derivative.
-            with contextlib.suppress(Exception):
+            if re.search(pattern, name):
                 found[f"{name} {dtype} {way.__name__} {i}"] = outcome(name, way, stored)
     results.write_text(json.dumps(found))
+    return not found
 
 
-def compare(*paths):
-    own, other = (json.loads(path.read_text()) for path in paths)
-    known = set(CHANGED.split())
-    common, differing = own.keys() & other.keys(), collections.defaultdict(set)
-    for key in common:
-        (bits, form, order), (name, dtype, way, _) = own[key], key.split()
-        if bits != other[key][0] or (form == other[key][1] and order != other[key][2]):
-            differing[name].add(f"{dtype} {way}" + " (order)" * (bits == other[key][0]))
-    print(f"{len(common)} of {len(own)} computations ran in both; {len(differing)} ops differ")
-    for name, cases in sorted(differing.items()):
-        print(f"{name}{', as known' * (name in known)}: {', '.join(sorted(cases))}")
-    return len(common) < 0.9 * len(own) or bool(differing.keys() - known)
+def fault(case, own, other):
+    """How the other build departs from the reference, and whether that is excused."""
+    for part in "values", "gradients":
+        if part in own and part in other and own[part] != other[part]:
+            return f"other {part}", False
+    if "order" in own and own["form"] == other.get("form") and own["order"] != other["order"]:
+        return "another order of additions", False
+    if any(part in own and part not in other for part in ("values", "gradients")):
+        error = other.get("error", "it is absent" if not other else "it has no gradient")
+        for excuse in EXCUSES:
+            if re.fullmatch(excuse.case, case) and re.search(excuse.error, error):
+                return f"did not run: {excuse.reason}", True
+        return f"did not run: {error}", False
+    return None
+
+
+def show(heading, cases):
+    by_op = collections.defaultdict(list)
+    for case in cases:
+        name, _, rest = case.partition(" ")
+        by_op[name].append(rest)
+    print(f"{heading} ({len(cases)})")
+    for name, rests in by_op.items():
+        print(f"  {name}: {', '.join(rests)}")
+
+
+def compare(reference, path):
+    own, other = (json.loads(x.read_text()) for x in (reference, path))
+    unrun, faults = collections.defaultdict(list), collections.defaultdict(list)
+    for case, found in own.items():
+        if "error" in found:
+            unrun[found["error"]].append(case)
+        if verdict := fault(case, found, other.get(case, {})):
+            faults[verdict].append(case)
+    for error, cases in sorted(unrun.items()):
+        show(f"raised in the reference: {error}", cases)
+    for (words, is_excused), cases in sorted(faults.items(), key=lambda item: not item[0][1]):
+        show(f"{'excused' if is_excused else 'FAILED'}: {words}", cases)
+    ran = sum("values" in found for found in own.values())
+    counts = [sum(len(c) for (_, e), c in faults.items() if e is x) for x in (True, False)]
+    print(f"{ran} of {len(own)} cases ran in the reference; {counts[0]} excused, {counts[1]} fail")
+    return bool(counts[1]) or not ran
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("command", choices=["save", "run", "compare"])
+    parser.add_argument("paths", nargs="+", type=Path)
+    parser.add_argument("--ops", default="", metavar="REGEX", help="only these operators")
+    parser.add_argument("--share", default=1, type=int, metavar="N", help="one sample in N")
+    options = parser.parse_args()
+    if len(options.paths) != (1 if options.command == "save" else 2) or options.share < 1:
+        parser.error("see the usage above")
+    warnings.simplefilter("ignore")
+    if options.command == "save":
+        return save(*options.paths, options.ops, options.share)
+    return run(*options.paths, options.ops) if options.command == "run" else compare(*options.paths)
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    if len(sys.argv) < 3 or sys.argv[1] not in ("save", "run", "compare"):
-        sys.exit(__doc__)
-    sys.exit(globals()[sys.argv[1]](*map(Path, sys.argv[2:])))
+    sys.exit(main())
