@@ -294,7 +294,7 @@ def watched(watcher: Watcher) -> Iterator[None]:
 
     def register(name: str) -> None:
         namespace, _, op = name.partition("::")
-        if name in registered or name in _UNSEEN or namespace in ("prim", "profiler"):
+        if name in registered or name in _UNSEEN or namespace in ("prim", "prims", "profiler"):
             return
         with contextlib.suppress(RuntimeError):  # no schema yet, or only TorchScript has the op
             schemas.handle(name)
