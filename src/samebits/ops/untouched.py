@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from samebits.ops.define.declare import Defer, leave_alone, untouched
+from samebits.ops.define.partials import derivative
 
 _VIEWS = """alias as_strided detach diagonal expand permute select slice slice_inverse split
     split_with_sizes squeeze t transpose unbind unfold unsafe_split unsafe_split_with_sizes
@@ -67,6 +68,19 @@ def touches_memory(family: str) -> bool:
 
 untouched.composed(
     "full full_like new_full fill constant_pad_nd", "Fills, with the scalar rounded once."
+)
+
+
+def _narrow_gradient(grad: Tensor, shape: torch.Size, dim: int, start: int, length: int) -> Tensor:
+    start = start + shape[dim] if start < 0 else start
+    return torch.ops.aten.slice_backward(grad, shape, dim, start, start + length, 1)
+
+
+derivative(
+    "narrow_copy",
+    "x; dim start length",
+    _narrow_gradient,
+    lambda dx, dim, start, length: dx.narrow_copy(dim, start, length),
 )
 
 

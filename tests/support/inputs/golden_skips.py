@@ -1,5 +1,7 @@
 """The golden cases that may be skipped. Any other skip fails a test."""
 
+import re
+
 import torch
 
 from samebits.evidence.golden.cases import op_cases
@@ -20,4 +22,7 @@ def without_an_op():
     running = tuple(int(part) for part in torch.__version__.split(".")[:2])
     absent = [ops for version, ops in _SINCE.items() if running < version]
     absent += [ops for version, ops in _BEFORE.items() if running >= version]
-    return {name for name, case in op_cases().items() if case.op in " ".join(absent).split()}
+    found = {name for name, case in op_cases().items() if case.op in " ".join(absent).split()}
+    if running < (2, 12):  # these lack their second derivative
+        found |= {name for name in op_cases() if re.match(r"grid_sampler_[23]d/derivatives", name)}
+    return found

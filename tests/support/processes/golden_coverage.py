@@ -17,6 +17,7 @@ from samebits.dispatch.core import catalogue, schemas
 from samebits.evidence.golden import check, records
 from samebits.evidence.golden.case import DTYPES, is_float
 from samebits.evidence.golden.cases import op_cases
+from samebits.evidence.golden.derivative_case import DerivativeCase
 from samebits.ops.define.declare import Defer, Kind
 from samebits.primitives.nests import leaves
 
@@ -121,10 +122,15 @@ def is_spelling(name, reached):
     return is_passed_on(name) and any(schemas.is_variant_of(name, other) for other in relatives)
 
 
+def _counts(case):
+    """Those of derivatives have a test of their own, and fewer dtypes."""
+    return not isinstance(case, DerivativeCase)
+
+
 def gaps(recorded):
     wanted, reached = watch_all(), collections.defaultdict(dict)
     with check.running():
-        for case in (case for case in op_cases().values() if case.is_available):
+        for case in (c for c in op_cases().values() if c.is_available and _counts(c)):
             for label in recorded.get(case.name, {}):
                 with watching(f"aten::{case.op}"):
                     case.result(label, torch.device("cpu"))

@@ -344,6 +344,11 @@ def _apart(x: Any, out: Tensor) -> Any:
     return x
 
 
+def is_plain(keys: Any) -> bool:
+    """Whether no transform, subclass or mode stands between here and the device."""
+    return keys.raw_repr() | _PLAIN == _PLAIN
+
+
 def _needs_no_graph(keys: Any, args: tuple[Any, ...]) -> bool:
     """Whether no gradient, transform, subclass or mode stands between here and the device."""
     if keys.raw_repr() | _PLAIN != _PLAIN or forward_ad._current_level >= 0 or _autocast_is_on():

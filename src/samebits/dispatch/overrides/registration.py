@@ -28,6 +28,7 @@ from samebits.dispatch.overrides import (
     background,
     collectives,
     composites,
+    derivatives,
     ordering,
     via_cpu,
     vmap,
@@ -58,7 +59,7 @@ def _autograd_keys(name: str) -> dict[str, str]:
 @functools.cache
 def _aten_registrations() -> list[Registration]:
     """Worked out once, before any of them displaces a kernel of PyTorch's."""
-    found = autocast.kernels() + vmap.kernels()
+    found = autocast.kernels() + vmap.kernels() + derivatives.registrations()
     for name, entry in catalogue.aten().items():
         if "autograd" in entry.declarations:
             for key, stock_key in _autograd_keys(name).items():

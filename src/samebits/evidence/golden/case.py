@@ -46,7 +46,11 @@ class Inputs:
             return value
         x = prepare(value, dtype or self.dtype, next(self.positions), self.device)
         if self.differentiated and is_float(x) and not (value.is_constant or dtype):
-            self.variables.append(x.requires_grad_())
+            return self.variable(x)
+        return x
+
+    def variable(self, x: Tensor) -> Tensor:
+        self.variables.append(x.requires_grad_())
         return x
 
 
@@ -70,14 +74,18 @@ class OpCase:
     def is_available(self) -> bool:
         return self.op == "optim" or find_op(self.op) is not None
 
-    def result(self, dtype: str, device: torch.device) -> list[Any]:
-        inputs = Inputs(getattr(torch, dtype), device, self.differentiated)
+    def run(self, inputs: Inputs) -> tuple[list[Any], list[Any]]:
+        """The arguments, and the results."""
         args = [inputs(x) for x in self.args]
         kwargs = {key: inputs(x) for key, x in self.kwargs.items()}
         torch.default_generator.manual_seed(1)
-        results = list(leaves((self.call or find_op(self.op))(*args, **kwargs)))
+        return args, list(leaves((self.call or find_op(self.op))(*args, **kwargs)))
+
+    def result(self, dtype: str, device: torch.device) -> list[Any]:
+        inputs = Inputs(getattr(torch, dtype), device, self.differentiated)
+        args, results = self.run(inputs)
         if outputs := [y for y in results if is_float(y) and y.requires_grad]:
-            grads = [_gradient_for(y, inputs) for y in outputs]
+            grads = [gradient_for(y, inputs) for y in outputs]
             results += torch.autograd.grad(outputs, inputs.variables, grads, allow_unused=True)
         if self.writes:
             results += [x for x in leaves(args) if isinstance(x, Tensor)]
@@ -86,7 +94,7 @@ class OpCase:
         return [*dense, next_key()]  # the key shows how far the call has moved the generator
 
 
-def _gradient_for(y: Tensor, inputs: Inputs) -> Tensor:
+def gradient_for(y: Tensor, inputs: Inputs) -> Tensor:
     grad = inputs(uniform(*y.shape), y.dtype)
     return grad if y.layout is torch.strided else grad.sparse_mask(y.detach())
 
@@ -114,6 +122,9 @@ def case(
     `writes` it also reads the inputs afterwards. Without `dtypes` it is for all that the op takes,
     but for int64 only if that gives floats.
     """
-    if name in OP_CASES:
-        raise AssertionError(f"two cases are named {name}")
-    OP_CASES[name] = OpCase(name, args, kwargs, call, grad, writes, dtypes)
+    add(OpCase(name, args, kwargs, call, grad, writes, dtypes))
+
+
+def add(new: OpCase) -> None:
+    if OP_CASES.setdefault(new.name, new) is not new:
+        raise AssertionError(f"two cases are named {new.name}")

@@ -14,6 +14,7 @@ from samebits.errors import UnsupportedOpError
 from samebits.evidence.golden import records
 from samebits.evidence.golden.case import DTYPES, Inputs, OpCase, is_float, short_fingerprint
 from samebits.evidence.golden.cases import op_cases
+from samebits.evidence.golden.derivative_case import is_missing_in_old_pytorch
 from samebits.evidence.golden.trainings import TRAININGS
 from samebits.primitives.bypass import bypass
 from samebits.primitives.nests import tensors_in
@@ -69,7 +70,9 @@ def _raised(error: Exception) -> str:
 def _cannot_hold(case: OpCase, dtype: str, device: torch.device) -> bool:
     """Whether the device lacks the dtype or layout of an input or result, as MPS lacks float64."""
     cpu = torch.device("cpu")
-    inputs = Inputs(getattr(torch, dtype), cpu, False)([*case.args, *case.kwargs.values()])
+    inputs = Inputs(getattr(torch, dtype.rpartition("-")[2]), cpu, False)(
+        [*case.args, *case.kwargs.values()]
+    )
     try:
         tensors = tensors_in([inputs, case.result(dtype, cpu)])
     except Exception:  # so the device is not to blame
@@ -91,6 +94,7 @@ def _check_op(case: OpCase, expected: records.Prints, device: torch.device, repo
             # Refusing keeps the contract, and PyTorch has fewer kernels for other devices.
             is_refusal = isinstance(error, (UnsupportedOpError, NotImplementedError))
             is_excused = device.type != "cpu" and (is_refusal or _cannot_hold(case, dtype, device))
+            is_excused = is_excused or is_missing_in_old_pytorch(error)
             findings = report.skips if is_excused else report.failures
             findings.append(Finding(case.name, dtype, _raised(error)))
             continue

@@ -38,6 +38,9 @@ class Recipe:
     def constant(self) -> "Recipe":
         return dataclasses.replace(self, is_constant=True)
 
+    def variable(self) -> "Recipe":
+        return dataclasses.replace(self, is_constant=False)
+
     def on_cpu(self) -> "Recipe":
         return dataclasses.replace(self, stays_on_cpu=True)
 
@@ -181,6 +184,14 @@ ELEMENTS = _numbers(_elements)
 
 FEW = _numbers(lambda dtype, seed: torch.cat([_edges(dtype).roll(seed), _ordinary(dtype, 5, seed)]))
 """48 such operands, for a function that is slow."""
+
+PAIRS = ELEMENTS.then(lambda x: x[: 13 * 13 + 12])
+"""181 of them: all pairs of the special values, and 12 ordinary numbers."""
+
+TIED = uniform(4, 4).then(
+    lambda x: torch.stack([x[0, :1].expand(4), *x[1:].triu()[:2], x[3], x[3]])
+)
+"""(5, 4): a row of equal values, one with a zero, and two that are the same."""
 
 
 @functools.cache

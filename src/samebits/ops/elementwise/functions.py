@@ -1,8 +1,12 @@
 """The elementary functions, and short formulas over them."""
 
 import math
+from typing import Any
+
+from torch import Tensor
 
 from samebits.ops.define.declare import exact, formula
+from samebits.ops.define.partials import derivative, differentiate_each
 from samebits.ops.define.pointwise import pointwise, real_function, wide_real_function
 from samebits.primitives.expression import (
     Value,
@@ -43,6 +47,10 @@ _declare("rsqrt", "rsqrt", "1 / sqrt(x).")
 _declare("sigmoid", "sigmoid", "1 / (1 + exp(-x)).")
 _declare("lgamma", "lgamma", "log(|gamma(x)|).")
 
+_LOG_TEN = 2.3025850929940455  # one ulp below the nearest, as in PyTorch 2.13
+derivative("log10", "x", lambda grad, x: grad / (x.conj() * _LOG_TEN))
+differentiate_each("log10")
+
 
 @exact("sqrt")
 @real_function
@@ -57,6 +65,21 @@ def sqrt_(x: Value) -> Value:
 def atan2(y: Value, x: Value) -> Value:
     """The angle of the point (x, y)."""
     return function("atan2", y, x)
+
+
+def _atan2_gradient(grad: Tensor, y: Tensor, x: Tensor, wanted: Any) -> Any:
+    """0 at the origin."""
+    square = y * y + x * x
+    scale = square.reciprocal().masked_fill(square == 0, 0)
+    return wanted[0] and grad * x * scale, wanted[1] and grad * -y * scale
+
+
+derivative(
+    "atan2",
+    "y x",
+    _atan2_gradient,
+    lambda dy, dx, y, x: (-y * dx + x * dy) / (y.pow(2) + x.pow(2)),
+)
 
 
 @exact("hypot")

@@ -1,19 +1,32 @@
 """Signs, bounds and rounding to integers: results that are picked rather than computed."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from samebits.ops.define.declare import Defer, exact, formula, leave_alone, require
+from samebits.ops.define.partials import constant, derivative, differentiate_each
 from samebits.ops.define.pointwise import Coefficient, pointwise, real_function
 from samebits.primitives import expression
 from samebits.primitives.dtypes import is_integral, round_number
 from samebits.primitives.elementwise import Formula, Operand
 from samebits.primitives.expression import Value, isnan, nearest, where
 
+Comparison = Callable[[Tensor, Tensor], Tensor]
+
 leave_alone("nextafter", "Steps to the neighbouring number, as IEEE 754 defines it.")
+derivative(
+    "nextafter",
+    "x toward",
+    lambda grad, x, toward, wanted: (
+        wanted[0] and torch.where(x != toward, grad, 0),
+        wanted[1] and torch.zeros_like(toward),
+    ),
+    lambda dx, x, toward: torch.where(x != toward, dx, 0),
+)
 leave_alone("isin", "Compares for equality.")
 formula.composed("allclose", "Whether |x - y| <= atol + |rtol * y| everywhere.")
 
@@ -64,6 +77,29 @@ def minimum(x: Value, y: Value) -> Value:
     return expression.minimum(x, y)
 
 
+def _shared_at_ties(op: str, beats: Comparison, loses: Comparison) -> None:
+    """Equal operands get half of the gradient each. If one is NaN, both get all of it."""
+
+    def gradient(grad: Tensor, x: Tensor, y: Tensor, wanted: Any) -> Any:
+        def share(is_out: Comparison) -> Tensor:
+            half = grad / 2
+            return torch.where(x == y, half, grad).masked_fill_(is_out(x, y), 0)
+
+        for_y = wanted[1] and share(beats)
+        return wanted[0] and share(loses), for_y
+
+    def tangent(dx: Tensor, dy: Tensor, x: Tensor, y: Tensor, result: Tensor) -> Tensor:
+        share = torch.where(x == y, constant(0.5, result), beats(x, y).to(result.dtype))
+        return dy + share * (dx - dy)
+
+    derivative(op, "x y", gradient, tangent)
+    differentiate_each(op, ".List")
+
+
+_shared_at_ties("maximum", torch.gt, torch.lt)
+_shared_at_ties("minimum", torch.lt, torch.gt)
+
+
 @exact("fmax")
 @pointwise
 def fmax(x: Value, y: Value) -> Value:
@@ -76,6 +112,26 @@ def fmax(x: Value, y: Value) -> Value:
 def fmin(x: Value, y: Value) -> Value:
     """The smaller. NaN loses, and -0 is below +0."""
     return where(isnan(x), y, where(isnan(y), x, expression.minimum(x, y)))
+
+
+def _first_at_ties(op: str, is_first: Comparison, moves_with_first: Comparison) -> None:
+    """The first operand gets the gradient at a tie, and where the second is NaN."""
+
+    def gradient(grad: Tensor, x: Tensor, y: Tensor, wanted: Any) -> Any:
+        def chosen() -> Tensor:
+            return is_first(x, y).logical_or_(y.isnan())
+
+        for_y = wanted[1] and grad.masked_fill(chosen(), 0)
+        return wanted[0] and grad.masked_fill(chosen().logical_not_(), 0), for_y
+
+    def tangent(dx: Tensor, dy: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        return dy + moves_with_first(x, y).logical_or_(y.isnan()) * (dx - dy)
+
+    derivative(op, "x y", gradient, tangent)
+
+
+_first_at_ties("fmax", torch.ge, torch.gt)
+_first_at_ties("fmin", torch.le, torch.le)
 
 
 @pointwise
@@ -92,6 +148,57 @@ def clamp(
     if low is None:
         return minimum(x, high, out=out)
     return maximum(x, low, out=out) if high is None else _clamp(x, low, high, out=out)
+
+
+def _gradient_within(grad: Tensor, x: Tensor, low: Any, high: Any) -> Tensor:
+    """At a bound, x gets all of the gradient."""
+    zero = constant(0.0, grad)
+    if low is None or high is None:
+        return torch.where(x <= high if low is None else x >= low, grad, zero)
+    return torch.where(torch.logical_and(x >= low, x <= high), grad, zero)
+
+
+def _clamp_gradient(grad: Tensor, x: Tensor, low: Any, high: Any, wanted: Any) -> Any:
+    """If the bounds have crossed, the result is the upper one."""
+    for_low = for_high = None
+    if wanted[1] or wanted[2]:
+        zero = constant(0.0, grad)
+    if wanted[1]:
+        is_low = x < low if high is None else torch.logical_and(x < low, low < high)
+        for_low = torch.where(is_low, grad, zero)
+    if wanted[2]:
+        is_high = x > high if low is None else torch.logical_or(x > high, high < low)
+        for_high = torch.where(is_high, grad, zero)
+    return wanted[0] and _gradient_within(grad, x, low, high), for_low, for_high
+
+
+def _clamp_tangent(dx: Tensor, dlow: Any, dhigh: Any, x: Tensor, low: Any, high: Any) -> Tensor:
+    if low is None or high is None:
+        return torch.where(x < high, dx, dhigh) if low is None else torch.where(x > low, dx, dlow)
+    within = torch.where(x < low, dlow, torch.where(x > high, dhigh, dx))
+    return torch.where(low > high, dhigh, within)
+
+
+derivative("clamp", "x; low high", _gradient_within)
+derivative("clamp_min", "x; low", lambda grad, x, low: _gradient_within(grad, x, low, None))
+derivative("clamp_max", "x; high", lambda grad, x, high: _gradient_within(grad, x, None, high))
+derivative("clamp.Tensor", "x low high", _clamp_gradient, _clamp_tangent)
+derivative(
+    "clamp_min.Tensor",
+    "x low",
+    lambda grad, x, low, wanted: _clamp_gradient(grad, x, low, None, (*wanted[:2], False))[:2],
+    lambda dx, dlow, x, low: torch.where(x >= low, dx, dlow),
+)
+derivative(
+    "clamp_max.Tensor",
+    "x high",
+    lambda grad, x, high, wanted: _clamp_gradient(
+        grad, x, None, high, (wanted[0], False, wanted[1])
+    )[::2],
+    lambda dx, dhigh, x, high: torch.where(x <= high, dx, dhigh),
+)
+for _op in "clamp_min", "clamp_max":
+    differentiate_each(_op, ".List", ".Scalar", ".ScalarList")
 
 
 @pointwise

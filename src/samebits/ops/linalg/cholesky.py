@@ -1,10 +1,12 @@
 """Cholesky factors and their systems."""
 
 import math
+from typing import Any
 
 from torch import Tensor
 
 from samebits.ops.define.declare import formula
+from samebits.ops.define.partials import derivative
 from samebits.ops.linalg import field
 from samebits.ops.linalg.arguments import report, require_square, require_system
 from samebits.ops.linalg.field import by_columns, by_rows, diagonal, first_true
@@ -58,6 +60,24 @@ def cholesky_solve(b: Tensor, factor: Tensor, upper: bool = False) -> Tensor:
     require_system(factor, b)
     lower = factor.mH if upper else factor
     return by_columns(substitute(lower.mH, substitute(lower, b, upper=False), upper=True), b.dtype)
+
+
+def _solve_gradient(grad: Tensor, factor: Tensor, x: Tensor, upper: bool, wanted: Any) -> Any:
+    """As if both triangles of the factor were read."""
+    for_b = grad.cholesky_solve(factor, upper)
+    if not wanted[1]:
+        return for_b, None
+    half = for_b @ x.mH
+    whole = half + half.mH
+    return for_b, -(factor @ whole if upper else whole @ factor)
+
+
+def _solve_tangent(db: Tensor, dfactor: Tensor, factor: Tensor, x: Tensor, upper: bool) -> Tensor:
+    half = dfactor.mH @ factor if upper else dfactor @ factor.mH
+    return (db - (half + half.mH) @ x).cholesky_solve(factor, upper)
+
+
+derivative("cholesky_solve", "b factor; upper -> x", _solve_gradient, _solve_tangent)
 
 
 @formula("cholesky_inverse")

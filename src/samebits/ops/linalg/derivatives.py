@@ -1,56 +1,41 @@
-"""Gradients of solutions and determinants that take one route.
+"""Derivatives of solutions and determinants that take one route.
 
-PyTorch's formulas reuse the saved factors unless they are building a graph, and read those factors
-as the transpose's if the matrix is contiguous. Ours always factorise the adjoint. Where PyTorch has
-to differentiate, in forward mode and under torch.func, it is given column-major matrices.
+PyTorch's gradients reuse the saved factors unless they are building a graph, and read those factors
+as the transpose's if the matrix is contiguous. Ours always factorise the adjoint. The tangents
+factorise again too, since the saved factors have no derivative of their own.
 """
 
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from samebits.ops.define.declare import formula
-from samebits.ops.linalg.arguments import is_vector
-
-aten = torch.ops.aten
+from samebits.ops.define.partials import derivative
 
 
-def _needs_backward_only(*tensors: Tensor) -> bool:
-    return (
-        torch.is_grad_enabled()
-        and any(x.requires_grad for x in tensors)
-        and all(torch.func.debug_unwrap(x) is x and not x.is_meta for x in tensors)
-        and all(forward_ad.unpack_dual(x).tangent is None for x in tensors)
-    )
+def _solve_gradient(grad: Tensor, a: Tensor, x: Tensor, left: bool, wanted: Any) -> Any:
+    is_vector = x.ndim < a.ndim
+    if is_vector:
+        x, grad = x.unsqueeze(-1), grad.unsqueeze(-1)
+    for_b = torch.linalg.solve_ex(a.mH, grad, left=left)[0]
+    for_a = wanted[0] and -(for_b @ x.mH if left else x.mH @ for_b)
+    return for_a, for_b.squeeze(-1) if is_vector else for_b
 
 
-def _column_major(a: Tensor) -> Tensor:
-    return a.mT.contiguous().mT if a.ndim >= 2 else a
+def _solve_tangent(da: Tensor, db: Tensor, a: Tensor, x: Tensor, left: bool) -> Tensor:
+    is_vector = x.ndim < a.ndim
+    if is_vector:
+        x, db = x.unsqueeze(-1), db.unsqueeze(-1)
+    factors, pivots, _ = torch.linalg.lu_factor_ex(a)
+    dx = torch.linalg.lu_solve(factors, pivots, db - (da @ x if left else x @ da), left=left)
+    return dx.squeeze(-1) if is_vector else dx
 
 
-class _Solve(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, a: Tensor, b: Tensor, left: bool, check_errors: bool) -> Any:
-        x, _, _, info = aten._linalg_solve_ex(a, b, left=left, check_errors=check_errors)
-        ctx.save_for_backward(a, x)
-        ctx.left, ctx.vector = left, is_vector(b, a)
-        return x, info
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> Any:
-        (a, x), grad = ctx.saved_tensors, grads[0]
-        if ctx.vector:
-            x, grad = x.unsqueeze(-1), grad.unsqueeze(-1)
-        for_a, for_b = None, torch.linalg.solve_ex(a.mH, grad, left=ctx.left)[0]
-        if ctx.needs_input_grad[0]:
-            for_a = -(for_b @ x.mH if ctx.left else x.mH @ for_b)
-        return for_a, for_b.squeeze(-1) if ctx.vector else for_b, None, None
+derivative("_linalg_solve_ex", "a b; left -> x", _solve_gradient, _solve_tangent)
 
 
-def _cofactors_by_inverse(a: Tensor, det: Tensor) -> Tensor:
-    scaled = torch.diag_embed(det.conj().unsqueeze(-1).expand(a.shape[:-1]))
+def _inverse_adjoint_times(a: Tensor, scale: Tensor) -> Tensor:
+    scaled = torch.diag_embed(scale.unsqueeze(-1).expand(a.shape[:-1]))
     return torch.linalg.solve_ex(a.mH, scaled)[0]
 
 
@@ -61,61 +46,66 @@ def _cofactors_by_svd(a: Tensor) -> Tensor:
     return (u * ((u.det() * vh.det()).conj().unsqueeze(-1) * others).unsqueeze(-2)) @ vh
 
 
-class _Determinant(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, a: Tensor) -> Any:
-        det = aten._linalg_det(_column_major(a))[0]
-        ctx.save_for_backward(a, det)
-        return det
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> Any:
-        a, det = ctx.saved_tensors
-        is_singular = det == 0
-        if not is_singular.any():
-            return grads[0][..., None, None] * _cofactors_by_inverse(a, det)
-        cofactors = torch.zeros_like(a)
-        cofactors[~is_singular] = _cofactors_by_inverse(a[~is_singular], det[~is_singular])
-        cofactors[is_singular] = _cofactors_by_svd(a[is_singular])
-        return grads[0][..., None, None] * cofactors
+def _can_look_at(x: Tensor) -> bool:
+    return torch.func.debug_unwrap(x) is x and type(x) is Tensor and not x.is_meta
 
 
-class _LogDeterminant(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, a: Tensor) -> Any:
-        sign, size = aten._linalg_slogdet(_column_major(a))[:2]
-        ctx.save_for_backward(a, sign)
-        return sign, size
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> Any:
-        (a, sign), (for_sign, grad) = ctx.saved_tensors, grads
-        if a.is_complex():
-            grad = torch.complex(grad, -(for_sign.conj() * sign).imag)
-        scaled = torch.diag_embed(grad.unsqueeze(-1).expand(a.shape[:-1]))
-        return torch.linalg.solve_ex(a.mH, scaled)[0]
-
-
-@formula("linalg_solve_ex", on="autograd")
-def solve_ex(a: Tensor, b: Tensor, *, left: bool = True, check_errors: bool = False) -> Any:
-    """`_linalg_solve_ex`. Its gradient solves with a new factorisation of the adjoint."""
-    if _needs_backward_only(a, b):
-        return _Solve.apply(a, b, left, check_errors)
-    x, _, _, info = aten._linalg_solve_ex(_column_major(a), b, left=left, check_errors=check_errors)
-    return x, info
+def _cofactors(a: Tensor, det: Tensor) -> Tensor:
+    """From the inverse, and by the SVD where the determinant is 0."""
+    is_singular = det == 0
+    if not _can_look_at(det):  # each way gets the identity in place of the other's input
+        one = torch.eye(a.shape[-1], dtype=a.dtype, device=a.device)
+        by_svd = is_singular[..., None, None]
+        regular = _inverse_adjoint_times(torch.where(by_svd, one, a), det.conj())
+        return torch.where(by_svd, _cofactors_by_svd(torch.where(by_svd, a, one)), regular)
+    if not is_singular.any():
+        return _inverse_adjoint_times(a, det.conj())
+    cofactors = torch.zeros_like(a)
+    cofactors[~is_singular] = _inverse_adjoint_times(a[~is_singular], det[~is_singular].conj())
+    cofactors[is_singular] = _cofactors_by_svd(a[is_singular])
+    return cofactors
 
 
-@formula("linalg_det", on="autograd")
-def det(a: Tensor) -> Any:
-    """`_linalg_det`. Its gradient holds the cofactors, found by the SVD where the value is 0."""
-    if _needs_backward_only(a):
-        return _Determinant.apply(a)
-    return aten._linalg_det(_column_major(a))[0]
+def _trace_of_solution(factors: Tensor, pivots: Tensor, da: Tensor) -> Tensor:
+    return torch.linalg.lu_solve(factors, pivots, da).diagonal(0, -2, -1).sum(-1)
 
 
-@formula("linalg_slogdet", on="autograd")
-def slogdet(a: Tensor) -> Any:
-    """`_linalg_slogdet`. Its gradient solves with a new factorisation of the adjoint."""
-    if _needs_backward_only(a):
-        return _LogDeterminant.apply(a)
-    return aten._linalg_slogdet(_column_major(a))[:2]
+def _det_tangent(da: Tensor, a: Tensor, det: Tensor) -> Tensor:
+    """From the cofactors where the determinant is 0. PyTorch 2.13 gives 0 there, which is wrong."""
+    is_singular = det == 0
+    has_none = _can_look_at(det) and not is_singular.any()
+    one = torch.eye(a.shape[-1], dtype=a.dtype, device=a.device)
+    by_svd = is_singular[..., None, None]
+    factors, pivots, _ = torch.linalg.lu_factor_ex(a if has_none else torch.where(by_svd, one, a))
+    regular = _trace_of_solution(factors, pivots, da) * det
+    if has_none:
+        return regular
+    cofactors = _cofactors_by_svd(torch.where(by_svd, a, one))
+    return torch.where(is_singular, (cofactors.conj() * da).sum((-2, -1)), regular)
+
+
+derivative(
+    "_linalg_det",
+    "a -> det",
+    lambda grad, a, det: grad[..., None, None] * _cofactors(a, det),
+    _det_tangent,
+)
+
+
+def _slogdet_gradient(grad_sign: Any, grad_size: Any, a: Tensor, sign: Tensor) -> Tensor:
+    grad = torch.zeros_like(sign.real) if grad_size is None else grad_size
+    if a.is_complex():
+        grad_sign = torch.zeros_like(sign) if grad_sign is None else grad_sign
+        grad = torch.complex(grad, -(grad_sign.conj() * sign).imag)
+    return _inverse_adjoint_times(a, grad)
+
+
+def _slogdet_tangent(da: Tensor, a: Tensor, sign: Tensor) -> tuple[Tensor, Tensor]:
+    factors, pivots, _ = torch.linalg.lu_factor_ex(a)
+    trace = _trace_of_solution(factors, pivots, da)
+    if a.is_complex():
+        return trace.imag * (sign * 1j), trace.real
+    return torch.zeros_like(sign), trace
+
+
+derivative("_linalg_slogdet", "a -> sign size", _slogdet_gradient, _slogdet_tangent)

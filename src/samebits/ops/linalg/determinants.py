@@ -40,15 +40,13 @@ def _scaled_product(factors: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _signed_pivots(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Numbers whose product is the determinant, and the factors that PyTorch saves."""
+    """Numbers whose product is the determinant, and the factors."""
     require_square(a)
     factors, pivots, _ = lu.factor(a)
     values = diagonal(factors)
     values = torch.where(pivots == field.counting(a, a.shape[-1]) + 1, values, -values)
     if not a.shape[-1]:
         values = values.new_ones((*a.shape[:-2], 1))
-    if a.is_contiguous() and not a.mT.is_contiguous() and not a.is_complex():
-        factors, pivots, _ = lu.factor(a.mT)  # what PyTorch's derivatives expect of this layout
     return values, by_columns(factors, a.dtype), pivots
 
 

@@ -1,10 +1,13 @@
 """Triangular systems."""
 
 from collections.abc import Callable
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from samebits.ops.define.declare import formula
+from samebits.ops.define.partials import derivative
 from samebits.ops.linalg.arguments import require_system, with_batch
 from samebits.ops.linalg.field import by_columns, by_rows, diagonal, divide, residual
 
@@ -54,3 +57,34 @@ def triangular_solve(
     require_system(a, b)
     x = substitute(a.mT if transpose else a, b, upper=upper != transpose, unit=unitriangular)
     return by_columns(x, a.dtype), by_columns(with_batch(a, b), a.dtype)
+
+
+def _solved(b: Tensor, a: Tensor, *options: bool) -> Tensor:
+    return torch.ops.aten.triangular_solve(b, a, *options)[0]
+
+
+def _part_read(a: Tensor, upper: bool, unit: bool) -> Tensor:
+    return a.triu(int(unit)) if upper else a.tril(-int(unit))
+
+
+def _gradient(
+    grad_x: Any, grad_copy: Any, a: Tensor, x: Tensor, upper: bool, transpose: bool, unit: bool
+) -> tuple[Tensor | None, Tensor]:
+    if grad_x is None:
+        return None, grad_copy
+    for_b = _solved(grad_x, a.conj(), upper, not transpose, unit)
+    for_a = -(x.conj() @ for_b.mT if transpose else for_b @ x.mH)
+    for_a = _part_read(for_a, upper, unit)
+    return for_b, for_a if grad_copy is None else for_a + grad_copy
+
+
+def _tangent(
+    db: Tensor, da: Tensor, a: Tensor, x: Tensor, upper: bool, transpose: bool, unit: bool
+) -> tuple[Tensor, Tensor]:
+    """PyTorch 2.13 applies no option to `da`, which is wrong wherever that makes a difference."""
+    read = _part_read(da, upper, unit)
+    dx = _solved(db - (read.mT if transpose else read) @ x, a, upper, transpose, unit)
+    return dx, da.expand(*x.shape[:-1], -1).clone()
+
+
+derivative("triangular_solve", "b a; upper transpose unit -> x copy", _gradient, _tangent)

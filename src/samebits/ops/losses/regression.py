@@ -13,6 +13,7 @@ from torch import Tensor
 
 from samebits.ops.define.axes import broadcast_shape
 from samebits.ops.define.declare import Defer, formula, require, require_safe
+from samebits.ops.define.partials import derivative
 from samebits.primitives import sums
 from samebits.primitives.backend import for_working
 from samebits.primitives.dtypes import FLOATS, HALVES, result_type, working_dtype
@@ -227,6 +228,58 @@ def binary_cross_entropy_with_logits(
     require(x.dtype in FLOATS, "a loss needs floating-point inputs")
     operands = x.expand(target.shape), target, _factor(weight, target), _factor(pos_weight, x)
     return reduced(_logistic, *operands, reduction=reduction, dtype=target.dtype)
+
+
+def _logistic_slope(x: Tensor, target: Tensor, positive: Tensor | None) -> Tensor:
+    """Each step is rounded to the dtype of its left operand, as if it were in place."""
+    if positive is None:
+        return (x.sigmoid() - target).to(x.dtype)
+    t = positive * target
+    return (((t + 1 - target).to(t.dtype) * x.sigmoid()).to(t.dtype) - t).to(t.dtype)
+
+
+def _logistic_slope_of_target(x: Tensor, positive: Tensor | None) -> Tensor:
+    if positive is None:
+        return -x
+    log_sigmoid = torch.ops.aten.log_sigmoid
+    return log_sigmoid(-x) - (log_sigmoid(x) * positive).to(x.dtype)
+
+
+def _weighted(slope: Tensor, grad: Tensor, weight: Tensor | None) -> Tensor:
+    product = (slope * grad).to(slope.dtype)
+    return product if weight is None else (product * weight).to(slope.dtype)
+
+
+def _logistic_gradient(
+    grad: Tensor, x: Tensor, target: Tensor, weight: Any, positive: Any, reduction: int, wanted: Any
+) -> Any:
+    def averaged(slope: Tensor, count: int) -> Tensor:
+        gradient = _weighted(slope, grad, weight)
+        return gradient / count if reduction == MEAN else gradient
+
+    return (
+        wanted[0] and averaged(_logistic_slope(x, target, positive), x.numel()),
+        wanted[1] and averaged(_logistic_slope_of_target(x, positive), target.numel()),
+    )
+
+
+def _logistic_tangent(
+    dx: Any, dtarget: Any, x: Tensor, target: Tensor, weight: Any, positive: Any, reduction: int
+) -> Tensor:
+    if not dx._is_zerotensor():
+        dx = _weighted(_logistic_slope(x, target, positive), dx, weight)
+    if not dtarget._is_zerotensor():
+        dtarget = _weighted(_logistic_slope_of_target(x, positive), dtarget, weight)
+    each = dx + dtarget
+    return each if reduction == NONE else each.mean() if reduction == MEAN else each.sum()
+
+
+derivative(
+    "binary_cross_entropy_with_logits",
+    "x target; weight positive reduction",
+    _logistic_gradient,
+    _logistic_tangent,
+)
 
 
 def _rounding_once(name: str, definition: str) -> None:

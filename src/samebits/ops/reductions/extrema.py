@@ -8,6 +8,7 @@ from torch import Tensor
 
 from samebits.ops.define.axes import Dims, as_rows, from_rows, reduced_dims
 from samebits.ops.define.declare import Defer, formula, leave_alone, untouched
+from samebits.ops.define.partials import constant, derivative
 from samebits.primitives.bypass import bypass
 
 _WORDS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -70,6 +71,39 @@ def aminmax(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
         return Defer()
     dims = None if dim is None else [dim]
     return amin(x, dims, keepdim), amax(x, dims, keepdim)
+
+
+def _ties(x: Tensor, extreme: Tensor, dim: int | None) -> tuple[Tensor, list[int], list[int]]:
+    """Where x has its extreme, the dimensions reduced, and the shape that keeps them."""
+    dims = list(reduced_dims(x, None if dim is None else [dim]))
+    kept = [1 if d in dims else size for d, size in enumerate(x.shape)]
+    return x == extreme.reshape(kept), dims, kept
+
+
+def _aminmax_gradient(
+    grad_low: Any, grad_high: Any, x: Tensor, low: Tensor, high: Tensor, dim: int | None
+) -> Tensor:
+    def shared(grad: Tensor, extreme: Tensor) -> Tensor:
+        chosen, dims, kept = _ties(x, extreme, dim)
+        return grad.reshape(kept) / chosen.sum(dims, keepdim=True) * chosen
+
+    pairs = (grad_low, low), (grad_high, high)
+    first, *other = [shared(grad, extreme) for grad, extreme in pairs if grad is not None]
+    return first + other[0] if other else first
+
+
+def _aminmax_tangent(
+    dx: Tensor, x: Tensor, low: Tensor, high: Tensor, dim: int | None, keepdim: bool
+) -> list[Tensor]:
+    def averaged(extreme: Tensor) -> Tensor:
+        chosen, dims, _ = _ties(x, extreme, dim)
+        total = torch.where(chosen, dx, constant(0.0, dx)).sum(dims, keepdim)
+        return total / chosen.sum(dims, keepdim)
+
+    return [averaged(low), averaged(high)]
+
+
+derivative("aminmax", "x; dim keepdim -> low high", _aminmax_gradient, _aminmax_tangent)
 
 
 def _with_shared_gradient(select: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Any]:

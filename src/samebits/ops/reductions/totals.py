@@ -18,6 +18,8 @@ from samebits.ops.define.axes import (
     reduced_dims,
 )
 from samebits.ops.define.declare import Defer, exact, formula, require
+from samebits.ops.define.derivatives import is_differentiated
+from samebits.ops.define.partials import derivative
 from samebits.primitives import sums
 from samebits.primitives.backend import for_working
 from samebits.primitives.dtypes import FLOATS, is_integral
@@ -68,6 +70,27 @@ def mean(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Dtype = N
     return _total(x, dims, keepdim, dtype, count(x, dims))
 
 
+def _mean_gradient(grad: Tensor, shape: torch.Size, dim: Dims, keepdim: bool) -> Tensor:
+    dims = sorted(d % len(shape) for d in dim) if dim and shape else []
+    for d in () if keepdim else dims:
+        grad = grad.unsqueeze(d)
+    return grad.expand(shape) / math.prod([shape[d] for d in dims] or shape)
+
+
+derivative(
+    "mean",
+    "x; dtype",
+    lambda grad, shape: _mean_gradient(grad, shape, None, False),
+    lambda dx, dtype: dx.mean(dtype=dtype),
+)
+derivative(
+    "mean.dim",
+    "x; dim keepdim dtype",
+    _mean_gradient,
+    lambda dx, dim, keepdim, dtype: dx.mean(dim, keepdim, dtype=dtype),
+)
+
+
 @formula("nanmean", on="autograd")
 def nanmean(
     x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Dtype = None
@@ -85,6 +108,16 @@ def trace(x: Tensor) -> Any:
     """The sum of the diagonal."""
     require(x.ndim == 2, "trace expected a matrix")
     return sum_(x.diagonal())
+
+
+def _trace_gradient(grad: Tensor, shape: torch.Size) -> Tensor:
+    rows, columns = shape
+    zeros = torch.zeros(rows * columns, dtype=grad.dtype, device=grad.device)
+    diagonal = torch.arange(0, min(shape) * (columns + 1), columns + 1, device=grad.device)
+    return zeros.index_fill(0, diagonal, grad).view(shape)
+
+
+derivative("trace", "x", _trace_gradient, lambda dx: dx.trace())
 
 
 @wide_formula
@@ -165,6 +198,23 @@ def std_mean(
 ) -> tuple[Tensor, Tensor]:
     """`std` and `mean`."""
     return _spread(x, dim, correction, keepdim, root=True), mean(x, dim, keepdim)
+
+
+def _with_mean(spread: Any) -> Any:
+    def both(
+        x: Tensor, dim: Dims = None, *, correction: float | None = None, keepdim: bool = False
+    ) -> Any:
+        """The derivatives of the two ops."""
+        if not is_differentiated(x):
+            return Defer()
+        x = x.view_as(x)  # so that their gradients are added to each other first
+        return spread(x, dim, correction=correction, keepdim=keepdim), x.mean(dim, keepdim)
+
+    return both
+
+
+exact("var_mean.correction", on="autograd")(_with_mean(torch.var))
+exact("std_mean.correction", on="autograd")(_with_mean(torch.std))
 
 
 @Formula

@@ -2,12 +2,14 @@
 
 import functools
 import math
+from collections.abc import Callable
 from fractions import Fraction
 
 import torch
 from torch import Tensor
 
 from samebits.ops.define.declare import formula
+from samebits.ops.define.partials import constant, derivative
 from samebits.ops.define.pointwise import wide_real_function
 from samebits.ops.special.series import horner, in_float64
 from samebits.primitives import multiprecision
@@ -72,6 +74,26 @@ for _function, _order, _scaled, _names in (
     _op = functools.partial(_function, order=_order, scaled=_scaled)
     _op.__doc__ = _function.__doc__
     formula(*_names.split())(_op)
+
+
+def _half_at_zero(slope: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    """The slope divides by x, and its limit at 0 is 1/2."""
+
+    def gradient(grad: Tensor, x: Tensor, result: Tensor) -> Tensor:
+        eps = torch.finfo(x.dtype).eps
+        is_away = x.abs() > eps
+        away = slope(torch.where(is_away, x, constant(eps, x)), result)
+        return grad * torch.where(is_away, away, constant(0.5, x))
+
+    return gradient
+
+
+derivative("special_i1", "x", _half_at_zero(lambda x, y: x.i0() - y * x.reciprocal()))
+derivative(
+    "special_i1e",
+    "x",
+    _half_at_zero(lambda x, y: torch.special.i0e(x) - y * (x.sgn() + x.reciprocal())),
+)
 
 
 @formula("special_airy_ai")

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from samebits.ops.define.declare import formula, require
+from samebits.ops.define.partials import derivative
 from samebits.ops.define.pointwise import wide_real_function
 from samebits.ops.special.series import horner
 from samebits.primitives.dtypes import working_dtype
@@ -70,6 +71,13 @@ def log_ndtr(x: Value) -> Value:
     return where(x < -1, lower, log1p(-0.5 * erfc(maximum(x, -1) * _ROOT_HALF)))
 
 
+_DENSITY_SCALE = math.sqrt(2 * math.pi)  # rounded twice, unlike _ROOT_TWO_PI
+derivative(
+    "special_log_ndtr",
+    "x",
+    lambda grad, x, result: grad / _DENSITY_SCALE * (result + x.pow(2) / 2).neg().exp(),
+)
+
 _SMALL = 2.0**-27
 
 
@@ -99,3 +107,8 @@ def ndtri(p: Value) -> Value:
     x = where(q < _SMALL, _tail_quantile(minimum(q, _SMALL)), _central_quantile(maximum(q, _SMALL)))
     x = where(q == 0, -math.inf, x)
     return where(p > 0.5, -x, x)
+
+
+derivative(
+    "special_ndtri", "p", lambda grad, result: grad * _DENSITY_SCALE * (result.square() / 2).exp()
+)

@@ -29,6 +29,24 @@ for _op in "addcmul", "addcdiv":
         case(f"_foreach_{_op}.{_kind}", _LIST, _LIST, _LIST, _operand)
 for _kind in "List", "Scalar", "ScalarList":
     case(f"_foreach_lerp.{_kind}", _LIST, _LIST, _OPERANDS[_kind])
+
+
+def _with_gradient(op: str, overload: str, *operands: Any) -> None:
+    def in_place(tensors: list[Tensor], *operands: Any) -> list[Tensor]:
+        copies = [x.clone() for x in tensors]
+        getattr(torch, f"{op}_")(copies, *operands)
+        return copies
+
+    case(f"{op}{overload}/gradient", _LIST, *operands, grad=True)
+    case(f"{op}_{overload}/gradient", _LIST, *operands, call=in_place, grad=True)
+
+
+_with_gradient("_foreach_log10", "")
+for _op in "maximum", "minimum":
+    _with_gradient(f"_foreach_{_op}", ".List", _LIST)
+for _op in "clamp_min", "clamp_max":
+    for _kind in "List", "Scalar", "ScalarList":
+        _with_gradient(f"_foreach_{_op}", f".{_kind}", _OPERANDS[_kind])
 case("_foreach_pow.ScalarAndTensor", 1.7, _LIST)
 case("_foreach_copy", _LIST, [x.of(torch.float64) for x in _LIST])
 case("_foreach_norm.Scalar", _LIST)
