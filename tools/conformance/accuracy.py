@@ -7,6 +7,7 @@ from tensors import Mismatch, numbers, tensors_in
 # A step that cancels magnifies the errors before it. How much shows in stock's error on the same
 # sample, which is one draw by chance, so ours may be this many times as large.
 CHANCE = 8
+CHANCE_IN_FLOAT64 = 32  # there it must cover stock's error too, and is judged from float32
 # However badly stock does, no result may be further off than this share of the largest value.
 CEILING = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
 # The samples are of the order of 1, so a result far below this has come from cancellation.
@@ -45,7 +46,7 @@ def _is_accurate(ours, stock, other, allowed):
     ceiling = CEILING.get(ours.dtype.to_real(), 0) * scale
     if not has_reference:  # then stock's error counts too, and its float32 shows the cancellation
         seen = _largest(numbers(other) - want) / _epsilon(other) if _epsilon(other) > eps else 0
-        distance = eps * ((allowed.ours + allowed.stock) * scale + CHANCE * seen)
+        distance = eps * ((allowed.ours + allowed.stock) * scale + CHANCE_IN_FLOAT64 * seen)
         return _within(got, want, min(distance, ceiling))
 
     rounded = numbers(other.to(ours.dtype))
