@@ -39,6 +39,7 @@ own = {}
 exec("class Last:\\n def __del__(s): s.write(1, b'last %d\\\\n' % s.x.exp().sum())", own)
 sys.last = own["Last"]()
 sys.last.x, sys.last.write = torch.zeros(3), os.write
+sys.held = [module for name, module in sys.modules.items() if "samebits" in name]  # so are emptied
 sys.exit(3)
 """
 

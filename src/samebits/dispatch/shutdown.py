@@ -14,17 +14,18 @@ import sys
 
 last_steps = contextlib.ExitStack()
 """Closed after all exit handlers, and after the destructors of the program's globals."""
+_FOLDER = sys.path[0] if sys.path else ""  # as the names of its modules' files begin
 
 
 def _is_the_programs(name: str, module: object) -> bool:
     """The script, and what it has imported from its own folder."""
     package = name.partition(".")[0]
-    if package in ("torch", "samebits") or type(module) is not type(sys):
+    if package in ("__main__", "__mp_main__"):
+        return True
+    if not _FOLDER or package in ("torch", "samebits") or type(module) is not type(sys):
         return False
-    beside = os.path.join(os.path.abspath(sys.path[0]), package) if sys.path else None
-    file = str(vars(module).get("__file__"))
-    is_beside = beside is not None and file.startswith((beside + os.sep, f"{beside}.py"))
-    return is_beside or module.__name__ == "__main__"
+    beside = os.path.join(_FOLDER, package)
+    return str(vars(module).get("__file__")).startswith((beside + os.sep, f"{beside}.py"))
 
 
 def _let_go_of_the_program() -> None:
@@ -33,7 +34,8 @@ def _let_go_of_the_program() -> None:
         vars(sys).pop(name, None)
     for number in signal.valid_signals():
         if callable(signal.getsignal(number)):
-            signal.signal(number, signal.SIG_DFL)
+            with contextlib.suppress(ValueError):  # an embedded Python may end in another thread
+                signal.signal(number, signal.SIG_DFL)
     for name in list(sys.modules):
         if _is_the_programs(name, sys.modules.get(name)):
             del sys.modules[name]
