@@ -62,10 +62,11 @@ def input_gradient(model, x):
 
 
 @slow
-@pytest.mark.parametrize("tool", ["trace", "script", "export", "decompositions", "functionalize"])
-@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize("tool", ["trace", "export", "decompositions", "functionalize"])
+@pytest.mark.parametrize("name", [*NETWORKS, "clamps", "reductions", "solve", "distances", "lstm"])
 def test_captured_models_give_the_gradients_of_eager_mode(name, tool):
     model, example, x = build(name)
+    example.requires_grad_()
     assert_same_bits(input_gradient(TOOLS[tool](model, example), x), input_gradient(model, x))
 
 

@@ -13,6 +13,9 @@ from samebits import UnsupportedOpError, fingerprint
 from support.inputs.capture import build
 from support.oracles.oracle import assert_same_bits, data
 
+if not hasattr(torch.jit, "script"):
+    pytest.skip("this PyTorch has no TorchScript", allow_module_level=True)
+
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
