@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 import samebits
 from support.oracles.oracle import BF16, assert_same_bits, data
 
-pytestmark = pytest.mark.usefixtures("on")
+pytestmark = [pytest.mark.usefixtures("on"), pytest.mark.filterwarnings("ignore:Singular sample")]
 SEEDS = [11, -5, 2**64 - 1]
 
 
@@ -76,6 +76,10 @@ DRAWS = {
     "attention's weights": lambda x: torch._scaled_dot_product_attention_math(x, x, x, None, 0.4)[
         1
     ],
+    "stacked GRU": lambda x: torch.gru(
+        x[:, 0], x.new_zeros(2, len(x), 3), [data(1, 9, 3)] * 4, False, 2, 0.4, True, False, True
+    )[0],
+    "Wishart": sampled(lambda x: distributions.Wishart(x[:, 0, 0, 0] + 5, torch.eye(3))),
     "Normal": lambda x: distributions.Normal(x, x).rsample(),
     "Beta": lambda x: distributions.Beta(x, x).rsample(),
     "StudentT": sampled(distributions.StudentT),
@@ -193,6 +197,31 @@ def test_a_loader_draws_as_it_does_outside():
     assert_same_bits(inside, epoch())
 
 
+@pytest.mark.parametrize("outer_seeds", [None, SEEDS])
+def test_requests_that_stream_in_turn_keep_their_seeds(outer_seeds):
+    def stream(seed):
+        with samebits.per_sample([seed]):
+            for _ in range(3):
+                with torch.random.fork_rng(devices=[]), samebits.per_sample([0, 0]):
+                    torch.rand(2)
+                yield torch.rand(1)
+
+    torch.manual_seed(SEEDS[0])
+    with samebits.per_sample(outer_seeds) if outer_seeds else samebits.enabled():
+        steps = [
+            (a, b, torch.rand(3 if outer_seeds else 1)[:1])
+            for a, b in zip(stream(1), stream(2), strict=True)
+        ]
+    for seed, draws in zip([1, 2, SEEDS[0]], zip(*steps, strict=True), strict=True):
+        assert_same_bits(torch.cat(draws), alone(seed, 3))
+
+
+def test_dropout_in_packed_sequences_is_refused():
+    layer, x = nn.GRU(1, 2, 2, dropout=0.5), nn.utils.rnn.pack_sequence(torch.ones(3, 1).split(2))
+    with samebits.per_sample([1, 2]), pytest.raises(samebits.UnsupportedOpError, match="packed"):
+        layer(x)
+
+
 def test_other_threads_and_tasks_are_outside():
     async def request(seed):
         with samebits.per_sample([seed]):
@@ -219,6 +248,7 @@ def test_other_threads_and_tasks_are_outside():
         lambda: torch.randn(6, 3),
         lambda: torch.randn((), dtype=torch.complex64),
         lambda: torch.randperm(3),
+        lambda: samebits.distributed.backward(nn.Identity(), torch.sum, [torch.ones(3)]),
         lambda: torch.multinomial(torch.ones(3), 1),
         lambda: torch.multinomial(torch.ones(2, 3), 2, True),
         lambda: torch._sample_dirichlet(torch.ones(3)),

@@ -45,7 +45,7 @@ def _is_open(choice: Choice) -> bool:
     return choice in stock_blocks or choice in _other_blocks
 
 
-def _holding_generator(frame: FrameType | None) -> FrameType | None:
+def holding_generator(frame: FrameType | None) -> FrameType | None:
     """The frame whose `with` statement this is, however wrapped, if it is a generator's."""
     while frame:
         driver: FrameType | None = frame
@@ -98,7 +98,7 @@ class Block(io.IOBase):
             raise RuntimeError("this block is open already: call samebits.stock() for each `with`")
         choice = self._choice = Choice(self._choice.use_stock, _choice_of_generators())
         blocks = stock_blocks if choice.use_stock else _other_blocks
-        holder = _holding_generator(sys._getframe(1)) if self._may_yield else None
+        holder = holding_generator(sys._getframe(1)) if self._may_yield else None
         if holder is None:
             _entered.set((*filter(_is_open, _entered.get()), choice))
         self.close = functools.partial(blocks.pop, choice, None)  # type: ignore[assignment, method-assign]

@@ -18,6 +18,8 @@ def _row(distribution: Distribution, index: int) -> Distribution:
     for name, value in vars(distribution).items():
         if isinstance(value, Distribution):
             vars(row)[name] = _row(value, index)
+        elif name.startswith("_unbroadcasted"):
+            vars(row)[name] = value.expand(*batch, *distribution.event_shape)[index : index + 1]
         elif isinstance(value, Tensor) and value.shape[: len(batch)] == batch:
             vars(row)[name] = value[index : index + 1]
     row._batch_shape = torch.Size((1, *batch[1:]))
@@ -28,18 +30,22 @@ def _row(distribution: Distribution, index: int) -> Distribution:
     "torch.distributions:Categorical.sample",
     "torch.distributions:Multinomial.sample",
     "torch.distributions:VonMises.sample",
+    "torch.distributions:Wishart.rsample",
     reason="Under `per_sample`, they would fold or move the samples' dimension, or draw again for "
     "all samples until the last is accepted.",
 )
-def _one_by_one(sample: Any, distribution: Distribution, sample_shape: Any = ()) -> Tensor:
+def _one_by_one(
+    sample: Any, distribution: Distribution, sample_shape: Any = (), *args: Any, **kwargs: Any
+) -> Tensor:
     if not (samples.in_force() and is_active()):
-        return sample(distribution, sample_shape)
+        return sample(distribution, sample_shape, *args, **kwargs)
     samples.source_of((*sample_shape, *distribution.batch_shape))
     rows = []
     for index, generator in enumerate(samples.in_force()):
+        if len(sample_shape):
+            alone = distribution, torch.Size((1, *sample_shape[1:]))
+        else:
+            alone = _row(distribution, index), torch.Size()
         with samples.drawing_from(generator):
-            if len(sample_shape):
-                rows.append(sample(distribution, torch.Size((1, *sample_shape[1:]))))
-            else:
-                rows.append(sample(_row(distribution, index), torch.Size()))
+            rows.append(sample(*alone, *args, **kwargs))
     return torch.cat(rows)

@@ -30,13 +30,13 @@ def _set_state(set_state: Any, new_state: Any) -> None:
     is_bytes = isinstance(new_state, Tensor) and new_state.dtype is torch.uint8
     if not (is_bytes and new_state.numel() > STATE_BYTES and new_state.numel() % STATE_BYTES == 0):
         set_state(new_state)
-        samples.default.set(torch.default_generator)
+        samples.replace(torch.default_generator)
         return
     with bypass():
         own, *states = (row.clone() for row in new_state.reshape(-1, STATE_BYTES))
     generators = tuple(Generator("cpu").set_state(state) for state in states)
     set_state(own)
-    samples.default.set(generators)
+    samples.replace(generators)
 
 
 @patch("torch.random:_seed_custom_device", reason=_REASON)

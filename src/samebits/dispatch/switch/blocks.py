@@ -2,13 +2,14 @@
 
 import contextlib
 import functools
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torch import Generator
 
 from samebits.dispatch import early_draws
-from samebits.dispatch.core.choices import Block
+from samebits.dispatch.core.choices import Block, holding_generator
 from samebits.dispatch.exemptions import announce
 from samebits.dispatch.switch import children, state
 from samebits.dispatch.switch.decorators import decorated
@@ -89,7 +90,9 @@ class PerSample:
             raise RuntimeError(
                 "samebits.per_sample needs samebits on: call samebits.enable() first"
             )
-        block = samples.drawing_from(tuple(Generator("cpu").manual_seed(s) for s in self._seeds))
+        source = tuple(Generator("cpu").manual_seed(seed) for seed in self._seeds)
+        holder = holding_generator(sys._getframe(1))
+        block = samples.held_by(holder, source) if holder else samples.drawing_from(source)
         block.__enter__()
         self._open.append(block)
 

@@ -11,8 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from samebits.errors import UnsupportedOpError
 from samebits.ops.define.declare import formula, require
 from samebits.ops.define.derivatives import autocast_lower, without_autocast
+from samebits.ops.random import samples
 from samebits.primitives.dtypes import working_dtype
 
 State = Sequence[Tensor]
@@ -125,6 +127,19 @@ def _prepared(x: Tensor, state: Any, parameters: Sequence[Any]) -> tuple[Tensor,
     return x, state, [p if p is None else p.to(working).t() for p in parameters]
 
 
+def _dropped(x: Tensor, sizes: Sequence[int], p: float) -> Tensor:
+    """The rows of x go step by step, but `per_sample` needs the samples first."""
+    if not samples.in_force():
+        return torch.dropout(x, p, True)
+    if sizes[0] != sizes[-1]:
+        raise UnsupportedOpError(
+            "samebits.per_sample cannot tell the samples of a packed sequence apart in a recurrent "
+            "layer's dropout. Pad the sequences instead."
+        )
+    by_sample = x.unflatten(0, (len(sizes), sizes[0])).transpose(0, 1)
+    return torch.dropout(by_sample, p, True).transpose(0, 1).flatten(0, 1)
+
+
 def _layers(
     cell: _Cell,
     x: Tensor,
@@ -148,7 +163,7 @@ def _layers(
     with without_autocast(x):
         for layer in range(layers):
             if layer and train and dropout:
-                x = torch.dropout(x, dropout, True)
+                x = _dropped(x, sizes, dropout)
             outputs = []
             for i in range(layer * directions, (layer + 1) * directions):
                 own = parameters[i * each : (i + 1) * each]

@@ -2,8 +2,11 @@
 
 import contextlib
 import contextvars
+import dataclasses
 import operator
+import sys
 from collections.abc import Iterable, Iterator, Sequence
+from types import FrameType
 from typing import Any
 
 import torch
@@ -12,25 +15,74 @@ from torch import Generator, Tensor
 Source = Generator | tuple[Generator, ...]
 """One generator for a whole draw, or one for each index of its first dimension."""
 
-default: contextvars.ContextVar[Source] = contextvars.ContextVar(
-    "samebits.per_sample", default=torch.default_generator
-)
-"""What serves a draw without `generator=`, in this thread or task."""
+
+@dataclasses.dataclass(eq=False)
+class _Block:
+    source: Source
+    within: "_Block | None" = None
+    """The block that a running Python generator held when this one was opened."""
+
+
+_entered = contextvars.ContextVar[_Block | None]("samebits.per_sample", default=None)
+_held: dict[FrameType, list[_Block]] = {}
+"""A Python generator shares its caller's context, so its blocks belong to its frame instead."""
+
+
+def _held_on_the_stack() -> _Block | None:
+    frame = sys._getframe(1) if _held else None
+    while frame and frame not in _held:
+        frame = frame.f_back
+    return _held[frame][-1] if frame else None
+
+
+def _innermost() -> _Block | None:
+    entered = _entered.get()
+    held = _held_on_the_stack() if _held else None
+    return entered if held is None or (entered and entered.within is held) else held
+
+
+def current() -> Source:
+    """What serves a draw without `generator=`."""
+    block = _innermost()
+    return block.source if block else torch.default_generator
+
+
+def replace(source: Source) -> None:
+    """Until the innermost block ends, if there is one."""
+    held = _held_on_the_stack()
+    if held and _innermost() is held:
+        held.source = source
+    else:  # other tasks may share the block that was entered
+        _entered.set(_Block(source, held))
 
 
 @contextlib.contextmanager
 def drawing_from(source: Source) -> Iterator[None]:
-    before = default.get()
+    """In this thread or task."""
+    before = _entered.get()
     try:
-        default.set(source)
+        _entered.set(_Block(source, _held_on_the_stack()))
         yield
     finally:
-        default.set(before)
+        _entered.set(before)
+
+
+@contextlib.contextmanager
+def held_by(frame: FrameType, source: Source) -> Iterator[None]:
+    """Whenever the Python generator with this frame is running."""
+    blocks = _held.setdefault(frame, [])
+    try:
+        blocks.append(_Block(source))
+        yield
+    finally:
+        blocks.pop()
+        if not blocks:
+            del _held[frame]
 
 
 def in_force() -> tuple[Generator, ...]:
     """The samples' generators, of which there are none outside `per_sample`."""
-    source = default.get()
+    source = current()
     return source if isinstance(source, tuple) else ()
 
 
@@ -63,7 +115,7 @@ def _mismatch(count: int, draw: str) -> RuntimeError:
 
 def source_of(shape: Sequence[int], generator: Generator | None = None) -> Source:
     """What serves a draw of this shape."""
-    source = default.get() if generator is None else generator
+    source = current() if generator is None else generator
     if isinstance(source, tuple) and (not shape or shape[0] != len(source)):
         raise _mismatch(len(source), f"a draw has shape {list(shape)}")
     return source
@@ -71,7 +123,7 @@ def source_of(shape: Sequence[int], generator: Generator | None = None) -> Sourc
 
 def source_without_rows(name: str, generator: Generator | None = None) -> Generator:
     """What serves a draw that cannot be split by sample."""
-    source = default.get() if generator is None else generator
+    source = current() if generator is None else generator
     if isinstance(source, tuple):
         raise _mismatch(len(source), f"{name} has no dimension for samples")
     return source
