@@ -109,6 +109,7 @@ def test_a_real_difference_is_not_excused(cause, name, change, kind):
         (op(0, "aten::randn", draw="unseeded"), {"contract": "1"}, op(1, "aten::randn"), "seed"),
         (op(0, "aten::mm", backward="A"), {"contract": "1"}, op(1, backward="A"), "versions"),
         (op(0, "aten::ge", backward="A"), {"contract": "1"}, op(1, backward="B"), "contract"),
+        (op(0, "aten::var_mean"), {"contract": "1"}, op(1, "aten::var"), "contract"),
         (op(0), {"contract": "3"}, op(1), "contract"),
     ],
 )

@@ -14,7 +14,7 @@ _SINCE = {
     (2, 12): "_foreach_clone _upsample_lanczos2d_aa",
     (2, 13): "_foreach_mm",
 }
-_BEFORE = {(2, 14): "cholesky"}
+_BEFORE = {(2, 14): "cholesky qr"}
 
 
 def without_an_op():

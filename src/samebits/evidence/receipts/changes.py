@@ -55,7 +55,7 @@ FAMILIES = (
     Family("attention", "all its spellings, MultiheadAttention too, now take the same steps",
            STEPS | NUMBERS, function=_OURS + r"attention\..*"),
     Family("chained and broadcast products", "their order and gradients no longer depend on shapes",
-           STEPS, function=_OURS + r"(products\..*|vmap\._addmm)"),
+           STEPS, function=_OURS + r"(products\.(_broadcast|multi_dot|vecdot)|vmap\._addmm)"),
     Family("optimisers and schedules", "they no longer use the C library's pow and cos",
            RESULTS | NUMBERS, op=r"torch\.optim\.Adam", dtype="float64"),
     Family("optimisers and schedules", "they no longer use the C library's pow and cos",
@@ -66,6 +66,9 @@ FAMILIES = (
            DATA, function=_OURS + r"constructors\._revised"),
     Family("a NumPy scalar over a tensor", "it is now rounded once",
            STEPS, op="aten::reciprocal", function=_OURS + r"tensors\..*"),
+    Family("statistics", "they now take the same steps in all versions of PyTorch",
+           STEPS | NUMBERS, function=_OURS + r"reductions\.statistics\..*"),
+    Family("var_mean and std_mean", "each is now two ops", STEPS, op="aten::(var|std)_mean"),
     Family("derivatives", "they now take the same steps in all versions of PyTorch",
            STEPS | NUMBERS, node=".+"),
 )
