@@ -199,3 +199,4 @@ for _end in "", "_":
 _SMALLEST = listed([-(2**63), -(2**63), -(2**63), 7, -12]), listed([-1, 2**63 - 1, 24, -1, 18])
 for _op in "gcd", "lcm", "floor_divide", "fmod.Tensor", "remainder.Tensor":
     case(f"{_op}/smallest", *_SMALLEST, dtypes=["int64"])
+case("pow.Scalar/logarithm", 1.7, uniform(19), grad=True)

@@ -48,6 +48,7 @@ for _op in "clamp_min", "clamp_max":
     for _kind in "List", "Scalar", "ScalarList":
         _with_gradient(f"_foreach_{_op}", f".{_kind}", _OPERANDS[_kind])
 case("_foreach_pow.ScalarAndTensor", 1.7, _LIST)
+case("_foreach_pow.ScalarAndTensor/logarithm", 1.7, [uniform(3, 4)], grad=True)
 case("_foreach_copy", _LIST, [x.of(torch.float64) for x in _LIST])
 case("_foreach_norm.Scalar", _LIST)
 case("_foreach_powsum.Scalar", _LIST)
