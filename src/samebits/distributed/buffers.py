@@ -16,7 +16,7 @@ from samebits.distributed.ranks import Ranks
 from samebits.distributed.totals import Totals
 from samebits.errors import UnsupportedOpError
 from samebits.evidence.fingerprint import fingerprint
-from samebits.primitives.backend import for_working
+from samebits.primitives.backend import working_device
 from samebits.primitives.bypass import bypass
 
 Slots = dict[str, tuple[nn.Module, str, Tensor]]
@@ -37,7 +37,7 @@ def _slots(model: nn.Module) -> Slots:
 
 
 def _bytes(x: Tensor) -> Tensor:
-    x = for_working(x.detach()).resolve_conj().resolve_neg().contiguous()
+    x = x.detach().to(working_device(x.device)).resolve_conj().resolve_neg().contiguous()
     return x.as_strided((x.numel(),), (1,)).view(torch.uint8)
 
 

@@ -144,9 +144,12 @@ def working_device(device: torch.device) -> torch.device:
     return device if device.type in (*DEVICE_TYPES, "meta") else CPU
 
 
-def for_working(x: Tensor) -> Tensor:
-    """x where float64 values may be made from it, by a step that autograd follows.
+def for_widening(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """The tensors where float64 values can be made from them, by a step that autograd follows.
 
-    Use the result once, or else the gradients of its uses add in another order than on the CPU.
+    Widen each just once: the gradients of several uses would meet at the copy, and so add in
+    another order than on the CPU. Beside a tensor that is wide already, and gets no cast, all stay.
     """
-    return x if x.is_cpu else x.to(working_device(x.device))
+    if any(x.dtype.to_real() is torch.float64 and not x.is_cpu for x in tensors):
+        return tensors
+    return tuple([x if x.is_cpu else x.to(working_device(x.device)) for x in tensors])

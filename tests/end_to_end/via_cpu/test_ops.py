@@ -21,6 +21,10 @@ from support.oracles.oracle import BF16, F16, F32, assert_same_bits, data
 TINY = 2.0**-140
 
 
+def penalty(y, x):
+    return torch.autograd.grad(y.square().sum(), x, create_graph=True)[0].square()
+
+
 def test_sums_are_exact(device):
     x = torch.tensor([2.0**100, 1, -(2.0**100), TINY], device=device)
     assert (x.sum().item(), (x[::2] @ x.new_ones(2)).item(), x[3].sqrt().item()) == (1, 0, 2**-70)
@@ -64,6 +68,9 @@ def test_float64_is_rounded_once_on_its_way(device, dtype, value):
         lambda x: x.half().softmax(0, F32),
         lambda x: torch.linalg.pinv(x) * torch.linalg.matrix_rank(x, rtol=0.1),
         lambda x: x.quantile(0.3, 0),
+        lambda x: penalty(x.pinverse(), x),
+        lambda x: penalty(F.linear(x, x, x[0]) + x.T @ x, x),
+        lambda x: penalty(x.prod(1) + torch.ldexp(x, x), x),
     ],
 )
 def test_gradients_add_in_the_cpus_order_without_float64(device, function):
@@ -71,6 +78,17 @@ def test_gradients_add_in_the_cpus_order_without_float64(device, function):
         return x.sin().sum() + function(x).sum() + x.exp().sum()
 
     assert_same_on_both(with_gradients(shared), data(0, 4, 4).requires_grad_(), device=device)
+
+
+def test_float64_stays_on_a_device_that_has_it(device):
+    if device.type in ("bare", "mps"):
+        pytest.skip("the device has no float64")
+
+    def program(x):
+        return x.sin().sum() + penalty(x.prod(1) + torch.ldexp(x, x), x).sum() + x.exp().sum()
+
+    x = data(0, 4, 4, dtype=torch.float64).requires_grad_()
+    assert_same_on_both(with_gradients(program), x, device=device)
 
 
 def test_writes_reach_every_view(device):

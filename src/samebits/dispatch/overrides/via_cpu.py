@@ -12,7 +12,7 @@ from torch import Tensor
 from samebits.dispatch.core import carrier, catalogue, devices, kernels, schemas, stock
 from samebits.dispatch.core.kernels import Kernel
 from samebits.dispatch.core.stock import is_active
-from samebits.dispatch.overrides import autocast
+from samebits.dispatch.overrides import autocast, transposes
 
 Registration = tuple[str, str, Kernel]  # op, dispatch key, kernel
 Taken = Container[tuple[str, str]]  # the ops and keys that have a kernel of ours
@@ -22,9 +22,7 @@ _BUILT_IN = ("MPS", "CUDA")
 can take their places, and the CPU's ops lose no time. Other devices may register more later."""
 
 _WITH_FLOAT64 = ("linalg_matrix_rank", "linalg_pinv")
-"""Composites whose tolerances are float64, or on MPS float32. Each reads its matrix once."""
-
-_TRANSPOSES = ("TBackward0", "TransposeBackward0", "PermuteBackward0")
+"""Composites whose tolerances are float64, or on MPS float32."""
 
 
 def present() -> list[str]:
@@ -72,36 +70,32 @@ def _without_forward_mode(*args: Any, **kwargs: Any) -> Any:
 
 
 def _composite_on_cpu(name: str) -> Kernel:
-    def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        op, outs = schemas.overload(name), schemas.signature(name).outs
-        if outs:
-            return devices.through_cpu(lambda _, a, k: op(*a, **k), (keys, args, kwargs), outs)
-        copies, options = devices.plain_copy_on_cpu((keys, args, kwargs))
-        return op(*copies, **options).to(args[0].device)
+    """For one that has no derivative."""
 
-    return kernel
+    def on_cpu(keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return schemas.overload(name)(*args, **kwargs)
 
-
-def _is_transposed(x: Tensor) -> bool:
-    return x.ndim == 2 and x.grad_fn is not None and x.grad_fn.name() in _TRANSPOSES
+    outs = schemas.signature(name).outs
+    return lambda keys, /, *args, **kwargs: devices.through_cpu(on_cpu, (keys, args, kwargs), outs)
 
 
-def _with_transposes(name: str) -> Kernel:
-    """A product's gradient is worked out transposed for a factor that is, as a linear layer's
-    weight is. A functionalised tensor has no strides to show that, so the bits would be the CPU's,
-    but the receipt would not.
-    """
-    own = stock.displaced(name, "AutogradCPU")
+def _pinv(keys: Any, x: Tensor, /, *, hermitian: bool = False, **tolerances: Any) -> Tensor:
+    """The overload that is differentiated, with its tolerances on the CPU."""
+    for name, value in tolerances.items():
+        if isinstance(value, (int, float)):
+            tolerances[name] = torch.tensor(value, dtype=torch.float64, device="cpu")
+    return torch.ops.aten.linalg_pinv.atol_rtol_tensor(x, hermitian=hermitian, **tolerances)
 
-    def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not (torch.is_grad_enabled() and any(map(_is_transposed, args[-2:]))):
-            return own(keys, args, kwargs)
-        devices.common_device((keys, args, kwargs), ())
-        # Autograd runs the later copy first, and the gradients have to arrive from left to right.
-        copies = [x.mT.cpu().mT if _is_transposed(x) else x.cpu() for x in reversed(args)]
-        return schemas.overload(name)(*reversed(copies), **kwargs).to(args[-1].device)
 
-    return kernel
+def _pinv_by_rcond(keys: Any, x: Tensor, rcond: Any, hermitian: bool = False, /) -> Tensor:
+    return _pinv(keys, x, atol=0.0, rtol=rcond, hermitian=hermitian)
+
+
+_PINV: dict[str, Kernel] = {
+    "aten::linalg_pinv": _pinv_by_rcond,
+    "aten::linalg_pinv.rcond_tensor": _pinv_by_rcond,
+    "aten::linalg_pinv.atol_rtol_float": _pinv,
+}
 
 
 def _routes(name: str, key: str, taken: Taken) -> Iterator[Registration]:
@@ -111,10 +105,12 @@ def _routes(name: str, key: str, taken: Taken) -> Iterator[Registration]:
     if (name, above) not in taken:
         if (name, key) == ("aten::_make_dual", "Lazy"):
             yield _in_place_of(name, above, _without_forward_mode)
+        elif name in _PINV:
+            yield _in_place_of(name, above, _PINV[name])
         elif is_composite and schemas.family(name) in _WITH_FLOAT64:
             yield _in_place_of(name, above, _composite_on_cpu(name))
         elif name in ("aten::mm", "aten::addmm") and key in devices.FUNCTIONAL:
-            yield _in_place_of(name, above, _with_transposes(name))
+            yield _in_place_of(name, above, transposes.kernel(name))
         elif entry and "cuda autograd" in entry.declarations:
             own = stock.displaced(name, above)
             yield name, above, kernels.autograd_kernel(name, entry, own, "cuda autograd")

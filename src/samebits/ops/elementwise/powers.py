@@ -10,7 +10,7 @@ from torch import Tensor
 from samebits.ops.define.declare import Defer, exact, formula, require
 from samebits.ops.define.derivatives import is_differentiated
 from samebits.ops.define.pointwise import pointwise
-from samebits.primitives.backend import for_working
+from samebits.primitives.backend import for_widening
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import is_integral, result_type, round_number, scalar, working_dtype
 from samebits.primitives.elementwise import Formula, Operand, promoted, wide_formula
@@ -149,7 +149,7 @@ def differentiable_ldexp(x: Tensor, n: Tensor) -> Tensor | Defer:
     """The same steps, differentiated. PyTorch's derivative takes 2^-1 as 0 for an integer n."""
     if not x.layout == n.layout == torch.strided:
         return Defer()
-    return ldexp(for_working(x), for_working(n)).to(n.device if x.is_cpu else x.device)
+    return ldexp(*for_widening(x, n)).to(n.device if x.is_cpu else x.device)
 
 
 @formula("ldexp_", on="autograd")

@@ -9,7 +9,7 @@ from samebits.ops.define.declare import formula, require
 from samebits.ops.define.derivatives import is_autocast
 from samebits.ops.losses.regression import MEAN, NONE, reduce_values, reduced
 from samebits.primitives import sums
-from samebits.primitives.backend import for_working
+from samebits.primitives.backend import for_widening
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS, HALVES, working_dtype
 from samebits.primitives.elementwise import Formula, Operand
@@ -170,8 +170,8 @@ def cross_entropy(
     if reduction != MEAN:
         return reduce_values(values, reduction).to(dtype)
     if weight is None:  # float64 holds any count, and a second rounding of the quotient is harmless
-        total = for_working(values).sum(dtype=torch.float64)
-        return (total / for_working(counts).sum()).to(x.device, dtype)
+        values, counts = for_widening(values, counts)
+        return (values.sum(dtype=torch.float64) / counts.sum()).to(x.device, dtype)
     weights = weight.gather(0, (target.long() * counts).flatten()) * counts.flatten()
     return (values.sum() / weights.sum()).to(dtype)
 

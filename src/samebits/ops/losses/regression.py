@@ -15,7 +15,7 @@ from samebits.ops.define.axes import broadcast_shape
 from samebits.ops.define.declare import Defer, formula, require, require_safe
 from samebits.ops.define.partials import derivative
 from samebits.primitives import sums
-from samebits.primitives.backend import for_working
+from samebits.primitives.backend import for_widening
 from samebits.primitives.dtypes import FLOATS, HALVES, result_type, working_dtype
 from samebits.primitives.elementwise import Formula, Operand, promoted, wide_formula
 from samebits.primitives.expression import (
@@ -312,6 +312,6 @@ def cosine_embedding_loss(
     dtype = result_type((x, y))
     if dtype not in FLOATS or x.dtype is torch.float64 is y.dtype:
         return Defer()
-    wide = for_working(x).double(), for_working(y).double()
-    values = torch.cosine_embedding_loss(*wide, for_working(target), margin, NONE)
-    return reduce_values(values.to(x.device, working_dtype(dtype)), reduction).to(dtype)
+    device, (x, y, target) = x.device, for_widening(x, y, target)
+    values = torch.cosine_embedding_loss(x.double(), y.double(), target, margin, NONE)
+    return reduce_values(values.to(device, working_dtype(dtype)), reduction).to(dtype)

@@ -15,7 +15,7 @@ from torch import Tensor
 from samebits.ops.define.declare import Defer, formula, require
 from samebits.ops.reductions.norms import p_norm
 from samebits.primitives import sums
-from samebits.primitives.backend import for_working
+from samebits.primitives.backend import for_widening
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS, scalar, working_dtype
 from samebits.primitives.elementwise import Formula, cast, wide_formula
@@ -204,12 +204,9 @@ def differentiable_cdist_backward(
     inputs = grad, x, y, distances
     if p != 2 or not (torch.is_grad_enabled() and any(v.requires_grad for v in inputs)):
         return Defer()
-
-    def wide(v: Tensor) -> Tensor:
-        return for_working(v).double()
-
-    w = wide(grad) / wide(distances).masked_fill(for_working(distances == 0), math.inf)
-    result = (wide(x) * w.sum(-1, keepdim=True) - w @ wide(y)).to(x.device, x.dtype)
+    g, a, b, d = for_widening(*inputs)
+    w = g.double() / d.double().masked_fill(d == 0, math.inf)
+    result = (a.double() * w.sum(-1, keepdim=True) - w @ b.double()).to(x.device, x.dtype)
     with torch.no_grad():
         result.copy_(aten._cdist_backward(grad, x, y, p, distances))
     return result

@@ -15,7 +15,7 @@ from samebits.ops.define.axes import (
     scan,
 )
 from samebits.ops.define.declare import Defer, formula
-from samebits.primitives.backend import for_working
+from samebits.primitives.backend import for_widening
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import is_integral
 
@@ -25,7 +25,7 @@ _CHUNK = 1 << 20  # elements that a product holds in float64 at a time
 
 
 def widened(x: Tensor) -> Tensor:
-    return for_working(x).to(torch.complex128 if x.is_complex() else torch.float64)
+    return for_widening(x)[0].to(torch.complex128 if x.is_complex() else torch.float64)
 
 
 def _running_product(x: Tensor, dim: int) -> Tensor:

@@ -21,7 +21,7 @@ from samebits.ops.define.declare import Defer, exact, formula, require
 from samebits.ops.define.derivatives import is_differentiated
 from samebits.ops.define.partials import derivative
 from samebits.primitives import sums
-from samebits.primitives.backend import for_working
+from samebits.primitives.backend import for_widening
 from samebits.primitives.dtypes import FLOATS, is_integral
 from samebits.primitives.elementwise import Formula, wide_formula
 from samebits.primitives.expression import Value, exp, log, row_max, row_sum, sqrt, where
@@ -99,8 +99,9 @@ def nanmean(
     dtype = dtype or x.dtype
     if x.dtype not in FLOATS or dtype not in FLOATS:
         return Defer()
-    total = for_working(read_as(x, dtype)).nansum(dim, keepdim, dtype=torch.float64)
-    return (total / for_working(x == x).sum(dim, keepdim)).to(x.device, dtype)
+    terms, counted = for_widening(read_as(x, dtype), x == x)
+    total = terms.nansum(dim, keepdim, dtype=torch.float64)
+    return (total / counted.sum(dim, keepdim)).to(x.device, dtype)
 
 
 @exact("trace")

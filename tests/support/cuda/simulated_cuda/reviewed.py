@@ -26,7 +26,8 @@ _REASONS = {
         logical_and logical_or logical_xor logical_not _assert_async nextafter""",
     "A sign bit flips.": "neg conj_physical _conj_physical",
     "Exact but for the exponent of an infinity or a NaN, which is replaced.": "frexp",
-    "The same binary search, probe for probe (native/cuda/Bucketization.cu).": "searchsorted bucketize",
+    "The same binary search, probe for probe (native/cuda/Bucketization.cu).": """
+        searchsorted bucketize""",
     "By NaN, value, then index (native/SharedReduceOps.h, native/cuda/ScanUtils.cuh).": """
         max min argmax argmin _cummax_helper _cummin_helper""",
     "Windows are read in index order. NaN and -inf are settled by pooling a mask.": """
