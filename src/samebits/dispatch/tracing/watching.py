@@ -1,6 +1,6 @@
 """Shows a watcher each op that a program calls, but not the ops nested inside it.
 
-The kernels sit on the Fake dispatch key, which PyTorch leaves free and which each watched thread
+The kernels sit on the Fake dispatch key, which real tensors lack and which each watched thread
 includes. It lies below autograd, autocast and torch.func, and above our own kernels. A
 TorchDispatchMode would not do: under one, PyTorch's composites take other routes, with other bits.
 """
@@ -23,7 +23,12 @@ from samebits.dispatch.patches.table import Scope, patch
 from samebits.primitives.bypass import thread
 
 _KEY = torch._C._dispatch_key_parse("Fake")
-_KEYS = torch._C.DispatchKeySet(_KEY)
+# From 2.16 on, PyTorch has a use for that key, and takes other routes in a thread that includes it.
+# There a thread includes another free key, whose kernels add ours to the keys of each call.
+_IS_RELAYED = torch._C._dispatch_has_backend_fallback(_KEY)
+_THREAD_KEY_NAME = "DeferredInit" if _IS_RELAYED else "Fake"
+_THREAD_KEY = torch._C._dispatch_key_parse(_THREAD_KEY_NAME)
+_KEYS = torch._C.DispatchKeySet(_KEY).add(_THREAD_KEY)
 _BELOW = torch._C._dispatch_keyset_full_after(_KEY).remove(torch._C.DispatchKey.PythonDispatcher)
 _NUMBERS = frozenset((bool, int, float, complex))
 # A subclass is made from the result of one of these, which must not have been a Python object yet.
@@ -206,7 +211,7 @@ def _is_the_programs() -> bool:
 
 def _watch_this_thread(on: bool = True) -> None:
     _thread.is_pythons = on
-    torch._C._dispatch_tls_set_dispatch_key_included(_KEY, on)
+    torch._C._dispatch_tls_set_dispatch_key_included(_THREAD_KEY, on)
 
 
 def _is_functional(keys: Any) -> bool:
@@ -224,6 +229,29 @@ def _kernel(name: str, watcher: Watcher) -> kernels.Kernel:
             if op.role and _is_the_programs() and not _is_functional(keys):
                 return watcher(op, keys, args, kwargs)
             return op.run(keys, args, kwargs)
+
+    return kernel
+
+
+def _relay(name: str) -> kernels.Kernel:
+    op, _, overload = name.partition(".")
+    below = torch._C._dispatch_keyset_full_after(_THREAD_KEY).remove(
+        torch._C.DispatchKey.PythonDispatcher
+    )
+    redispatch = stock.Redispatch(name, below).call
+    takes_numbers = torch._C._should_allow_numbers_as_tensors(op.removeprefix("aten::"))
+    positions = stock.tensor_positions(name) if takes_numbers else []
+
+    def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not any(type(args[i]) in _NUMBERS for i in positions):
+            return redispatch(keys.add(_KEY), args, kwargs)
+        # Only a new call takes a number for a tensor. Such arithmetic has one route.
+        with (
+            torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_THREAD_KEY)),
+            torch._C._IncludeDispatchKeyGuard(_KEY),
+            without_overrides(),
+        ):
+            return _entry_point(op, overload)(*args, **kwargs)
 
     return kernel
 
@@ -291,18 +319,25 @@ def watched(watcher: Watcher) -> Iterator[None]:
     """Watches this thread, and those that start from now on."""
     libraries: dict[str, Any] = {"_": schemas.new_library("_")}
     registered: set[str] = set()
+    skipped: set[str] = set()
 
     def register(name: str) -> None:
         namespace, _, op = name.partition("::")
-        if name in registered or name in _UNSEEN or namespace in ("prim", "prims", "profiler"):
+        if name in registered or name in skipped:
             return
         with contextlib.suppress(RuntimeError):  # no schema yet, or only TorchScript has the op
             schemas.handle(name)
-            if not schemas.is_composite(name):
+            is_unseen = name in _UNSEEN or namespace in ("prim", "prims", "profiler")
+            if namespace not in libraries:
+                libraries[namespace] = schemas.new_library(namespace)
+            if not (is_unseen or schemas.is_composite(name)):
                 registered.add(name)
-                if namespace not in libraries:
-                    libraries[namespace] = schemas.new_library(namespace)
                 libraries[namespace].impl(op, "Fake", _kernel(name, watcher), True)
+                if _IS_RELAYED:
+                    libraries[namespace].impl(op, _THREAD_KEY_NAME, _relay(name), True)
+            elif _IS_RELAYED:  # PyTorch's fallback is for fake tensors
+                skipped.add(name)
+                libraries[namespace].impl(op, "Fake", torch.library.fallthrough_kernel, False)
 
     functional: set[str] = set()
 
@@ -318,7 +353,7 @@ def watched(watcher: Watcher) -> Iterator[None]:
     _on_new_op.append(register)
     _on_new_device.append(register_functional)
     try:
-        libraries["_"].fallback("Fake", torch.library.fallthrough_kernel, False)
+        libraries["_"].fallback(_THREAD_KEY_NAME, torch.library.fallthrough_kernel, False)
         for name in schemas.all_names():
             register(name)
         register_functional()
