@@ -100,6 +100,18 @@ def test_transforms_nest(name):
     torch.testing.assert_close(jvp(along, (x,), (x,))[1], (curvature * x).sum())
 
 
+@pytest.mark.parametrize("training", [False, True])
+def test_forward_mode_through_the_gradients_of_norms(training):
+    def f(x, gain):
+        running = torch.zeros_like(gain), torch.ones_like(gain)
+        y = torch.batch_norm(x, gain, gain, *running, training, 0.1, 1e-5, False)
+        return torch.layer_norm(y * x, [2], gain[:2], gain[1:]).pow(3).sum()
+
+    inputs = smooth(2, 3, 2), smooth(3)
+    want = torch.autograd.functional.hvp(f, inputs, inputs)[1]
+    torch.testing.assert_close(jvp(grad(f, (0, 1)), inputs, inputs)[1], want)
+
+
 AT_BOUNDS = [
     lambda x: x.clamp(0, 1),
     lambda x: x.clip(0, 1),

@@ -28,7 +28,7 @@ WITHOUT = {
     "its gradients are in a case of its own": r"gru|lstm|rnn_(relu|tanh)",
     "no derivative": r"""__\w+__|_dim_arange|_shape_as_tensor|_sobol_engine_\w+|argsort|argwhere
         |(greater|less)(_equal)?|not_equal|is(close|finite|real)|nonzero_numpy|one_hot|data
-        |histogramdd|linalg_(ldl_factor|matrix_rank)|requires_grad|set|smm|sspaddmm|randn?""",
+        |histogramdd|linalg_(ldl_factor|matrix_rank)|requires_grad|set|smm|sspaddmm""",
     "PyTorch's own derivative raises": r"vander",
     "refused": r"""fbgemm_\w+|quantized_\w+|_wrapped_\w+|_rowwise_prune|_saturate_weight_to_fp16
         |choose_qparams_optimized|fused_moving_avg_obs_fake_quant|slow_conv3d|thnn_conv2d""",
@@ -60,7 +60,7 @@ def composites():
             schema = schemas.handle(name).schema()
             sides = schema.arguments, schema.returns
             has_tensors = all(any("Tensor" in str(x.type) for x in side) for side in sides)
-            if schemas.is_composite(name) and has_tensors:
+            if schemas.is_composite(name) and has_tensors and not schemas.signature(name).outs:
                 yield schemas.family(name)
 
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
-from samebits.evidence.golden.case import case
+from samebits.evidence.golden.case import case, find_op
 from samebits.evidence.golden.recipes import Recipe, blank, listed, mask, positive, rows, uniform
 
 _ROWS = rows(77)
@@ -59,6 +60,21 @@ case("_batch_norm_with_update", *_BATCH, 0.1, 1e-5, grad=True, writes=True)
 case("_batch_norm_with_update_functional", *_BATCH, 0.1, 1e-5)
 case("_batch_norm_no_update", *_BATCH, 0.1, 1e-5)
 case("batch_norm_update_stats", _PLANES, *_RUNNING, 0.1, writes=True)
+
+
+def _tangent_of_gradient(op: str, forward: str, x: Recipe, *args: Any) -> None:
+    def call(x: Tensor, *args: Any) -> Any:
+        with forward_ad.dual_level():
+            dual = forward_ad.make_dual(x.detach().requires_grad_(), x.flip(0))
+            y = find_op(forward)(dual, *args)[0]
+            return forward_ad.unpack_dual(torch.autograd.grad(y, dual, x.flip(1))[0])
+
+    case(f"{op}/tangent", x, *args, call=call)
+
+
+_tangent_of_gradient("native_layer_norm_backward", "native_layer_norm", _X, [33], _GAIN, None, 1e-5)
+_tangent_of_gradient("native_batch_norm_backward", "native_batch_norm", *_BATCH, True, 0.1, 1e-5)
+_tangent_of_gradient("batch_norm_backward", "_batch_norm_with_update", *_BATCH, 0.1, 1e-5)
 
 _ATTENTION = "scaled_dot_product_attention"
 _Q, _K = uniform(2, 4, 7, 12), uniform(2, 4, 9, 12)
