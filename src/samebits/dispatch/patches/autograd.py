@@ -8,7 +8,7 @@ import torch
 from samebits.dispatch.core.stock import is_active
 from samebits.dispatch.overrides import ordering
 from samebits.dispatch.overrides.registration import registrations
-from samebits.dispatch.patches.compilers import without_compiled_autograd
+from samebits.dispatch.patches.capture.compilers import without_compiled_autograd
 from samebits.dispatch.patches.table import patch
 
 

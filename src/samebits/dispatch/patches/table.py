@@ -316,7 +316,7 @@ def switch_off(setter: str, getter: str, *, reason: str) -> None:
 @functools.cache
 def _declare_all() -> None:
     package = sys.modules[__name__.rpartition(".")[0]]
-    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
         importlib.import_module(module.name)
 
 

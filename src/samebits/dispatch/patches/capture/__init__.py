@@ -1,0 +1,1 @@
+"""Compilers, tracers and exporters."""

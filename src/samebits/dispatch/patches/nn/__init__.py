@@ -1,0 +1,1 @@
+"""The layers, functions and initialisers of torch.nn."""
