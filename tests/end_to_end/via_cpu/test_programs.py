@@ -1,5 +1,7 @@
 """Trainings, receipts and the golden fingerprints."""
 
+import re
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -65,26 +67,36 @@ def test_gradients_of_samples_are_summed_exactly(device):
     assert gradients(device) == gradients("cpu")
 
 
+# What PyTorch itself cannot do on a device.
+SKIPS = {
+    "lazy": "(?i)sparse|compressed_tensor|has no autocast|crashes on forward-mode",
+    "bare": "(?i)sparse|has no torch.(float64|complex128)|_efficientzerotensor",
+    "mps": "(?i)sparse|float64|complex128",
+}
+LAZY_RAISES = """polygamma_ _pack_padded_sequence/ unsafe_chunk/ unsafe_split.*/ istft/
+    slice_inverse/ linalg_vector_norm/derivatives-(-1|0.5|1.5)$ special_i[01]e/"""
+"""Stock PyTorch raises the same errors."""
+
+LAZY_DIFFERS = ["rand_like", "randn_like", "ormqr/derivatives"]
+"""The limits in docs/devices.md."""
+
+
 def is_expected(skip, device):
-    """What PyTorch itself cannot do on these devices."""
-    causes = (
-        ["has no autocast", "crashes on forward-mode"]
-        if device.type == "lazy"
-        else ["float64", "complex128"]
-    )
-    return "/sparse" in skip.case or any(cause in skip.detail for cause in causes)
+    return device.type in SKIPS and re.search(SKIPS[device.type], skip.detail)
 
 
 def assert_golden(names, device):
-    # PyTorch cannot functionalise this one op, and so has not got it on the lazy device.
-    report = check([n for n in names if (n, device.type) != ("polygamma_", "lazy")], device)
+    if device.type == "lazy":
+        raises = "|".join(LAZY_RAISES.split())
+        names = [name for name in names if not (re.match(raises, name) or name in LAZY_DIFFERS)]
+    report = check(names, device)
     assert not report.failures, "\n".join(map(str, report.failures))
     assert not [skip for skip in report.skips if not is_expected(skip, device)]
     assert report.matches > 2 * len(names)
 
 
 def test_a_share_of_the_golden_fingerprints(device):
-    assert_golden(select("^(?!train/)", shards=25), device)
+    assert_golden(select("^(?!train/)", shards=60), device)
 
 
 @pytest.mark.via_cpu

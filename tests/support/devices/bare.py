@@ -78,6 +78,10 @@ def _own_route(*args, **kwargs):
     raise AssertionError("the device's own route was taken")
 
 
+def _no_sparse(x):
+    raise NotImplementedError(f"the device {NAME} has no sparse tensors")
+
+
 def _module():
     module = types.ModuleType(NAME)
     vars(module).update(
@@ -104,6 +108,8 @@ def install():
     aten.impl("_copy_from", _copy_from, KEY)
     for name in ("linear", "max_pool2d", "_fused_rms_norm", "mish_backward", "gt.Scalar"):
         aten.impl(name, _own_route, KEY)
+    for name in ("crow_indices", "col_indices", "ccol_indices", "row_indices", "values"):
+        aten.impl(name, _no_sparse, f"SparseCsr{KEY}")  # PyTorch lets any such device make one
     aten.impl("tanh", _own_route, f"Autograd{KEY}")
     aten.impl("tanh", _own_route, f"Autocast{KEY}")
     every.fallback(torch.library.fallthrough_kernel, f"Autocast{KEY}")

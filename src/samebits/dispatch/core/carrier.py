@@ -25,7 +25,7 @@ from samebits.primitives.via_cpu.transfer import CPU
 
 _STAYING = frozenset(
     """empty empty_like empty_strided empty_permuted new_empty new_empty_strided resize resize_as
-    _resize_output set _efficientzerotensor _new_zeros_with_same_feature_meta _lazy_clone
+    _resize_output set _efficientzerotensor _new_zeros_with_same_feature_meta
     _unsafe_view unsafe_split unsafe_split_with_sizes lift _make_dep_token _pin_memory is_pinned
     record_stream is_same_size is_set_to _has_same_storage_numel _assert_tensor_metadata
     _fused_sdp_choice _use_cudnn_ctc_loss _use_miopen_ctc_loss _cudnn_rnn_flatten_weight

@@ -21,6 +21,8 @@ _BUILT_IN = ("MPS", "CUDA")
 """Every Mac has MPS, used or not. These have all their kernels when PyTorch is imported, so ours
 can take their places, and the CPU's ops lose no time. Other devices may register more later."""
 
+_MAKE_DUAL = "aten::_make_dual"
+
 _WITH_FLOAT64 = ("linalg_matrix_rank", "linalg_pinv")
 """Composites whose tolerances are float64, or on MPS float32."""
 
@@ -65,8 +67,15 @@ def _as_on_cpu(name: str, key: str, cpu_key: str) -> Registration:
     return _in_place_of(name, key, kernel)
 
 
-def _without_forward_mode(*args: Any, **kwargs: Any) -> Any:
-    raise NotImplementedError("PyTorch's lazy device crashes on forward-mode derivatives")
+def _without_lazy_duals(key: str) -> Registration:
+    own = stock.displaced(_MAKE_DUAL, key)
+
+    def kernel(keys: Any, /, *args: Any) -> Any:
+        if args[0].device.type == "lazy":
+            raise NotImplementedError("PyTorch's lazy device crashes on forward-mode derivatives")
+        return own(keys, args, {})
+
+    return _in_place_of(_MAKE_DUAL, key, kernel)
 
 
 def _composite_on_cpu(name: str) -> Kernel:
@@ -103,8 +112,8 @@ def _routes(name: str, key: str, taken: Taken) -> Iterator[Registration]:
     entry, above = catalogue.aten().get(name), f"Autograd{key}"
     is_composite, has_own = schemas.is_composite(name), schemas.has_kernel(name, key)
     if (name, above) not in taken:
-        if (name, key) == ("aten::_make_dual", "Lazy"):
-            yield _in_place_of(name, above, _without_forward_mode)
+        if (name, key) == (_MAKE_DUAL, "Lazy"):
+            yield from map(_without_lazy_duals, (above, "FuncTorchDynamicLayerFrontMode"))
         elif name in _PINV:
             yield _in_place_of(name, above, _PINV[name])
         elif is_composite and schemas.family(name) in _WITH_FLOAT64:

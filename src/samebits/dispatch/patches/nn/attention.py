@@ -101,9 +101,10 @@ def _flex_options(
     return options | ours if is_active() else options
 
 
-@patch(f"{_FLEX}:_validate_device", reason="PyTorch has no gradient of it for the CPU.")
+@patch(f"{_FLEX}:_validate_device", reason="PyTorch lacks it on most devices, or its gradient.")
 def _flex_device(validate: Any, *tensors: Tensor) -> None:
-    validate(*(x.detach() if is_active() else x for x in tensors))
+    if not is_active():
+        validate(*tensors)
 
 
 @patch(f"{_FLEX}:_warn_once", reason="It advises `torch.compile`, which would change nothing.")
