@@ -12,6 +12,7 @@ namespace samebits {
 
 void bind_accumulate(nb::module_& module);
 void bind_functions(nb::module_& module);
+void bind_linalg(nb::module_& module);
 void bind_programs(nb::module_& module);
 void bind_random(nb::module_& module);
 void bind_revision(nb::module_& module);
@@ -41,6 +42,7 @@ SB_MODULE(SAMEBITS_MODULE, module) {
   bind_tiers(module);
   bind_accumulate(module);
   bind_functions(module);
+  bind_linalg(module);
   bind_programs(module);
   bind_random(module);
   bind_revision(module);

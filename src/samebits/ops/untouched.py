@@ -54,7 +54,7 @@ leave_alone(
 )
 _METADATA = """is_same_size is_set_to is_pinned record_stream _has_same_storage_numel dense_dim
     sparse_dim _assert_async _assert_scalar _assert_tensor_metadata _functional_assert_async
-    _functional_assert_scalar _linalg_check_errors _make_dep_token _print sym_constrain_range
+    _functional_assert_scalar _make_dep_token _print sym_constrain_range
     sym_constrain_range_for_size _functional_sym_constrain_range
     _functional_sym_constrain_range_for_size"""
 leave_alone(_METADATA, "Reads or checks metadata.")

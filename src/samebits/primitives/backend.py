@@ -17,7 +17,7 @@ from samebits.primitives.via_cpu.transfer import CPU
 class Backend(Protocol):
     """Every backend gives the same bits. Arguments are positional, as the CPU's are native.
 
-    `elementwise`, `sums`, `random` and `accumulator` document the primitives, and give defaults.
+    `elementwise`, `sums`, `random`, `linalg` and `accumulator` document the primitives.
     """
 
     def run_program(
@@ -117,6 +117,10 @@ class Backend(Protocol):
         starts: Tensor | None,
         /,
     ) -> None: ...
+
+    def linalg(
+        self, routine: str, operands: tuple[Tensor, ...], options: tuple[float, ...], /
+    ) -> tuple[Tensor, ...]: ...
 
     def accumulate(
         self, planes: list[Tensor], length: int, terms: Tensor, where: int | Tensor, /

@@ -9,7 +9,6 @@ import torch
 from samebits.evidence.golden import check, records, trainings
 from samebits.evidence.golden.case import OP_CASES, case
 from samebits.evidence.golden.cases import op_cases
-from samebits.ops.linalg import householder
 from samebits.ops.losses import regression
 from samebits.ops.nn import softmax
 from samebits.ops.random import layers
@@ -67,7 +66,6 @@ def softmax_by_reciprocal(x):
             "_masked",
             Formula(lambda x, kept, scale: x * kept / (1 / scale)),
         ),
-        ("linalg_qr/panels", householder, "PANEL", 16),
     ],
 )
 def test_an_equivalent_formula_changes_a_fingerprint(monkeypatch, name, module, attribute, variant):

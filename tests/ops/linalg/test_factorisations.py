@@ -276,6 +276,74 @@ def test_an_infinity_spoils_only_its_own_matrix(function):
     assert_same_bits(result[1], function(a[1]))
 
 
+@pytest.mark.parametrize("dtype", [F32, C128])
+@pytest.mark.parametrize("special", [math.nan, math.inf])
+@pytest.mark.parametrize("name", [*FUNCTIONS, "eigvals"])
+def test_a_matrix_that_is_not_finite_raises_or_leaves_the_others_alone(name, special, dtype):
+    function, prepare = FUNCTIONS.get(name, (linalg.eigvals, torch.clone))
+    a = prepare(matrices(12, 2, 19, 19, dtype=dtype))
+    a[0, 2, 1] = a[0, 1, 2] = special
+    try:
+        results = as_tuple(function(a))
+    except RuntimeError:
+        assert name in ("cholesky", "eigvalsh", "svdvals", "lstsq", "ldl", "ldl_solve")
+        return
+    for got, want in zip(results, as_tuple(function(a[1])), strict=True):
+        if got.numel():
+            assert_same_bits(got[1], want)
+
+
+def _with_factors(factor, solve):
+    return lambda a, b: solve(*factor(a), b)
+
+
+SYSTEMS = {
+    "solve": linalg.solve,
+    "solve_ex": lambda a, b: torch.ops.aten._linalg_solve_ex(a, b),
+    "triangular": lambda a, b: linalg.solve_triangular(a, b, upper=True),
+    "triangular_solve": lambda a, b: torch.ops.aten.triangular_solve(b, a, False, True),
+    "cholesky_solve": lambda a, b: torch.cholesky_solve(b, a, True),
+    "lu_solve": _with_factors(linalg.lu_factor, linalg.lu_solve),
+    "lstsq": lambda a, b: linalg.lstsq(a[..., :2], b, driver="gelsd"),
+}
+
+
+@pytest.mark.parametrize("batches", [((2, 1), (1, 3)), ((1,), (3,)), ((3,), (1,))])
+@pytest.mark.parametrize("name", SYSTEMS)
+def test_batches_broadcast(name, batches):
+    a = positive(matrices(13, *batches[0], 4, 4, dtype=F32))
+    b = matrices(14, *batches[1], 4, 2, dtype=F32)
+    got, batch = as_tuple(SYSTEMS[name](a, b)), torch.broadcast_shapes(*batches)
+    with samebits.stock():
+        assert [x.shape for x in got] == [x.shape for x in as_tuple(SYSTEMS[name](a, b))]
+    whole = SYSTEMS[name](a.expand(*batch, 4, 4).clone(), b.expand(*batch, 4, 2).clone())
+    assert_same_bits(got[0], as_tuple(whole)[0])
+
+
+@pytest.mark.parametrize("name", SYSTEMS)
+def test_lazy_signs_are_read(name):
+    a, b = positive(matrices(15, 20, 20, dtype=C64)), matrices(16, 20, 2, dtype=C64)
+    for lazy in ((a.conj(), b.conj()), (a.conj().imag + 9 * torch.eye(20), b.conj().imag)):
+        plain = (x.resolve_conj().resolve_neg() for x in lazy)
+        assert_same_bits(as_tuple(SYSTEMS[name](*lazy))[0], as_tuple(SYSTEMS[name](*plain))[0])
+
+
+@pytest.mark.parametrize("shape", [(0, 0), (2, 0, 0), (0, 3, 3), (3, 0), (2, 0, 3)])
+def test_empty_matrices_give_stock_s_results(shape):
+    a = torch.zeros(shape)
+    functions = [linalg.lu, linalg.qr, torch.geqrf, linalg.svd, linalg.svdvals, linalg.pinv]
+    functions.append(lambda a: linalg.qr(a, "complete"))
+    if shape[-1] == shape[-2]:
+        functions += [linalg.inv, linalg.det, linalg.slogdet, linalg.cholesky, linalg.matrix_exp]
+        functions += [linalg.eigh, linalg.eig, linalg.ldl_factor, torch.cholesky_inverse]
+        functions += [lambda a, solve=SYSTEMS[name]: solve(a, a) for name in ("solve", "lu_solve")]
+    for function in functions:
+        with samebits.stock():
+            wanted = as_tuple(function(a))
+        for got, want in zip(as_tuple(function(a)), wanted, strict=True):
+            assert_same_bits(got, want)
+
+
 @pytest.mark.parametrize(
     "call",
     [
@@ -285,6 +353,8 @@ def test_an_infinity_spoils_only_its_own_matrix(function):
         lambda a: linalg.solve(a, a[:2]),
         lambda a: linalg.eigh(a, "X"),
         lambda a: linalg.lu_solve(a, torch.tensor([1, 4, 3], dtype=torch.int32), a),
+        lambda a: linalg.solve(a.expand(2, 3, 3), a.expand(4, 3, 3)),
+        lambda a: linalg.inv(torch.stack((a, a * 0))),
         lambda a: linalg.lstsq(a, a, driver="fast"),
         lambda a: linalg.cross(a[:, :2], a[:, :2]),
     ],

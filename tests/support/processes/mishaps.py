@@ -91,6 +91,9 @@ def interrupt():
         "MPFR in one thread's share": lambda: torch.special.bessel_y1(last_is_slow),
         "MPFR series": lambda: torch.special.modified_bessel_k0(x / 25),
         "eigenvalues": lambda: torch.linalg.eigvals(x[: 1200**2].view(1200, 1200)),
+        "singular values": lambda: torch.linalg.svdvals(x.as_strided((2000, 2000), (999, 1))),
+        "a batch of factorisations": lambda: torch.linalg.eigvalsh(
+            x[:64].view(8, 8).expand(1 << 22, 8, 8)),
     }  # fmt: skip
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     for name, call in calls.items():

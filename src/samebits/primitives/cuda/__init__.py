@@ -1,5 +1,6 @@
 """The backend of NVIDIA's GPUs."""
 
+from samebits.primitives import via_cpu
 from samebits.primitives.cuda.gate import Primitive
 
 run_program = Primitive("formulas", "run_program")
@@ -12,6 +13,7 @@ running_total = Primitive("sums", "running_total")
 scatter_total = Primitive("sums", "scatter_total")
 draw = Primitive("random", "draw")
 accumulate = Primitive("accumulator", "accumulate")
+linalg = via_cpu.linalg
 
 PRIMITIVES = [x for x in globals().values() if isinstance(x, Primitive)]
 
