@@ -29,6 +29,7 @@ CHANGED = {
     "broadcast": "chained and broadcast products",
     "grouped": "attention",
     "multi_head": "attention",
+    "factorisations": "factorisations",
     "powers": "optimisers and schedules",
     "literal": "tensors made from Python's numbers",
     "quotient": "a NumPy scalar over a tensor",

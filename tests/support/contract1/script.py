@@ -87,5 +87,9 @@ def initialiser():
     torch.nn.init.trunc_normal_(torch.empty(3))
 
 
+def factorisations():
+    torch.linalg.eigh(torch.linalg.inv(ramp(5, 5, dtype=torch.float64).detach() + torch.eye(5)))
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]]()

@@ -38,6 +38,11 @@ RESULTS, STEPS, NUMBERS, GENERATOR, DATA = Symptom
 _DRAWS = """rand randn randint randperm random uniform normal normal_functional log_normal cauchy
     exponential geometric multinomial bernoulli rrelu_with_noise rrelu_with_noise_functional"""
 _DRAW = f"aten::({'|'.join(_DRAWS.split())})(_like)?"
+_FACTORISATIONS = """solve_triangular triangular_solve cholesky cholesky_ex cholesky_solve
+    cholesky_solve_helper cholesky_inverse lu lu_factor_ex lu_solve solve_ex inv_ex det slogdet
+    ldl_factor_ex ldl_solve qr geqrf householder_product ormqr eigh svd eig eigvals lstsq pinv
+    matrix_exp"""
+_FACTORISATION = f"aten::_?(linalg_)?({'|'.join(_FACTORISATIONS.split())})"
 _OURS = r"samebits\.(ops|dispatch\.(patches|overrides))\."
 
 # fmt: off
@@ -68,6 +73,8 @@ FAMILIES = (
            STEPS, op="aten::reciprocal", function=_OURS + r"tensors\..*"),
     Family("statistics", "they now take the same steps in all versions of PyTorch",
            STEPS | NUMBERS, function=_OURS + r"reductions\.statistics\..*"),
+    Family("factorisations", "they now have faster formulas, which are as accurate",
+           RESULTS, op=_FACTORISATION),
     Family("var_mean and std_mean", "each is now two ops", STEPS, op="aten::(var|std)_mean"),
     Family("derivatives", "they now take the same steps in all versions of PyTorch",
            STEPS | NUMBERS, node=".+"),

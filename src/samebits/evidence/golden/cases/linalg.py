@@ -70,6 +70,15 @@ case("_linalg_eigvals", _SMALL)
 case("linalg_eigvals.out", _SMALL, call=_into_complex(torch.linalg.eigvals))
 case("linalg_matrix_exp", _A)
 
+# Sums that span several blocks of the kernels, and the other routes.
+_BLOCKS = _dominant(21, 21)
+case("linalg_solve_triangular/blocks", _BLOCKS, uniform(21, 9), upper=False)
+case("linalg_cholesky_ex/blocks", _BLOCKS)
+case("_linalg_svd/panels", _PANELS, dtypes=["float32", "float64", "complex128"])
+case("linalg_lstsq/deficient", _TALL.then(lambda a: a[:, [0, 1, 0]]), uniform(5, 2))
+case("linalg_inv_ex/special", spiked(3, 3, 3))
+case("linalg_qr/special", spiked(3, 5, 4))
+
 for _n in 64, 30, 77, 67:  # radix 4; 2, 3 and 5; larger primes; Bluestein's method
     case(f"_fft_c2c/{_n}", uniform(2, _n), [1], 0, True)
 case("_fft_c2c/planes", uniform(6, 10), [0, 1], 1, False)
