@@ -34,7 +34,17 @@ class Excuse(NamedTuple):
     reason: str
 
 
-EXCUSES = ()
+_NO_SUCH = "its tests have no such operator"
+EXCUSES = (
+    Excuse(r"(cholesky|qr) .*", _NO_SUCH, "PyTorch 2.14 removed it"),
+    Excuse(r"\S*linear_cross_entropy.*", _NO_SUCH, "it came with PyTorch 2.13"),
+    Excuse(r"native_group_norm .*", _NO_SUCH, "older tests reach it only through group_norm"),
+    Excuse(
+        r"\S*grid_sample\S* \w+ backward \d+",
+        r"derivative for aten::grid_sampler_[23]d_backward is not implemented",
+        "its second derivative came with PyTorch 2.12",
+    ),
+)
 
 
 def describe(error):
@@ -154,7 +164,7 @@ def run(samples, results, pattern):
         found = {}
         try:
             if name not in ops and name not in modules:
-                raise LookupError("its tests have no such operator")
+                raise LookupError(_NO_SUCH)
             inputs, *options = torch.load(io.BytesIO(stored), weights_only=False)
             torch.manual_seed(0)
             function = plain(modules[name].module_cls, *options) if options else ops[name]
