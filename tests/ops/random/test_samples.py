@@ -273,12 +273,19 @@ def test_a_draw_without_a_row_for_each_seed_raises_and_takes_nothing(draw):
     [
         *((seeds, TypeError) for seeds in (5, None, "12", {1, 2}, [1.0], [True], [[1]], [None])),
         *((seeds, TypeError) for seeds in (torch.tensor(5), torch.ones(2), np.eye(2, dtype=int))),
+        *((seeds, TypeError) for seeds in ({0: 11, 1: 22}, b"12", [np.ones(2, dtype=int)])),
+        *(([torch.tensor(seed)], TypeError) for seed in (True, 1.5, [1, 2])),
         *((seeds, ValueError) for seeds in ([], [2**64], [-(2**63) - 1])),
     ],
 )
 def test_bad_seeds(seeds, error):
     with pytest.raises(error, match="per_sample expects"), samebits.per_sample(seeds):
         pass
+
+
+def test_seeds_may_be_integers_of_any_library():
+    with samebits.per_sample([np.uint64(1), torch.tensor(2), np.array(3)]):
+        assert_same_bits(torch.rand(3, 4), torch.stack([alone(seed, 4) for seed in (1, 2, 3)]))
 
 
 def test_it_needs_samebits_on():

@@ -5,10 +5,11 @@ import contextvars
 import dataclasses
 import operator
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, SupportsIndex
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
@@ -87,9 +88,10 @@ def in_force() -> tuple[Generator, ...]:
 
 
 def _seed(value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    number = value.tolist() if isinstance(value, (Tensor, np.ndarray)) else value
+    if isinstance(number, bool) or not isinstance(number, SupportsIndex):
         raise TypeError(f"per_sample expects an integer for each seed, but got {value!r}")
-    seed = operator.index(value)
+    seed = operator.index(number)
     if not -(2**63) <= seed < 2**64:
         raise ValueError(f"per_sample expects seeds from -2**63 to 2**64 - 1, but got {seed}")
     return seed
@@ -97,7 +99,8 @@ def _seed(value: Any) -> int:
 
 def checked(seeds: Iterable[int] | Tensor) -> list[int]:
     values = seeds.tolist() if hasattr(seeds, "tolist") else seeds
-    if not isinstance(values, Iterable) or isinstance(values, (str, set, frozenset)):
+    is_misread = isinstance(values, (str, bytes, set, frozenset, Mapping))  # if it is iterated
+    if is_misread or not isinstance(values, Iterable):
         raise TypeError(f"per_sample expects a sequence of seeds, one for each row, not {seeds!r}")
     integers = [_seed(value) for value in values]
     if not integers:
