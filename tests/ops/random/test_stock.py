@@ -216,6 +216,18 @@ def test_trunc_normal(dtype, args):
         check(lambda x=x: nn.init.trunc_normal_(x, *args), to_rounding)
 
 
+@pytest.mark.parametrize(
+    ("p", "training", "words"), [(0.5, True, 2), (0, True, 0), (0.5, False, 0)]
+)
+def test_a_draw_after_a_dropout_is_stocks_after_the_documented_words(p, training, words):
+    torch.manual_seed(1)
+    before, _, after = torch.rand(3), functional.dropout(torch.ones(99), p, training), torch.rand(3)
+    with samebits.stock():
+        torch.manual_seed(1)
+        want = torch.rand(6 + words)
+    assert_same_bits(torch.cat([before, after]), torch.cat([want[:3], want[-3:]]))
+
+
 def test_draws_alternate_between_stock_and_samebits():
     def run(is_ours):
         torch.manual_seed(5)
