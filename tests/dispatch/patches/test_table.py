@@ -4,6 +4,7 @@ import functools
 import importlib
 import sys
 import types
+import zipfile
 
 import pytest
 import torch
@@ -36,10 +37,14 @@ def theirs(function):
 def test_every_target_exists_and_has_a_reason(scope):
     assert table.rows(scope)
     for row in table.rows(scope):
-        if not importlib.util.find_spec(row.module.partition(".")[0]):  # an optional package
-            continue
-        importlib.import_module(row.module)
-        assert row.locate() and row.reason.endswith("."), row
+        assert row.reason.endswith("."), row
+        try:
+            importlib.import_module(row.module)
+        except ModuleNotFoundError as error:  # allowed for an optional package, in it or under it
+            assert error.name.partition(".")[0] not in ("torch", *sys.stdlib_module_names), row
+            assert not table._is_missing(row.module), row
+        else:
+            assert row.locate(), row
 
 
 def test_a_row_for_other_versions_has_no_target_in_this_one():
@@ -85,6 +90,20 @@ def test_a_module_is_patched_when_it_is_imported(module, monkeypatch, tmp_path):
     assert sys.modules.pop("late").f() == 1
 
 
+def test_a_module_in_an_archive_is_patched_once_it_is_whole(module, monkeypatch, tmp_path):
+    with zipfile.ZipFile(tmp_path / "bundle.zip", "w") as archive:
+        archive.writestr("packed.py", "import packed_before\ndef f(): return 1")
+        archive.writestr("packed_before.py", "")
+        archive.writestr("packed_after.py", "")
+    monkeypatch.syspath_prepend(tmp_path / "bundle.zip")
+    table.patch("packed:f", reason="None.")(lambda f: f() + 1)
+    with samebits.enabled():
+        assert importlib.import_module("packed").f() == 2
+    importlib.import_module("packed_after")
+    packed, *_ = [sys.modules.pop(f"packed{name}") for name in ("", "_before", "_after")]
+    assert packed.f() == 1
+
+
 def test_a_target_has_one_row(module):
     with pytest.raises(AssertionError, match="patched twice"):
         table.patch("greetings:greet", reason="Again.")(print)
@@ -117,6 +136,17 @@ def test_what_another_library_patched_on_top_is_kept(module):
     assert module.greet() == "ours stock"
     samebits.disable()
     assert module.greet() == "stock"
+
+
+def test_a_function_is_redirected_below_a_wrapper_that_does_not_name_it(module):
+    exec("def wave(): return 'stock'", vars(module))
+    wave = module.wave
+    module.wave = lambda: f"theirs {wave()}"
+    table.add(table.Redirection("greetings:wave", "", lambda f: f"ours {f()}", scripted=print))
+    for _ in range(2):
+        with samebits.enabled():
+            assert module.wave() == "theirs ours stock"
+        assert module.wave() == "theirs stock"
 
 
 def test_a_function_that_was_imported_by_name_follows_the_switch(module):

@@ -29,7 +29,8 @@ class ImportWatcher:
 
             def execute_and_report(module: ModuleType) -> None:
                 execute(module)
-                self._callback(module)
+                if module.__spec__ is spec:  # an archive has one loader for all its modules
+                    self._callback(module)
 
             spec.loader.exec_module = execute_and_report  # type: ignore[method-assign]
         return spec

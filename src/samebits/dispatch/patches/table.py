@@ -8,6 +8,7 @@ can finish what Ctrl-C interrupted.
 import dataclasses
 import enum
 import functools
+import gc
 import importlib
 import inspect
 import pkgutil
@@ -171,11 +172,20 @@ class Redirection(Row):
     _function: Any = None
     _copy: Any = None
 
+    def _find(self) -> Any:
+        """The module's own function. A library that has replaced it may still hold and call it."""
+        module, name = self.locate()
+        found = inspect.unwrap(getattr(module, name))
+        if getattr(found, "__globals__", None) is vars(module):
+            return found
+        functions = (x for x in gc.get_referrers(vars(module)) if inspect.isfunction(x))
+        return next((f for f in functions if f.__qualname__ == name and f is not self._copy), None)
+
     def apply(self) -> None:
         if self._function is None:
-            found = inspect.unwrap(getattr(*self.locate()))
-            if getattr(found, "__module__", None) != self.module:
-                return  # another library has put a function of its own there
+            found = self._find()
+            if found is None:  # nobody can call it
+                return
             self._copy = types.FunctionType(found.__code__, found.__globals__)
             self._copy.__defaults__ = found.__defaults__
             self._copy.__kwdefaults__ = found.__kwdefaults__
