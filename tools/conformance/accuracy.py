@@ -1,5 +1,7 @@
 """Holds results to their documented error, with stock PyTorch in float64 as the reference."""
 
+import math
+
 import torch
 from documented import ONE_ROUNDING
 from tensors import Mismatch, numbers, tensors_in
@@ -35,7 +37,7 @@ def _epsilon(x):
     return torch.finfo(x.dtype).eps if is_float else 0
 
 
-def _is_accurate(ours, stock, other, allowed):
+def _is_accurate(ours, stock, other, allowed, has_ceiling):
     """For each element. `other` is stock's in another precision, if it has one."""
     got, want, eps = numbers(ours), numbers(stock), _epsilon(ours)
     if not eps:
@@ -43,7 +45,7 @@ def _is_accurate(ours, stock, other, allowed):
     has_reference = 0 < _epsilon(other) < eps
     truth = numbers(other) if has_reference else want
     scale = _largest(truth) + FLOOR
-    ceiling = CEILING.get(ours.dtype.to_real(), 0) * scale
+    ceiling = CEILING.get(ours.dtype.to_real(), 0) * scale if has_ceiling else math.inf
     if not has_reference:  # then stock's error counts too, and its float32 shows the cancellation
         seen = _largest(numbers(other) - want) / _epsilon(other) if _epsilon(other) > eps else 0
         distance = eps * ((allowed.ours + allowed.stock) * scale + CHANCE_IN_FLOAT64 * seen)
@@ -65,7 +67,7 @@ def _is_accurate(ours, stock, other, allowed):
     return accurate | ((off <= stock_off) & stock_off.isfinite() & is_narrow)
 
 
-def require_accurate(got, want, other, allowed, label, excuses=()):
+def require_accurate(got, want, other, allowed, label, excuses=(), has_ceiling=True):
     """Of nested results: ours, stock's, and stock's in float64, or in float32 for float64."""
     if isinstance(want, (bool, int)) and got != want:
         raise Mismatch(f"{label} is {got}, not {want}")
@@ -73,7 +75,8 @@ def require_accurate(got, want, other, allowed, label, excuses=()):
     got, want, other = tensors_in(got), tensors_in(want), tensors_in(other)
     for i, (ours, stock) in enumerate(zip(got, want, strict=True)):
         is_comparable = len(other) == len(got) and other[i].shape == ours.shape
-        accurate = _is_accurate(ours, stock, other[i] if is_comparable else None, allowed)
+        reference = other[i] if is_comparable else None
+        accurate = _is_accurate(ours, stock, reference, allowed, has_ceiling)
         for accepts in () if accurate.all() else excuses:
             accurate |= accepts(numbers(ours), numbers(stock))
         if not accurate.all():

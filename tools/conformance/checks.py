@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from accuracy import require_accurate, require_alike
 from documented import Calls, allowance
-from freedom import FOLLOW_LAYOUT, RANDOM, UNINITIALISED, canonical, excuses_for
+from freedom import FOLLOW_LAYOUT, ILL_CONDITIONED, RANDOM, UNINITIALISED, canonical, excuses_for
 from tensors import Mismatch, dense, error, mapped, require_same, strided, tensors_in
 
 import samebits
@@ -153,7 +153,8 @@ def check_against_stock(op, dtype, inputs, ours, errors):
         for part, label in ((1, "result"), (2, "gradient")):
             excuses = excuses_for(op.full_name, dtype, label, inputs)
             sides = ours[part], stock[part], other[part]
-            require_accurate(*sides, allowed[part - 1], label, excuses)
+            has_ceiling = (op.full_name, dtype, label) not in ILL_CONDITIONED
+            require_accurate(*sides, allowed[part - 1], label, excuses, has_ceiling)
         pair = error(ours[1], other[1]), error(stock[1], other[1])
     if None not in pair and real == torch.float64:
         errors.append(pair)

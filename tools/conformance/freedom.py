@@ -39,6 +39,10 @@ RANDOM = (
     }
 )
 
+# Stock's own error passes the ceiling of accuracy.py, so that error alone bounds ours.
+# PyTorch's derivative of a Householder product inverts each reflector.
+ILL_CONDITIONED = {("linalg.householder_product", torch.complex64, "gradient")}
+
 
 def _svd(results, _):
     u, s, vh = results
@@ -151,11 +155,6 @@ def _weights_of_a_pair(inputs, ours, stock):
     return (torch.maximum(ours.abs(), stock.abs()) < 1e-2) & is_pair
 
 
-def _ill_conditioned(inputs, ours, stock):
-    """PyTorch's derivative inverts each reflector: stock's own error reaches 10,000 epsilons."""
-    return (ours - stock).abs() < 4e-3 * stock.abs().max()
-
-
 def _normalised_pair(inputs, ours, stock):
     """Two values normalise to -1 and 1, so the gradient is the noise of 16-bit saved statistics."""
     return (ours.abs() < 1e-2) & (tuple(inputs[1][0]) == (2,))
@@ -207,7 +206,6 @@ _EXCUSES = [  # operators, dtypes, the result or the gradient, excuse
     ("linspace.*", _INTEGERS, "result", functools.partial(_arguments_as_given, torch.linspace)),
     (r"nn\.functional\.hardsigmoid", [torch.float64], "gradient", _single_precision_sixth),
     ("logcumsumexp", [torch.complex64, torch.complex128], "result", _whole_turns),
-    (r"linalg\.householder_product", [torch.complex64], "gradient", _ill_conditioned),
     ("native_layer_norm", [torch.float16, torch.bfloat16], "gradient", _normalised_pair),
     (r"nn\.functional\.normalize", [torch.bfloat16], "gradient", _normalised_alone),
     (r"(native_|nn\.functional\.)layer_norm", _ANY, "gradient", _centred_alone),
