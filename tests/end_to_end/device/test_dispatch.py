@@ -245,7 +245,7 @@ def test_bad_input_reaches_no_cuda_kernel(simulation):
     assert not any(call.family == "index_add" for call in log.calls)
 
 
-def test_running_out_of_memory_is_not_rehearsed(monkeypatch):
+def test_running_out_of_memory_does_not_ask_stock_for_its_error(monkeypatch):
     def exhausted(*args, **kwargs):
         raise torch.OutOfMemoryError("CUDA out of memory")
 

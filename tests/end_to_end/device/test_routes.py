@@ -213,7 +213,7 @@ def test_a_cuda_generator_is_restored_with_its_waiting_normal():
         state, want = there.get_state(), torch.randn(3, generator=here)
         assert_same_bits(torch.randn(3, generator=there), want)
         there.set_state(state)
-        cuda_generators._places.clear()  # as in another process
+        cuda_generators._snapshots.clear()  # as in another process
         if count == 700:
             assert_same_bits(torch.randn(3, generator=there), want)
     with pytest.raises(samebits.UnsupportedOpError, match="seed it anew"):

@@ -61,14 +61,14 @@ def huge(*shape, dtype=torch.float32):
 
 
 def test_pytorchs_kernel_is_not_tried_once_memory_has_run_out(on, monkeypatch):
-    rehearsed = []
-    monkeypatch.setattr(stock_errors, "raise_as_stock", lambda *args: rehearsed.append(args))
+    asked_stock = []
+    monkeypatch.setattr(stock_errors, "raise_as_stock", lambda *args: asked_stock.append(args))
     with pytest.raises(RuntimeError, match="memory"):
         huge(2**47).exp()
-    assert not rehearsed
+    assert not asked_stock
     with pytest.raises(RuntimeError):
         huge(2, 3).mm(huge(2, 3))
-    assert rehearsed
+    assert asked_stock
 
 
 ABSURD = {

@@ -97,7 +97,7 @@ def test_subnormals_are_read_by_comparisons_and_by_mpfr(on):
     assert [x.item() for x in got] == [2 * 5e-324, float("inf"), 5e-324]
 
 
-def test_a_strange_mode_is_named_once():
+def test_an_unusual_floating_point_environment_is_named_once():
     with warnings.catch_warnings(record=True) as caught, samebits.enabled(), mode("towards zero"):
         warnings.simplefilter("always")
         torch.ones(2).exp().sum()

@@ -26,18 +26,18 @@ FUNCTIONAL = ("Lazy", "XLA")
 """Of those, the ones whose views and writes PyTorch turns into copies."""
 
 _LAYOUTS = {"": "dense", "Sparse": "sparse", "SparseCsr": "sparse"}
-_PLACES = {"CPU": "", "CUDA": "cuda ", **dict.fromkeys(CARRIED, "carried ")}
+_PREFIXES = {"CPU": "", "CUDA": "cuda ", **dict.fromkeys(CARRIED, "carried ")}
 _CPU_KEYS = {
     layout + device: torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, f"{layout}CPU"))
     for layout in _LAYOUTS
-    for device in _PLACES.keys() - {"CPU"}
+    for device in _PREFIXES.keys() - {"CPU"}
 }
 _INPUT_KINDS = {
     "Undefined": "factory",
     **{f"{layout}Meta": "meta" for layout in _LAYOUTS},
     **{
-        layout + device: place + kind
-        for device, place in _PLACES.items()
+        layout + device: prefix + kind
+        for device, prefix in _PREFIXES.items()
         for layout, kind in _LAYOUTS.items()
     },
 }

@@ -47,7 +47,7 @@ _thread = _Thread()
 
 
 def inside_allowed() -> AbstractContextManager[object]:
-    """Around an allowed op. The user has vouched for the kernels that it launches, too."""
+    """Around an allowed op. The kernels that it launches are allowed too."""
     return _thread.flag
 
 

@@ -74,9 +74,9 @@ def _as_python(entry: Any, narrow: bool) -> Any:
         size = entry.element_size()
     else:
         return list(entry) if isinstance(entry, Sequence) else None
-    doubtful = ("i4", "u4", "i8", "u8", "f8", "c16") if narrow else ("i8", "u8")
+    too_wide = ("i4", "u4", "i8", "u8", "f8", "c16") if narrow else ("i8", "u8")
     with bypass():
-        return entry.tolist() if f"{kind}{size}" in doubtful else None
+        return entry.tolist() if f"{kind}{size}" in too_wide else None
 
 
 def _revised(
@@ -114,11 +114,13 @@ def _revised_asarray(construct: Callable[..., Any], result: Any, *args: Any, **k
     return _revised(construct, 0, "obj", result, *args, **kwargs)
 
 
-def _declare(target: str, revise: Callable[..., Any], *place: int | str) -> None:
+def _declare(target: str, revise: Callable[..., Any], *argument_key: int | str) -> None:
     def construct(*args: Any, **kwargs: Any) -> Any:
         return row.unrevised(*args, **kwargs)
 
-    row: Revision = add(Revision(target, _REASON, functools.partial(revise, construct, *place)))
+    row: Revision = add(
+        Revision(target, _REASON, functools.partial(revise, construct, *argument_key))
+    )
 
 
 _declare("torch:tensor", _revised, 0, "data")

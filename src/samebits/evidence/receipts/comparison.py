@@ -62,7 +62,7 @@ class Cursor:
         first = self.side()
         for _ in range(_REORDERED):
             side = self.side()
-            if not (first and side and _place(side) == _place(first)):
+            if not (first and side and _call_site(side) == _call_site(first)):
                 return
             self.advance()
             yield side
@@ -72,7 +72,7 @@ class Cursor:
         return self._next is None and not self.receipt.is_complete
 
 
-def _place(side: Side) -> list[Any]:
+def _call_site(side: Side) -> list[Any]:
     return [side.record.details.get(key) for key in ("at", "module")]
 
 

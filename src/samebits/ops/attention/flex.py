@@ -140,8 +140,8 @@ def _covered(blocks: Blocks, block_size: Sequence[int], shape: Shape) -> Tensor:
     grid = torch.zeros(*columns.shape[:-1], beyond + 1, dtype=torch.bool, device=device)
     grid = grid.scatter(-1, columns, True)[(None,) * (4 - grid.ndim)]
     for dim, step in enumerate(block_size, 2):
-        places = torch.arange(shape[dim] if shape[dim] > step else 1, device=device)
-        grid = grid.index_select(dim, places // step)
+        positions = torch.arange(shape[dim] if shape[dim] > step else 1, device=device)
+        grid = grid.index_select(dim, positions // step)
     return grid
 
 
