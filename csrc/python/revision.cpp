@@ -41,10 +41,13 @@ bool is_correctly_rounded(PyObject* result, int function, PyObject* const* args,
   return PyFloat_Check(result) && PyFloat_AS_DOUBLE(result) == evaluate_number(function, x, y);
 }
 
+// Others share the built-in types, but must not run this one's objects.
+bool is_main_interpreter() { return PyInterpreterState_Get() == PyInterpreterState_Main(); }
+
 // Takes the reference to `result`, and gives revise(result, *args, **keywords).
 PyObject* revised(PyObject* result, PyObject* revise, int function, PyObject* const* args,
                   Py_ssize_t count, PyObject* keywords) {
-  if (!result || PyInterpreterState_Get() != PyInterpreterState_Main()) return result;
+  if (!result || !is_main_interpreter()) return result;
   nb::object given = nb::steal(result);
   try {
     if (is_correctly_rounded(result, function, args, count)) return given.release().ptr();
@@ -73,29 +76,18 @@ PyObject* call(PyObject* target, PyObject* const* args, size_t flagged_count, Py
                  keywords);
 }
 
-vectorcallfunc& entry_of(PyObject* target) {
-  if (PyType_Check(target)) return reinterpret_cast<PyTypeObject*>(target)->tp_vectorcall;
-  return reinterpret_cast<PyCFunctionObject*>(target)->vectorcall;
-}
-
 Callable& record_of(nb::handle target) {
   PyObject* const object = target.ptr();
   if (const auto found = callables.find(object); found != callables.end()) return found->second;
-  Callable callable = {nullptr, nullptr, kNoFunction, nullptr, nullptr, {}};
-  if (PyCFunction_CheckExact(object)) {
-    const auto* function = reinterpret_cast<PyCFunctionObject*>(object);
-    callable.original = PyCFunction_NewEx(function->m_ml, function->m_self, function->m_module);
-    callable.definition = function->m_ml;
-    callable.opaque_definition = *function->m_ml;
-    // The interpreter goes straight to `ml_meth` where the flags name a convention that it knows.
-    callable.opaque_definition.ml_flags = 0;
-  } else {
-    require(PyType_Check(object) && PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_HAVE_VECTORCALL),
-            "expected a built-in function or a class");
-    callable.original = PyMethod_New(nb::handle(&PyType_Type).attr("__call__").ptr(), object);
-  }
-  if (!callable.original) throw nb::python_error();
-  callable.entry = entry_of(object);
+  require(PyCFunction_CheckExact(object), "expected a built-in function");
+  const auto* function = reinterpret_cast<PyCFunctionObject*>(object);
+  PyMethodDef* const definition = function->m_ml;
+  PyObject* const original = PyCFunction_NewEx(definition, function->m_self, function->m_module);
+  if (!original) throw nb::python_error();
+  Callable callable = {original,   nullptr,    kNoFunction, function->vectorcall,
+                       definition, *definition};
+  // The interpreter goes straight to `ml_meth` where the flags name a convention that it knows.
+  callable.opaque_definition.ml_flags &= METH_STATIC;
   return callables[target.inc_ref().ptr()] = callable;
 }
 
@@ -105,11 +97,48 @@ void revise_calls(nb::handle target, nb::handle revise, int function) {
   const bool is_on = !revise.is_none();
   if (is_on && revise.ptr() != callable.revise) callable.revise = revise.inc_ref().ptr();
   callable.function = function;
-  entry_of(target.ptr()) = is_on ? call : callable.entry;
-  if (callable.definition) {
-    reinterpret_cast<PyCFunctionObject*>(target.ptr())->m_ml =
-        is_on ? &callable.opaque_definition : callable.definition;
-  }
+  auto* const object = reinterpret_cast<PyCFunctionObject*>(target.ptr());
+  object->vectorcall = is_on ? call : callable.entry;
+  object->m_ml = is_on ? &callable.opaque_definition : callable.definition;
+}
+
+nb::object subclasses_of(nb::handle type) {
+  return nb::handle(&PyType_Type).attr("__subclasses__")(type);
+}
+
+struct Constructor {
+  newfunc original;
+  PyObject* revise;
+};
+auto& constructors = *new std::unordered_map<PyTypeObject*, Constructor>;
+
+PyObject* construct(PyTypeObject* type, PyObject* args, PyObject* keywords) {
+  PyTypeObject* base = type;  // from which `type` has the slot
+  while (!constructors.count(base)) base = base->tp_base;
+  const Constructor& constructor = constructors.find(base)->second;
+  PyObject* const result = constructor.original(type, args, keywords);
+  if (!result || !is_main_interpreter()) return result;
+  const nb::object given = nb::steal(result);
+  const nb::object bound = nb::steal(PyMethod_New(constructor.revise, result));
+  return bound.is_valid() ? PyObject_Call(bound.ptr(), args, keywords) : nullptr;
+}
+
+// Subclasses hold copies of the slot. One with a `__new__` of its own reaches its base's.
+void replace_constructor(nb::handle type, newfunc from, newfunc to) {
+  newfunc& slot = reinterpret_cast<PyTypeObject*>(type.ptr())->tp_new;
+  if (slot == from) slot = to;
+  for (const nb::handle subclass : subclasses_of(type)) replace_constructor(subclass, from, to);
+}
+
+void revise_instances(nb::type_object target, nb::handle revise) {
+  auto* const type = reinterpret_cast<PyTypeObject*>(target.ptr());
+  require(type->tp_new != nullptr, "expected a class that has instances");
+  const auto [found, is_new] = constructors.insert({type, {type->tp_new, nullptr}});
+  if (is_new) target.inc_ref();
+  Constructor& record = found->second;
+  if (revise.is_none()) return replace_constructor(target, construct, record.original);
+  if (revise.ptr() != record.revise) record.revise = revise.inc_ref().ptr();
+  replace_constructor(target, record.original, construct);
 }
 
 // A slot is not told for which type it runs, so each type has a function of its own.
@@ -140,8 +169,7 @@ void replace_power(nb::handle type, ternaryfunc from, ternaryfunc to) {
     void*& wrapped = reinterpret_cast<PyWrapperDescrObject*>(method.ptr())->d_wrapped;
     if (wrapped == reinterpret_cast<void*>(from)) wrapped = reinterpret_cast<void*>(to);
   }
-  const nb::object subclasses = nb::handle(&PyType_Type).attr("__subclasses__")(type);
-  for (const nb::handle subclass : subclasses) replace_power(subclass, from, to);
+  for (const nb::handle subclass : subclasses_of(type)) replace_power(subclass, from, to);
 }
 
 void revise_powers(nb::type_object target, nb::handle revise) {
@@ -206,6 +234,7 @@ void bind_revision(nb::module_& module) {
         revise_calls(target, revise, function.empty() ? kNoFunction : function_code(function));
       },
       nb::arg("target"), nb::arg("revise").none(), nb::arg("function") = "");
+  module.def("revise_instances", revise_instances, nb::arg("type"), nb::arg("revise").none());
   module.def("revise_powers", revise_powers, nb::arg("type"), nb::arg("revise").none());
   module.def("unrevised", [](nb::handle target) { return nb::borrow(record_of(target).original); });
   module.def(

@@ -13,6 +13,7 @@ from torch import tensor as imported_earlier
 
 import samebits
 from support.oracles.oracle import BF16, F16, F32, F64, FORMATS, assert_same_bits, data, rounded
+from support.processes.alone import run_alone
 
 pytestmark = [pytest.mark.usefixtures("on"), pytest.mark.filterwarnings("ignore::UserWarning")]
 LEGACY = {F16: torch.HalfTensor, BF16: torch.BFloat16Tensor, F32: torch.FloatTensor}
@@ -39,6 +40,22 @@ def with_default(dtype, construct, numbers):
         torch.set_default_dtype(F32)
 
 
+class Subclass(torch.Tensor):
+    pass
+
+
+class Labelled(Subclass):
+    def __new__(cls, numbers, label):
+        return super().__new__(cls, numbers)
+
+    def __init__(self, numbers, label):
+        self.label = label
+
+
+def indices(numbers, dtype):
+    return torch.arange(len(numbers)).to(dtype)
+
+
 SPELLINGS = {
     "tensor": lambda x, dtype: imported_earlier(x, dtype=dtype),
     "keyword": lambda x, dtype: torch.tensor(data=(tuple(x),), dtype=dtype, requires_grad=True)[0],
@@ -49,6 +66,12 @@ SPELLINGS = {
     "new": lambda x, dtype: torch.zeros(1, dtype=dtype).new(x),
     "legacy": lambda x, dtype: LEGACY[dtype](x),
     "class": lambda x, dtype: with_default(dtype, torch.Tensor, x),
+    "subclass": lambda x, dtype: with_default(dtype, Subclass, x),
+    "super": lambda x, dtype: with_default(dtype, lambda x: Labelled(x, "mine"), x),
+    "apply_": lambda x, dtype: indices(x, dtype).apply_(lambda i: x[int(i)]),
+    "map_": lambda x, dtype: torch.zeros(len(x), dtype=dtype).map_(
+        indices(x, dtype), callable=lambda _, i: x[int(i)]
+    ),
     "inferred": lambda x, dtype: with_default(dtype, torch.tensor, [0.5, *x])[1:],
     "array": lambda x, dtype: torch.tensor(np.array(x), dtype=dtype),
     "arrays": lambda x, dtype: torch.tensor([np.array(x)], dtype=dtype)[0],
@@ -83,6 +106,34 @@ def test_other_dtypes_and_longer_integers():
     assert torch.tensor([x, 2**62 + 1], dtype=F64).tolist() == [x, 2.0**62]
     assert torch.tensor([2**62 + 1]).item() == 2**62 + 1
     assert torch.HalfTensor(torch.Size([2, 3])).shape == torch.HalfTensor(2, 3).shape == (2, 3)
+
+
+def test_a_subclass_keeps_its_type_and_follows_the_switch():
+    n = 2**60 + 2**36 + 1
+    made_while_on = type("Late", (torch.Tensor,), {})
+    x = Labelled([n], "mine")
+    assert type(x) is Labelled and x.label == "mine"
+    assert x.item() == made_while_on([n]).item() == 2**60 + 2**37
+    samebits.disable()
+    assert made_while_on([n]).item() == Labelled([n], "").item() == torch.tensor([n, 0.5])[0].item()
+
+
+def wrapped_before_the_first_enable():
+    built_in, lgamma = torch.tensor, math.lgamma
+    torch.tensor = lambda *args, **kwargs: built_in(*args, **kwargs)
+    torch.cuda.HalfTensor = torch.HalfTensor
+    math.lgamma = lambda x: lgamma(x)
+    x, points = 1 + 2.0**-11 + 2.0**-40, [i / 8 for i in range(1, 200)]
+    before = list(map(math.lgamma, points))
+    with samebits.enabled():
+        assert torch.tensor(x, dtype=F16) == torch.cuda.HalfTensor([x]) == 1 + 2.0**-10
+        assert list(map(math.lgamma, points)) != before
+        math.cos = None
+    assert list(map(math.lgamma, points)) == before
+
+
+def test_a_librarys_wrapper_around_a_built_in_function_is_no_obstacle():
+    run_alone(wrapped_before_the_first_enable)
 
 
 def test_a_buffer_is_not_read_as_numbers():

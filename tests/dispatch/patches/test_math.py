@@ -100,6 +100,19 @@ def test_errors_and_special_values_stay_pythons():
         assert list(map(outcome, texts.split())) == theirs
 
 
+def test_operands_with_methods_of_their_own_keep_their_meaning(on):
+    class Exponent:
+        def __rpow__(self, base):
+            return 5.0
+
+    class Masked(float):
+        def __float__(self):
+            return 7.0
+
+    assert np.float64(2) ** Exponent() == 2.0 ** Exponent() == 5
+    assert math.log(Masked(2), 2) == math.gamma(Masked(2)) == 1
+
+
 def test_logarithms_of_long_integers_and_with_a_base(on):
     n = 3**1000
     assert n > sys.float_info.max and math.log(n) == correct("log", n)

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import pickle
 import sys
 import types
 import zipfile
@@ -45,6 +46,7 @@ def test_every_target_exists_and_has_a_reason(scope):
             assert not table._is_missing(row.module), row
         else:
             assert row.locate(), row
+            assert not isinstance(row, table.Revision) or row.built_in is not None, row
 
 
 def test_a_row_for_other_versions_has_no_target_in_this_one():
@@ -102,6 +104,12 @@ def test_a_module_in_an_archive_is_patched_once_it_is_whole(module, monkeypatch,
     importlib.import_module("packed_after")
     packed, *_ = [sys.modules.pop(f"packed{name}") for name in ("", "_before", "_after")]
     assert packed.f() == 1
+
+
+def test_patched_methods_can_be_pickled(on):
+    for function in torch.Tensor.new_tensor, torch.Tensor.__rtruediv__, torch.tensor:
+        assert pickle.loads(pickle.dumps(function)) is function
+    assert torch.tensor.__self__ is None
 
 
 def test_a_target_has_one_row(module):

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from samebits.dispatch.core.stock import is_active
-from samebits.dispatch.patches.table import Revision, add, patch
+from samebits.dispatch.patches.table import ClassRevision, Revision, add, patch
 from samebits.ops.elementwise.casts import fill_value
 from samebits.primitives import cpu
 from samebits.primitives.bypass import bypass
@@ -24,6 +24,7 @@ from samebits.primitives.bypass import bypass
 _REASON = "PyTorch rounds the numbers twice, before any op runs."
 _ROUNDED_ONCE = (torch.float64, torch.complex128, torch.bool)
 _SINGLES = (torch.float32, torch.complex64)
+_PYTHON = torch._C.DispatchKey.Python
 _SMALLEST_UNIT = -149  # the exponent of float32's
 
 
@@ -79,30 +80,41 @@ def _as_python(entry: Any, narrow: bool) -> Any:
         return entry.tolist() if f"{kind}{size}" in too_wide else None
 
 
+def _numbers_for(result: Tensor, data: Any) -> Any:
+    """`data` itself if `result` holds it rightly."""
+    if isinstance(data, (Tensor, np.ndarray)):  # a whole array is cast by an op
+        return data
+    with torch._C.DisableTorchFunction():
+        dtype = result.dtype
+        if dtype in _ROUNDED_ONCE or result.is_meta or not (result.numel() and is_active()):
+            return data
+    return _prepared(dtype, data)
+
+
 def _revised(
     construct: Callable[..., Any], position: int, name: str, result: Any, *args: Any, **kwargs: Any
 ) -> Any:
     """The numbers are the argument at that position, or of that name."""
     data = args[position] if position < len(args) else kwargs.get(name)
-    # A whole array is cast by an op. A subclass or a tracer has made a result of its own.
-    if type(result) is not Tensor or isinstance(data, (Tensor, np.ndarray)):
-        return result
-    with torch._C.DisableTorchFunction():
-        dtype = result.dtype
-        if dtype in _ROUNDED_ONCE or result.is_meta or not (result.numel() and is_active()):
-            return result
-    if (mended := _prepared(dtype, data)) is data:
+    # A subclass or a tracer has made a result of its own.
+    if type(result) is not Tensor or (mended := _numbers_for(result, data)) is data:
         return result
     if position < len(args):
         return construct(*args[:position], mended, *args[position + 1 :], **kwargs)
     return construct(*args, **kwargs | {name: mended})
 
 
-def _revised_legacy(construct: Callable[..., Any], result: Any, *args: Any, **kwargs: Any) -> Any:
-    """These also take sizes and storages."""
-    if args and (isinstance(args[0], torch.Size) or not isinstance(args[0], Sequence)):
+def _revised_legacy(result: Any, *args: Any, **kwargs: Any) -> Any:
+    """These also take sizes and storages, and make instances of subclasses."""
+    data = args[0] if args else kwargs.get("data")
+    if isinstance(data, torch.Size) or not isinstance(data, Sequence):
         return result
-    return _revised(construct, 0, "data", result, *args, **kwargs)
+    is_plain = isinstance(result, Tensor) and not torch._C._dispatch_keys(result).has(_PYTHON)
+    if not is_plain or _numbers_for(result, data) is data:
+        return result
+    with torch._C.DisableTorchFunction():
+        plain = torch.tensor(data, dtype=result.dtype, device=result.device)
+        return plain if type(result) is Tensor else plain.as_subclass(type(result))
 
 
 def _revised_asarray(construct: Callable[..., Any], result: Any, *args: Any, **kwargs: Any) -> Any:
@@ -129,10 +141,10 @@ _declare("torch:asarray", _revised_asarray)
 _declare("torch:sparse_coo_tensor", _revised, 1, "values")
 for _layout in "compressed", "csr", "csc", "bsr", "bsc":
     _declare(f"torch:sparse_{_layout}_tensor", _revised, 2, "values")
-_declare("torch:Tensor", _revised_legacy)
+add(ClassRevision("torch._C:TensorBase", _REASON, _revised_legacy))
 for _kind in "Half", "BFloat16", "Float", "Long":
-    _declare(f"torch:{_kind}Tensor", _revised_legacy)
-    _declare(f"torch.cuda:{_kind}Tensor", _revised_legacy)
+    add(ClassRevision(f"torch:{_kind}Tensor", _REASON, _revised_legacy))
+    add(ClassRevision(f"torch.cuda:{_kind}Tensor", _REASON, _revised_legacy))
 
 
 @patch("torch:Tensor.new_tensor", reason=_REASON)
@@ -142,5 +154,16 @@ def _new_tensor(construct: Any, *args: Any, **kwargs: Any) -> Any:
 
 @patch("torch:Tensor.new", reason=_REASON)
 def _new(method: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-    construct = functools.partial(method, x)
-    return _revised_legacy(construct, construct(*args, **kwargs), *args, **kwargs)
+    result = method(x, *args, **kwargs)
+    return _revised_legacy(result, *args, **kwargs) if type(result) is Tensor else result
+
+
+@patch("torch:Tensor.apply_", "torch:Tensor.map_", "torch:Tensor.map2_", reason=_REASON)
+def _store_results(method: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    if not is_active() or x.dtype in _ROUNDED_ONCE:
+        return method(x, *args, **kwargs)
+
+    def mended(argument: Any, dtype: torch.dtype = x.dtype) -> Any:
+        return (lambda *xs: _prepared(dtype, argument(*xs))) if callable(argument) else argument
+
+    return method(x, *map(mended, args), **{name: mended(y) for name, y in kwargs.items()})

@@ -7,6 +7,7 @@ first, so errors and types stay theirs.
 import functools
 import operator
 import sys
+from numbers import Real
 from typing import Any
 
 import torch
@@ -27,6 +28,8 @@ _FUNCTIONS = (
 
 def _number(x: Any) -> float:
     """Python has read x once already: a tensor must not warn, or show in a receipt, again."""
+    if isinstance(x, float):  # Python reads the value, whatever a subclass's `__float__` says
+        return float.__float__(x)
     if not isinstance(x, torch.Tensor):
         return float(x)
     with bypass():
@@ -60,7 +63,9 @@ def _gamma(result: float, x: Any) -> float:
 
 
 def _power(result: float, x: Any, y: Any) -> float:
-    return type(result)(_rounded("pow", x, y)) if is_active() else result
+    # NumPy hands any other operand the power to work out.
+    is_ours = isinstance(x, Real) and isinstance(y, Real) and is_active()
+    return type(result)(_rounded("pow", x, y)) if is_ours else result
 
 
 for _name in _FUNCTIONS.split():

@@ -14,12 +14,13 @@ import inspect
 import pkgutil
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib.machinery import PathFinder
 from typing import Any, TypeVar
 
 import torch
 
+from samebits.dispatch.heap import instances
 from samebits.dispatch.patches.imports import ImportWatcher
 from samebits.primitives import cpu
 
@@ -33,6 +34,7 @@ class Scope(enum.IntEnum):
     """When a row is in force. If several scopes patch one function, the last is called first."""
 
     ENABLED = enum.auto()
+    SHRUNKEN = enum.auto()  # and a storage has been shrunk under its tensors
     WATCHING = enum.auto()  # a command follows the ops
     RECORDING = enum.auto()  # and hashes their results
 
@@ -125,7 +127,7 @@ class Setting(Row):
 
 @dataclasses.dataclass(eq=False)
 class Revision(Row):
-    """Calls of a built-in function or a class give `revise(result, *args, **kwargs)`.
+    """Calls of a built-in function give `revise(result, *args, **kwargs)`.
 
     The target is not replaced. So names that were imported before `enable()` follow the switch, and
     TorchScript and Dynamo, which know it by its identity, still recognise it.
@@ -136,9 +138,25 @@ class Revision(Row):
     """A native function of numbers. A result that is its correctly rounded value is not revised."""
     _native: Any = None  # the module that holds the row, since another may be selected meanwhile
 
+    @functools.cached_property
+    def built_in(self) -> Any:
+        """The target, even if a library's wrapper or a test's mock has taken its name."""
+        found = getattr(*self.locate())
+        if self._is_target(found):
+            return found
+        return next(filter(self._is_target, self._candidates()), None)
+
+    def _is_target(self, x: Any) -> bool:
+        is_built_in = type(x) is types.BuiltinFunctionType
+        return is_built_in and f"{x.__module__}:{x.__name__}" == self.target
+
+    def _candidates(self) -> Iterable[Any]:
+        return instances(types.BuiltinFunctionType)
+
     def apply(self) -> None:
-        self._native = self._native or cpu.native
-        self._install(self.revise)
+        if self.built_in is not None:  # otherwise nothing holds it, or can call it
+            self._native = self._native or cpu.native
+            self._install(self.revise)
 
     def restore(self) -> None:
         if self._native:
@@ -146,17 +164,34 @@ class Revision(Row):
             self._native = None
 
     def unrevised(self, *args: Any, **kwargs: Any) -> Any:
-        return (self._native or cpu.native).unrevised(getattr(*self.locate()))(*args, **kwargs)
+        return (self._native or cpu.native).unrevised(self.built_in)(*args, **kwargs)
 
     def _install(self, revise: Callable[..., Any] | None) -> None:
-        self._native.revise_calls(getattr(*self.locate()), revise, self.function)
+        self._native.revise_calls(self.built_in, revise, self.function)
+
+
+class ClassRevision(Revision):
+    """The same for the making of a built-in class's instances, and of its subclasses'."""
+
+    def _is_target(self, x: Any) -> bool:
+        return isinstance(x, type) and f"{x.__module__}:{x.__name__}" == self.target
+
+    def _candidates(self) -> Iterable[Any]:
+        return object.__subclasses__()
+
+    def _install(self, revise: Callable[..., Any] | None) -> None:
+        self._native.revise_instances(self.built_in, revise)
 
 
 class PowerRevision(Revision):
     """The same for `**` and `pow` on a type of float, whose `__pow__` is the target."""
 
+    @functools.cached_property
+    def built_in(self) -> Any:
+        return self.locate()[0]
+
     def _install(self, revise: Callable[..., Any] | None) -> None:
-        self._native.revise_powers(self.locate()[0], revise)
+        self._native.revise_powers(self.built_in, revise)
 
 
 @dataclasses.dataclass(eq=False)
@@ -167,7 +202,7 @@ class Redirection(Row):
     """
 
     replacement: Callable[..., Any]
-    scripted: Callable[..., Any]
+    scripted: Callable[..., Any] | None = None
     """What TorchScript compiles in its place."""
     _function: Any = None
     _copy: Any = None
@@ -192,7 +227,7 @@ class Redirection(Row):
             self._copy.__annotations__ = found.__annotations__
             self._function = found
         function, call = self._function, functools.partial(self.replacement, self._copy)
-        function.__prepare_scriptable__ = lambda: self.scripted
+        function.__prepare_scriptable__ = lambda: self.scripted or self._copy
         function.__wrapped__ = self._copy  # for its signature and its source
         function.__kwdefaults__ = (self._copy.__kwdefaults__ or {}) | {"_target": call}
         function.__code__ = _redirected.__code__
@@ -273,6 +308,9 @@ class _Attribute:
                 return self._replacement(function, *args, **kwargs)
             return function(*args, **kwargs)
 
+        if isinstance(self._owner, type):  # pickle finds a method by these, also an inherited one
+            wrapper.__module__ = self._owner.__module__
+            wrapper.__qualname__ = f"{self._owner.__qualname__}.{self._name}"
         return wrapper
 
 
