@@ -11,6 +11,7 @@ from samebits.dispatch.core import storages
 from support.inputs.layouts import Source, allocate, assert_same_results, batches
 from support.inputs.op_cases import CASES, with_gradients
 from support.oracles.oracle import assert_same_bits
+from support.processes.alone import run_alone
 
 pytestmark = [pytest.mark.usefixtures("on"), pytest.mark.filterwarnings("ignore")]
 
@@ -95,7 +96,8 @@ MOVING = [
     torch.clone, torch.Tensor.zero_, torch.argmax, torch.sort, repr, lambda x: x == 0,
     lambda x: x * 2, lambda x: torch.cat([x, x]), lambda x: x.flip(0), lambda x: x.fill_(3),
     lambda x: x[torch.tensor([-1])], lambda x: x.copy_(x.new_ones(x.shape)),
-    lambda x: torch.neg(torch.ones_like(x), out=x),
+    lambda x: torch.neg(torch.ones_like(x), out=x), lambda x: x.tolist(), np.asarray,
+    np.from_dlpack,
 ]  # fmt: skip
 CUTS = pytest.mark.parametrize(
     ("length", "kept"), [(9, 0), (9, 35), (4096, 64), (100_000, 399_999)]
@@ -128,3 +130,16 @@ def test_pytorchs_kernels_are_kept_from_a_storage_that_was_cut_short(length, kep
     assert torch.zeros_like(views[0]).tolist() == [0] * length
     views[0].untyped_storage().resize_(4 * length)
     assert views[0].fill_(2).clone().sum().item() == 2 * length
+
+
+def cut_short_before_enable():
+    views, tolist = cut_short(4096, 64), torch.Tensor.tolist
+    with samebits.enabled():
+        for call, view in itertools.product(MOVING, views):
+            with pytest.raises(RuntimeError, match="storage"):
+                call(view)
+    assert torch.Tensor.tolist is tolist
+
+
+def test_a_storage_that_was_cut_short_before_enable_is_found():
+    run_alone(cut_short_before_enable)

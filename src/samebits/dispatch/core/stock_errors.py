@@ -45,12 +45,17 @@ def require_memory(x: Any) -> None:
     if isinstance(x, (list, tuple)):
         for item in x:
             require_memory(item)
-    elif type(x) in (Tensor, torch.nn.Parameter) and _has_storage(x) and not x.is_nested:
-        last = sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
-        needed = (x.storage_offset() + last + 1) * x.element_size() if x.numel() else 0
-        is_plain = not (x._is_zerotensor() or x.is_quantized)
-        if is_plain and needed > x.untyped_storage().nbytes():
-            raise unchecked("a tensor's storage was freed, or is too small for it")
+    elif lacks_memory(x):
+        raise unchecked("a tensor's storage was freed, or is too small for it")
+
+
+def lacks_memory(x: Any) -> bool:
+    if type(x) not in (Tensor, torch.nn.Parameter) or not _has_storage(x) or x.is_nested:
+        return False
+    last = sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
+    needed = (x.storage_offset() + last + 1) * x.element_size() if x.numel() else 0
+    is_plain = not (x._is_zerotensor() or x.is_quantized)
+    return is_plain and needed > x.untyped_storage().nbytes()
 
 
 def copied(x: Any) -> Any:

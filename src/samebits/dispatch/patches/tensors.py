@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from samebits.dispatch.core import fenv, storages
+from samebits.dispatch.core import fenv, stock, storages
 from samebits.dispatch.core.stock import is_active
-from samebits.dispatch.patches.table import patch
+from samebits.dispatch.patches import table
+from samebits.dispatch.patches.table import Scope, patch
 from samebits.ops.elementwise.casts import fill_value
 from samebits.primitives.bypass import bypass
 from samebits.primitives.cpu import modes
@@ -55,5 +56,21 @@ def _resize(resize: Any, storage: torch.UntypedStorage, *args: Any) -> Any:
     before = storage.nbytes()
     result = resize(storage, *args)
     if storage.device.type != "meta" and storage.nbytes() < before:
+        is_first = not storages.shrunken
         storages.note_shrunken(storage)
+        if is_first and not stock.is_dormant():
+            table.apply(Scope.SHRUNKEN)
     return result
+
+
+@patch(
+    "torch:Tensor.tolist",
+    "torch:Tensor.numpy",
+    "torch:Tensor.__dlpack__",
+    reason="They run no op, and would read past the end of a storage.",
+    scope=Scope.SHRUNKEN,
+)
+def _read(read: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    if is_active():
+        storages.require_whole((x,))
+    return read(x, *args, **kwargs)

@@ -1,13 +1,15 @@
 """Who holds the switch, and what is installed for them."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 
 import torch
 
 from samebits.dispatch import shutdown
-from samebits.dispatch.core import fenv, refusal, stock
+from samebits.dispatch.core import fenv, refusal, stock, storages
 from samebits.dispatch.core.choices import Block
+from samebits.dispatch.heap import instances
 from samebits.dispatch.overrides.registration import registrations
 from samebits.dispatch.patches import table
 from samebits.dispatch.patches.table import Scope
@@ -22,14 +24,23 @@ _mode = "raise"
 _has_patches = _has_kernels = False  # wholly or in part
 
 
+@functools.cache
+def _find_shrunken_storages() -> None:
+    """Once, since it looks at all of Python's objects."""
+    storages.note_earlier(instances(torch.Tensor))
+
+
 def _install() -> None:
     cpu.requested()  # a bad SAMEBITS_KERNELS has its own message
     if not _keepers:
         refusal.warned.clear()
+    _find_shrunken_storages()
     try:
         cpu.select(torch._C._dynamo.guards._empty_strided_cpu)  # type: ignore[attr-defined]
         registrations.install()
         table.apply(Scope.ENABLED)
+        if storages.shrunken:
+            table.apply(Scope.SHRUNKEN)
     except (AttributeError, TypeError, RuntimeError) as error:
         raise RuntimeError(
             f"samebits cannot hook into PyTorch {torch.__version__}, which is left as it was: "
@@ -55,6 +66,7 @@ def _settle() -> None:
     if _has_patches:
         stock.set_dormant(True)
         graphs.end(_mode)
+        table.restore(Scope.SHRUNKEN)
         table.restore(Scope.ENABLED)
         _has_patches = False
     if _has_kernels and not _keepers:
