@@ -11,7 +11,7 @@ from torch import Tensor, nn
 import samebits
 from samebits import UnsupportedOpError, fingerprint
 from support.inputs.capture import build
-from support.oracles.oracle import assert_same_bits, data
+from support.oracles.oracle import assert_same_bits, data, rounded
 
 if not hasattr(torch.jit, "script"):
     pytest.skip("this PyTorch has no TorchScript", allow_module_level=True)
@@ -75,6 +75,34 @@ def test_functions_of_numbers_are_those_of_eager_mode(on):
         assert scripted(x, 3) == of_numbers(x, 3)
 
 
+def of_an_item(x: Tensor):
+    return math.cosh(x.item()), x.item() ** 1.5, math.log(x.item())
+
+
+def test_functions_of_a_tensors_item_are_those_of_eager_mode(on):
+    scripted = torch.jit.script(of_an_item)
+    for x in data(0, 100, dtype=torch.float64).abs():
+        assert scripted(x) == of_an_item(x)
+
+
+def stored(x: Tensor, v: float):
+    x, empty = x.clone(), [v][:0]
+    x[0], x[2:] = v, -v
+    matrix = torch.tensor([[v, -v], [-v, v]], dtype=x.dtype, requires_grad=x.is_floating_point())
+    scalar = torch.as_tensor(v, dtype=x.dtype, device=x.device)
+    return x, matrix, scalar, torch.tensor(empty, dtype=x.dtype), torch.tensor(v)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64, torch.int64])
+def test_numbers_are_stored_rounded_once(on, dtype):
+    x, scripted = torch.zeros(4, dtype=dtype), torch.jit.script(stored)
+    for v in (0.1, 1 + 2.0**-11 + 2.0**-40) if dtype.is_floating_point else (2.0**24 + 1,):
+        results, want = scripted(x, v), rounded(v, dtype) if dtype.is_floating_point else v
+        assert results[0].tolist() == [want, 0, -want, -want]
+        assert fingerprint(results) == fingerprint(stored(x, v))
+        assert results[1].requires_grad == dtype.is_floating_point and results[1].is_leaf
+
+
 def test_bad_arguments_get_pytorchs_errors(on):
     function, x = torch.jit.script(chain), data(0, 4, 4)
     for args, kwargs, message in (
@@ -123,7 +151,13 @@ class Indirect(nn.Module):
         return self.layer.forward(x, 1.1, 1)
 
 
-@pytest.mark.parametrize(("source", "cause"), [(casting, "autocast"), (Indirect(), "interface")])
+def with_gamma(x: Tensor):
+    return x * math.gamma(x.size(0) / 3)
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"), [(casting, "autocast"), (Indirect(), "interface"), (with_gamma, "gamma")]
+)
 def test_what_cannot_be_run_as_written_is_refused(on, source, cause):
     scripted, x = torch.jit.script(source), data(0, 4, 4)
     with pytest.raises(UnsupportedOpError, match=f"TorchScript's.*{cause}"):

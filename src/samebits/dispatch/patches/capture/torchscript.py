@@ -58,16 +58,19 @@ def _obstacle(graph: Any) -> str | None:
     callees = (node.inputsAt(0).type() for node in graph.findAllNodes("prim::CallMethod"))
     if any(callee.kind() == "InterfaceType" for callee in callees):
         return "a call through an interface may reach an optimised graph: freeze the module"
+    if graph.findAllNodes("aten::gamma"):
+        return "its math.gamma is the C library's: use math.lgamma, or pass the value in"
     return None
 
 
-def _replace(graph: Any, node: Any, inputs: list[Any], body: str) -> None:
-    """Puts an expression of the inputs, named a and b, in a node's place."""
+def _replace(graph: Any, node: Any, inputs: list[Any], *statements: str) -> None:
+    """Puts code in a node's place. It names the inputs a to d, and ends in an expression."""
     types = (
         "Tensor" if x.type().kind() == "TensorType" else x.type().annotation_str for x in inputs
     )
-    parameters = ", ".join(map("{}: {}".format, "ab", types))
-    function = torch.jit.CompilationUnit(f"def f({parameters}):\n    return {body}\n").f
+    parameters = ", ".join(map("{}: {}".format, "abcd", types))
+    lines = [f"def f({parameters}):", *statements[:-1], f"return {statements[-1]}\n"]
+    function = torch.jit.CompilationUnit("\n    ".join(lines)).f
     with graph.insert_point_guard(node):
         (result,) = graph.insertGraph(function.graph, inputs)
     node.output().replaceAllUsesWith(result)
@@ -94,12 +97,37 @@ def _round_functions_of_numbers(graph: Any) -> None:
     """The interpreter would ask the C library, as Python's `math` does with samebits off."""
     for name in _FUNCTIONS.split():
         for node in graph.findAllNodes(f"aten::{name}"):
-            if [x.type().kind() for x in node.outputs()] == ["FloatType"]:
+            if [x.type().kind() for x in node.outputs()] in (["FloatType"], ["NumberType"]):
                 inputs = list(node.inputs())
                 operands = list(map(_wide, "ab", inputs))
                 calls = [", ".join(operands)] if name != "log" else operands  # the second is a base
                 body = " / ".join(f"float(torch.{name}({call}))" for call in calls)
                 _replace(graph, node, inputs, body)
+
+
+def _store_numbers_once(graph: Any) -> None:
+    """`torch.tensor`, which `x[i] = number` calls too, takes floats through the default dtype."""
+    for node in (*graph.findAllNodes("aten::tensor"), *graph.findAllNodes("aten::as_tensor")):
+        inputs = list(node.inputs())
+        kind = re.fullmatch(r"((?:List\[)*)(float|complex)\]*", inputs[0].type().annotation_str)
+        if not kind:
+            continue
+        depth, wide = kind[1].count("["), "float64" if kind[2] == "float" else "complex128"
+        loops = [f"{'  ' * i}for a{i + 1} in a{i}:" for i in range(depth)]
+        _replace(
+            graph,
+            node,
+            inputs,
+            f"y = torch.tensor(a, dtype=b, device=c, requires_grad={'d' if inputs[3:] else False})",
+            "if y.dtype != torch.float32 or torch.empty([0]).dtype != torch.float32:",
+            f"  exact = torch.empty([y.numel()], dtype=torch.{wide})",
+            "  a0, i = a, 0",
+            *(f"  {line}" for line in loops),
+            f"  {'  ' * depth}exact[i].fill_(a{depth})",
+            f"  {'  ' * depth}i += 1",
+            "  y = torch.empty_like(y).copy_(exact.view(y.shape)).requires_grad_(y.requires_grad)",
+            "y",
+        )
 
 
 def _keep_padding(graph: Any) -> None:
@@ -126,6 +154,7 @@ class _Unoptimised:
         for part in graphs:
             _restore_divisions(part)
             _keep_padding(part)
+            _store_numbers_once(part)
             _round_functions_of_numbers(part)
         self.obstacle = next(filter(None, map(_obstacle, graphs)), None)
         self.function = _native._create_function_from_graph(scripted.name, graph)
