@@ -1,6 +1,7 @@
 """`enabled()` and `stock()` on every kind of function."""
 
 import asyncio
+import contextlib
 import inspect
 
 import pytest
@@ -130,3 +131,38 @@ def test_bad_arguments_are_errors_at_once():
         samebits.enabled(on_unsupported="ignore")
     with pytest.raises(TypeError, match="not a property"):
         samebits.stock()(property())
+
+
+def test_a_context_managers_own_code_is_inside_and_its_body_is_not(case):
+    decorator, inside = case
+    log = []
+
+    def steps():
+        log.append(is_exact())
+        with contextlib.suppress(KeyError):
+            yield
+        log.append(is_exact())
+
+    @decorator
+    @contextlib.asynccontextmanager
+    async def awaited():
+        log.append(is_exact())
+        yield
+        log.append(is_exact())
+
+    async def main():
+        async with awaited():
+            log.append(is_exact())
+
+    manager = decorator(contextlib.contextmanager(steps))
+    with manager():
+        log.append(is_exact())
+        raise KeyError
+    manager()(lambda: log.append(is_exact()))()
+    asyncio.run(main())
+    assert log == [inside, not inside, inside] * 3
+
+
+def test_a_class_is_refused(case):
+    with pytest.raises(TypeError, match="not the class dict"):
+        case[0](dict)

@@ -20,6 +20,11 @@ def decorated(function: Any, block: Manager, lifetime: Manager = contextlib.null
         return type(function)(decorated(function.__func__, block, lifetime))
     if not callable(function):
         raise TypeError(f"only a function can be decorated, not a {type(function).__name__}")
+    if isinstance(function, type):
+        raise TypeError(
+            f"only a function can be decorated, not the class {function.__name__}, whose methods "
+            "would stay outside the block: decorate those"
+        )
     if inspect.isgeneratorfunction(function):
         wrap = _generator
     elif inspect.isasyncgenfunction(function):
@@ -36,10 +41,18 @@ def _function(function: Any, block: Manager, lifetime: Manager) -> Any:
         with block():
             result = function(*args, **kwargs)
         # Another decorator, a lambda or a callable object hides a function's kind.
-        wrap = _BY_RESULT.get(type(result))
-        return wrap(lambda: result, block, lifetime)() if wrap else result
+        # A context manager drops its `func`, with which it decorates, when it is entered.
+        if isinstance(result, contextlib._GeneratorContextManagerBase) and "func" in vars(result):
+            result.gen = _stepped_inside(result.gen, block, lifetime)
+            result.func = decorated(result.func, block, lifetime)
+        return _stepped_inside(result, block, lifetime)
 
     return wrapper
+
+
+def _stepped_inside(result: Any, block: Manager, lifetime: Manager) -> Any:
+    wrap = _BY_RESULT.get(type(result))
+    return wrap(lambda: result, block, lifetime)() if wrap else result
 
 
 def _coroutine(function: Any, block: Manager, lifetime: Manager) -> Any:
