@@ -111,3 +111,10 @@ def test_foreach_is_the_plain_op(name):
     for i, x in enumerate(xs):
         own = [other[i] if isinstance(other, list) else other for other in others]
         assert_same_bits(got[i], getattr(torch, name)(x, *own))
+
+
+@pytest.mark.parametrize("has_norm", [True, False])
+def test_update_bn_leaves_the_layers_in_the_modes_that_2_13_does(on, has_norm):
+    model = torch.nn.Sequential(torch.nn.Dropout().eval(), *[torch.nn.BatchNorm1d(2)] * has_norm)
+    torch.optim.swa_utils.update_bn([torch.eye(2)], model)
+    assert model.training and model[0].training == has_norm

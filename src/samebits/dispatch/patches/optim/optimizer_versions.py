@@ -6,9 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Module
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from samebits.dispatch.core.stock import is_active
-from samebits.dispatch.patches.table import patch
+from samebits.dispatch.patches.table import Redirection, add, patch
 
 
 @patch(
@@ -82,3 +84,19 @@ def _normalize_in_place(
     if grad.dtype is torch.bfloat16 and is_active():
         grad.div_(grad.norm().clamp(min=eps))
     return result
+
+
+def _update_bn(update: Any, loader: Any, model: Module, *args: Any, **kwargs: Any) -> None:
+    update(loader, model, *args, **kwargs)
+    if is_active() and any(isinstance(x, _BatchNorm) for x in model.modules()):
+        model.train(model.training)
+
+
+add(
+    Redirection(
+        "torch.optim.swa_utils:update_bn",
+        "2.13 leaves every layer in the model's mode, and not in the one that the layer had.",
+        _update_bn,
+        needed_since=(2, 16),
+    )
+)
