@@ -113,3 +113,13 @@ def test_bad_input():
         nn.GRUCell(3, 4)(torch.zeros(2, 3), torch.zeros(1, 4))
     with pytest.raises(RuntimeError, match="sequence length"):
         nn.GRU(3, 4)(torch.zeros(0, 2, 3))
+
+
+@pytest.mark.parametrize("layer", [torch.nn.LSTM, torch.nn.RNN, torch.nn.LSTMCell])
+def test_each_bias_has_a_gradient_of_its_own(layer):
+    model, x = layer(2, 3), torch.ones(4, 2)
+    model(x)[0].sum().backward()
+    once = [p.grad.clone() for p in model.parameters()]
+    model(x)[0].sum().backward()
+    for p, grad in zip(model.parameters(), once, strict=True):
+        assert torch.equal(p.grad, 2 * grad)

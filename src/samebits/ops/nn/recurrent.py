@@ -124,7 +124,9 @@ def _prepared(x: Tensor, state: Any, parameters: Sequence[Any]) -> tuple[Tensor,
     tensors = [t for t in (*state, *parameters) if t is not None]
     require(all(t.dtype is x.dtype for t in tensors), "expected tensors of one dtype")
     working = working_dtype(x.dtype)
-    return x, state, [p if p is None else p.to(working).t() for p in parameters]
+    widened = [p if p is None else p.to(working) for p in parameters]
+    # Two biases that are added get one gradient. Through views, both would keep its very memory.
+    return x, state, [p.t() if p is not None and p.ndim > 1 else p for p in widened]
 
 
 def _dropped(x: Tensor, sizes: Sequence[int], p: float) -> Tensor:
