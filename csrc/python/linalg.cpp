@@ -31,6 +31,9 @@ nb::object run_routine(const char* name, const nb::tuple& inputs, const nb::tupl
 
 }  // namespace
 
-void bind_linalg(nb::module_& module) { module.def("linalg", run_routine); }
+void bind_linalg(nb::module_& module) {
+  linalg::find_torch_names();
+  module.def("linalg", run_routine);
+}
 
 }  // namespace samebits

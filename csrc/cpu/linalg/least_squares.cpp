@@ -46,12 +46,38 @@ struct Factors {
     }
   }
 
-  // At least twice the ratio of the largest singular value to the smallest, if that is well posed.
-  double condition_bound() const {
-    const Zeros<T> inverse(r.rows, r.rows);
-    fill(inverse.diagonal(), 1);
-    substitute<T>(Precision::single, r, inverse, Triangle::upper);
-    return 2 * norm<T>(Precision::single, r) * norm<T>(Precision::single, inverse);
+  // Whether the singular values that would be computed are surely all above a share of the largest.
+  //
+  // The Frobenius norm of the inverse of r bounds the smallest. That of r bounds the largest, and
+  // the root of that of r^H r does so more closely. Up to a ratio of 2^30, the rounding errors of
+  // all these are far below the margin.
+  bool is_surely_above(double share) const {
+    constexpr Precision kPlain = Precision::single;
+    constexpr int64_t kBand = 48;  // of columns, so that few zeros are computed
+    constexpr double kMargin = 1.0625;
+    const int64_t n = r.rows;
+    const Zeros<T> room(n, lesser(kBand, n));
+    const auto over_bands = [&](auto squares_of) {
+      double sum = 0;
+      for (int64_t j = 0; j < n; j += kBand) {
+        const int64_t end = lesser(j + kBand, n);
+        sum += squares_of(room.block(0, 0, end, end - j), j);
+      }
+      return sqrt(sum);
+    };
+    const double inverse = over_bands([&](const Matrix<T>& band, int64_t j) {
+      fill(band, 0), fill(band.from(j).diagonal(), 1);
+      substitute<T>(kPlain, r.block(0, 0, band.rows, band.rows), band, Triangle::upper);
+      return sum_of_squares(kPlain, band);
+    });
+    const double limit = 1 / (kMargin * max(0x1p-30, share) * inverse);
+    if (norm<T>(kPlain, r) < limit) return true;
+    const double gram = over_bands([&](const Matrix<T>& band, int64_t j) {
+      const Matrix<T> corner = r.block(0, 0, band.rows, band.rows);
+      multiply(kPlain, band, corner.adjoint(), corner.from(0, j));
+      return 2 * sum_of_squares(kPlain, band.top(j)) + sum_of_squares(kPlain, band.from(j));
+    });
+    return sqrt(gram) < limit;
   }
 };
 
@@ -110,8 +136,7 @@ int64_t least_squares(Precision precision, const Matrix<T>& a, const Matrix<T>& 
     const Tall<T> tall(a);
     const double unit = normalise_for_svd<T>(tall);
     const Factors<T> factors(precision, tall);
-    // The bound only spares the values, where they would surely give the same answer.
-    if (values.rows > 0 || factors.condition_bound() * least < 1 || has_full_rank()) {
+    if (values.rows > 0 || factors.is_surely_above(least) || has_full_rank()) {
       refine(precision, a, b, unit, x,
              [&](const Matrix<T>& rest, const Matrix<T>& step) { factors.solve(rest, step); });
       return size;

@@ -6,14 +6,32 @@
 namespace samebits::linalg {
 namespace {
 
-nb::object torch_function(const char* name) { return nb::module_::import_("torch").attr(name); }
+// These references are never given back: kernels may run until the interpreter ends.
+struct Names {
+  nb::handle dtype = PyUnicode_InternFromString("dtype");
+  nb::handle is_complex = PyUnicode_InternFromString("is_complex");
+  nb::handle is_conj = PyUnicode_InternFromString("is_conj");
+  nb::handle is_neg = PyUnicode_InternFromString("is_neg");
+  nb::handle view_as_real = function("view_as_real"), view_as_complex = function("view_as_complex");
+
+  static nb::handle function(const char* name) {
+    return nb::object(nb::module_::import_("torch").attr(name)).release();
+  }
+};
+
+const Names* names = nullptr;
 
 }  // namespace
 
+void find_torch_names() { names = new Names; }
+
 Operand::Operand(nb::handle source, int own_dims) : tensor(nb::borrow(source)) {
-  is_complex = source.attr("dtype").attr("is_complex").is(Py_True);
-  if (source.attr("is_neg")().is(Py_True)) tensor = tensor.attr("resolve_neg")();
-  if (is_complex) tensor = torch_function("view_as_real")(tensor.attr("resolve_conj")());
+  is_complex = source.attr(names->dtype).attr(names->is_complex).is(Py_True);
+  if (source.attr(names->is_neg)().is(Py_True)) tensor = tensor.attr("resolve_neg")();
+  if (is_complex) {
+    if (source.attr(names->is_conj)().is(Py_True)) tensor = tensor.attr("resolve_conj")();
+    tensor = names->view_as_real(tensor);
+  }
   if (nb::object aligned = read_input(tensor, batch)) tensor = aligned;
   batch.ndim -= own_dims + is_complex;
   require(batch.ndim >= 0, "expected a matrix or a batch of matrices");
@@ -43,18 +61,22 @@ void Operand::write(int64_t index, const Matrix<Complex>& from) const {
 
 Batch::Batch(const nb::tuple& inputs, const char* own_dims) {
   require(inputs.size() == std::strlen(own_dims), "wrong number of matrices");
+  bool has_dtype = false;
   for (; own_dims[input_count_]; ++input_count_) {
-    const bool is_pivots = own_dims[input_count_] == 'p';
+    const char kind = own_dims[input_count_];
     Operand& x = inputs_[input_count_];
-    x = Operand(inputs[input_count_], is_pivots ? 1 : own_dims[input_count_] - '0');
+    x = Operand(inputs[input_count_], kind == 'p' || kind == '1' ? 1 : 2);
     shape_.ndim = std::max(shape_.ndim, x.batch.ndim);
-    if (is_pivots) {
-      require(x.batch.dtype == Dtype::int32, "expected pivots of dtype int32");
+    const Dtype own = x.batch.dtype;
+    if (kind == 'p') {
+      require(own == Dtype::int32, "expected pivots of dtype int32");
       continue;
     }
-    dtype_ = x.batch.dtype;
-    require((dtype_ == Dtype::float32 || dtype_ == Dtype::float64) && x.is_complex == is_complex(),
+    require(own == Dtype::float32 || own == Dtype::float64,
             "expected matrices of float32, float64 or their complex forms");
+    require(x.is_complex == is_complex() && (!has_dtype || own == dtype_),
+            "expected matrices of one dtype");
+    if (kind != 'f') dtype_ = own, has_dtype = true;
   }
   std::fill_n(shape_.sizes, shape_.ndim, 1);
   for (int i = 0; i < input_count_; ++i) {
@@ -91,7 +113,7 @@ const Operand& Batch::add_result(const Shape& batch, Dtype dtype, bool is_comple
     std::swap(view.strides[first], view.strides[first + 1]);
   }
   x.tensor = allocate(view);
-  if (is_complex) x.tensor = torch_function("view_as_complex")(x.tensor);
+  if (is_complex) x.tensor = names->view_as_complex(x.tensor);
   x.is_complex = is_complex, x.rows = rows, x.columns = columns;
   x.down = own_dims > 0 ? view.strides[first] : 0;
   x.across = own_dims > 1 ? view.strides[first + 1] : 0;

@@ -6,6 +6,9 @@
 
 namespace samebits::linalg {
 
+// Called once, when the module is imported.
+void find_torch_names();
+
 // A tensor whose last two, one or no dimensions are a matrix, a column or a number.
 struct Operand {
   nb::object tensor;
@@ -38,8 +41,8 @@ struct Operand {
 // One call: its inputs, which broadcast, and its results.
 class Batch {
  public:
-  // `own_dims` has a digit for each input, or p for pivots. The last of the others has the dtype
-  // of the results.
+  // `own_dims` has a character for each input: 2 for matrices and 1 for vectors, all of the
+  // results' dtype; f for leading factors of either precision; and p for pivots.
   Batch(const nb::tuple& inputs, const char* own_dims);
 
   const Operand& input(int i) const { return inputs_[i]; }

@@ -232,7 +232,7 @@ std::vector<Routine> eliminating_routines() {
       {"cholesky_inverse", "2", SB_BOTH(cholesky_inverse)},
       {"lu_factor", "2", SB_BOTH(lu)},
       {"lu_unpack", "2p", SB_BOTH(lu_unpack)},
-      {"lu_solve", "2p2", SB_BOTH(solve_with_lu)},
+      {"lu_solve", "fp2", SB_BOTH(solve_with_lu)},
       {"solve", "22", SB_BOTH(solve)},
       {"inv", "2", SB_BOTH(inverse)},
       {"det", "2", SB_BOTH(det)},

@@ -1,6 +1,7 @@
 """Factorisations and solutions of batches of matrices, which csrc/cpu/linalg defines.
 
 Operands are float32, float64 or their complex forms, in any layout, and their batches broadcast.
+Other dtypes, and shapes that do not fit, raise RuntimeError.
 Matrices come back column-major unless it says otherwise, and a result that was not asked for has
 the shape (0,). Pivots and `info` are int32, and count from 1 as in LAPACK.
 """

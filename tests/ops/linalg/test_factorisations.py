@@ -254,6 +254,18 @@ def test_eig_balances_and_reads_off_triangles():
     assert linalg.eigvals(torch.ones(5, 5).tril()).tolist() == [1] * 5
 
 
+@pytest.mark.parametrize("smallest", [1e-3, 1e-11])
+@pytest.mark.parametrize("factor", [0.05, 0.2, 0.99, 1.01, 3])
+def test_every_driver_finds_one_rank_and_one_solution(smallest, factor):
+    values = torch.ones(60, dtype=F64)
+    values[-1] = smallest
+    a, b = linalg.qr(matrices(17, 70, 60)).Q * values, matrices(18, 70, 2)
+    a = a @ linalg.qr(matrices(19, 60, 60)).Q
+    quick, slow = (linalg.lstsq(a, b, smallest * factor, driver=d) for d in ("gelsy", "gelsd"))
+    assert quick.rank == slow.rank == 60 - (factor > 1)
+    assert_same_bits(quick.solution, slow.solution)
+
+
 def test_least_squares_gives_the_shortest_solution():
     solution, _, rank, _ = linalg.lstsq(torch.ones(3, 2), torch.tensor([1.0, 2, 9]))
     assert (solution.tolist(), rank) == ([2, 2], 1)
@@ -355,6 +367,14 @@ def test_empty_matrices_give_stock_s_results(shape):
         lambda a: linalg.lu_solve(a, torch.tensor([1, 4, 3], dtype=torch.int32), a),
         lambda a: linalg.solve(a.expand(2, 3, 3), a.expand(4, 3, 3)),
         lambda a: linalg.inv(torch.stack((a, a * 0))),
+        lambda a: linalg.solve(a, a.double()),
+        lambda a: linalg.solve(a, a.double().expand(2, 2, 3, 3)),
+        lambda a: torch.cholesky_solve(a.double(), a),
+        lambda a: linalg.lu_solve(a.double(), torch.tensor([1, 2, 3], dtype=torch.int32), a),
+        lambda a: linalg.cholesky(a[0]),
+        lambda a: linalg.det(a.long()),
+        lambda a: linalg.eigh(a.bfloat16()),
+        lambda a: linalg.householder_product(a, a[0].double()),
         lambda a: linalg.lstsq(a, a, driver="fast"),
         lambda a: linalg.cross(a[:, :2], a[:, :2]),
     ],
@@ -381,3 +401,10 @@ def test_cross_product_is_rounded_once():
         for p, q in zip(x.tolist(), y.tolist(), strict=True)
     ]
     assert_same_bits(linalg.cross(x.T, y.T, dim=0).T, torch.tensor(want))
+
+
+def test_cross_product_breaks_a_float32_tie_by_the_smaller_term():
+    near, tiny = 1 + 2.0**-12, 2.0**-50  # near * near is half way between two float32s
+    x = torch.tensor([[0, near, side * tiny] for side in (-1, 0, 1)])
+    got = linalg.cross(x, torch.tensor([[0, tiny, near]]))[:, 0]
+    assert got.tolist() == [1 + 2.0**-11 + 2.0**-23, 1 + 2.0**-11, 1 + 2.0**-11]

@@ -107,6 +107,27 @@ void strip(const Product<T>& p) {
   }
 }
 
+// With one term there is nothing to keep in registers, so this runs down whole columns.
+template <class T, bool kCompensated, bool kSwapped>
+void rank_one(const Product<T>& p) {
+  const Matrix<T> a = p.a, b = p.b, c = p.c;
+  const double sign = p.sign;
+  for (int64_t j = 0; j < c.columns; ++j) {
+    const Pack<T> y = broadcast(b.at(0, j));
+    T* const column = &c(0, j);
+    const auto updated = [&](int64_t i) {
+      Pack<T> x = load(a.data + i), high = load(column + i) * sign, low = broadcast(T(0));
+      if constexpr (kIsComplex<T>) x.im = a.is_conjugate ? -x.im : x.im;
+      add_term<kCompensated>(high, low, kSwapped ? y : x, kSwapped ? x : y);
+      return rounded<kCompensated>(high, low, sign);
+    };
+    // The last pack may overlap the one before it, so it is computed first.
+    const Pack<T> last = updated(c.rows - kLanes);
+    for (int64_t i = 0; i + kLanes < c.rows; i += kLanes) store(column + i, updated(i));
+    store(column + c.rows - kLanes, last);
+  }
+}
+
 template <class T>
 struct Kernel {
   void (*run)(const Product<T>&);
@@ -140,8 +161,12 @@ template <class T>
 void by_strips(const Product<T>& p, Kernel<T> kernel) {
   const bool is_reused = p.c.columns > 16 && p.a.columns > 32;
   if (p.c.columns == 1 || (p.a.down == 1 && !is_reused)) {
+    Product<T> part = p;
     for (int64_t i = 0; i < p.c.rows; i += kernel.rows) {
-      kernel.run(part_of(p, i, 0, kernel.rows, p.c.columns));
+      part.c.rows = part.a.rows = part.low.rows = lesser(kernel.rows, p.c.rows - i);
+      part.c.data = &p.c(i), part.a.data = &p.a(i);
+      if (p.low.data) part.low.data = &p.low(i);
+      kernel.run(part);
     }
     return;
   }
@@ -170,12 +195,21 @@ void by_stretches(const Product<T>& p, Kernel<T> kernel) {
 
 template <class T, bool kSwapped>
 void by_blocks(const Product<T>& p) {
-  const Kernel<T> kernel = p.precision == Precision::full ? kernel_for<T, true, kSwapped>(p)
-                                                          : kernel_for<T, false, kSwapped>(p);
+  const bool is_full = p.precision == Precision::full;
   const int64_t m = p.c.rows, n = p.c.columns, k = p.a.columns;
+  if (k == 1 && m >= kLanes && p.a.down == 1 && p.c.down == 1 && !p.starts_at_zero && !p.low.data) {
+    constexpr int64_t kWidth = 16;
+    return for_tasks((n + kWidth - 1) / kWidth, m * n, [&](int64_t task) {
+      const Product<T> part = part_of(p, 0, task * kWidth, m, kWidth);
+      is_full ? rank_one<T, true, kSwapped>(part) : rank_one<T, false, kSwapped>(part);
+    });
+  }
+  const Kernel<T> kernel =
+      is_full ? kernel_for<T, true, kSwapped>(p) : kernel_for<T, false, kSwapped>(p);
   if (m * n * k < 1 << 13) return by_strips(p, kernel);
   const bool streams = n == 1 && p.a.down == 1 && m * k > 1 << 16;
-  const int64_t height = streams ? 384 : 48, width = 128, down = (m + height - 1) / height;
+  const int64_t height = streams || n * k < 1 << 10 ? 384 : 48, width = 128,
+                down = (m + height - 1) / height;
   for_tasks(down * ((n + width - 1) / width), m * n * k, [&](int64_t task) {
     const Product<T> part = part_of(p, task % down * height, task / down * width, height, width);
     streams ? by_stretches(part, kernel) : by_strips(part, kernel);

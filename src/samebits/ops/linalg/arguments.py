@@ -1,29 +1,11 @@
-"""What the linear algebra ops ask of their arguments."""
+"""How the linear algebra ops read their arguments, and report LAPACK's codes."""
 
 import torch
 from torch import Tensor
 
-from samebits.ops.define.declare import Defer, require, untouched
+from samebits.ops.define.declare import Defer, untouched
 
 DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
-
-
-def require_matrices(a: Tensor, *others: Tensor) -> None:
-    for x in (a, *others):
-        require(x.ndim >= 2, "expected a matrix or a batch of matrices")
-        require(x.dtype is a.dtype, "expected matrices of one dtype")
-    require(a.dtype in DTYPES, f"expected float32, float64 or their complex forms, not {a.dtype}")
-
-
-def require_square(a: Tensor, *others: Tensor) -> None:
-    require_matrices(a, *others)
-    require(a.shape[-1] == a.shape[-2], "expected square matrices")
-
-
-def require_system(a: Tensor, b: Tensor, left: bool = True) -> None:
-    """For the equation a x = b, or else x a = b."""
-    require_square(a, b)
-    require(a.shape[-1] == b.shape[-2 if left else -1], "the two sides have incompatible shapes")
 
 
 def is_vector(b: Tensor, a: Tensor) -> bool:

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from samebits.ops.define.declare import formula
 from samebits.ops.define.partials import derivative
-from samebits.ops.linalg.arguments import report, require_square, require_system
+from samebits.ops.linalg.arguments import report
 from samebits.primitives import linalg
 
 
@@ -15,7 +15,6 @@ def cholesky_ex(
     a: Tensor, *, upper: bool = False, check_errors: bool = False
 ) -> tuple[Tensor, Tensor]:
     """Column by column in float64: each entry is one sum, then a root or a quotient."""
-    require_square(a)
     factor, info = linalg.cholesky(a, upper)
     if check_errors:
         report(info, "torch.linalg.cholesky_ex")
@@ -35,7 +34,6 @@ def cholesky(a: Tensor, upper: bool = False) -> Tensor:
 @formula("cholesky_solve", "_cholesky_solve_helper")
 def cholesky_solve(b: Tensor, factor: Tensor, upper: bool = False) -> Tensor:
     """Two substitutions in float64."""
-    require_system(factor, b)
     return linalg.cholesky_solve(factor, b, upper)
 
 
@@ -60,7 +58,6 @@ derivative("cholesky_solve", "b factor; upper -> x", _solve_gradient, _solve_tan
 @formula("cholesky_inverse")
 def cholesky_inverse(factor: Tensor, upper: bool = False) -> Tensor:
     """X^H X, where X is the inverse of L by substitution, in float64."""
-    require_square(factor)
     inverse, info = linalg.cholesky_inverse(factor, upper)
     report(info, "cholesky_inverse")
     return inverse

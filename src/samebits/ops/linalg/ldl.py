@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from samebits.ops.define.declare import formula, require
-from samebits.ops.linalg.arguments import report, require_square, require_system
+from samebits.ops.linalg.arguments import report
 from samebits.primitives import linalg
 
 
@@ -13,7 +13,6 @@ def ldl_factor_ex(
     a: Tensor, *, hermitian: bool = False, check_errors: bool = False
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Symmetric elimination in float64, with Bunch and Kaufman's pivots."""
-    require_square(a)
     packed, pivots, info = linalg.ldl_factor(a, hermitian)
     if check_errors:
         report(info, "torch.linalg.ldl_factor_ex")
@@ -23,7 +22,7 @@ def ldl_factor_ex(
 @formula("linalg_ldl_solve")
 def ldl_solve(packed: Tensor, pivots: Tensor, b: Tensor, *, hermitian: bool = False) -> Tensor:
     """Substitution through L, D and the transpose of L, in float64."""
-    require_system(packed, b)
+    require(packed.ndim >= 2, "expected a matrix or a batch of matrices")
     require(pivots.shape == packed.shape[:-1], "the pivots do not fit the factors")
     require(not pivots.is_floating_point() and not pivots.is_complex(), "expected integer pivots")
     if pivots.dtype is not torch.int32:  # an invalid one must not wrap around into the range

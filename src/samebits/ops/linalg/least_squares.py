@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from samebits.ops.define.declare import formula, require
-from samebits.ops.linalg.arguments import is_vector, report, require_matrices
+from samebits.ops.linalg.arguments import DTYPES, is_vector, report
 from samebits.primitives import linalg
 
 formula.composed("linalg_pinv", "V diag(1 / s) U^H over the singular values above the tolerance.")
@@ -21,10 +21,11 @@ def lstsq(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """In float64: by QR for "gels". Else by QR if the rank is full and by the SVD if not, and
     corrected once by the residual."""
+    require(a.ndim >= 2, "expected a matrix or a batch of matrices")
+    require(a.dtype in DTYPES, f"expected float32, float64 or their complex forms, not {a.dtype}")
     require(b.ndim and 0 <= a.ndim - b.ndim <= 1, "the two sides have incompatible dimensions")
     vector, driver = is_vector(b, a), (driver or "gelsy").lower()
     b = b.unsqueeze(-1) if b.ndim < a.ndim else b
-    require_matrices(a, b)
     require(a.shape[-2] == b.shape[-2], "the two sides have different numbers of rows")
     require(driver in ("gels", "gelsy", "gelsd", "gelss"), f"there is no driver {driver!r}")
     (m, n), epsilon = a.shape[-2:], torch.finfo(a.dtype).eps

@@ -8,9 +8,6 @@ from samebits.ops.linalg.arguments import (
     DTYPES,
     is_vector,
     report,
-    require_matrices,
-    require_square,
-    require_system,
 )
 from samebits.primitives import linalg
 from samebits.primitives.dtypes import HALVES
@@ -21,7 +18,6 @@ def lu_factor_ex(
     a: Tensor, *, pivot: bool = True, check_errors: bool = False
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Gaussian elimination in float64; the pivot is the column's first largest entry."""
-    require_matrices(a)
     require(pivot or a.is_cuda, "LU without pivoting is not implemented on the CPU")
     lu, pivots, info = linalg.lu_factor(a, pivot)
     if check_errors:
@@ -59,13 +55,14 @@ def lu_solve(
     lu: Tensor, pivots: Tensor, b: Tensor, *, left: bool = True, adjoint: bool = False
 ) -> Tensor:
     """Two substitutions in float64."""
-    require_system(lu, b, left)
+    require(lu.dtype is b.dtype, "expected matrices of one dtype")
     require(pivots.shape == lu.shape[:-1], "the pivots do not fit the factors")
     return linalg.lu_solve(lu, pivots, b, left, adjoint)
 
 
 def _solve_for_several(a: Tensor, b: Tensor, left: bool) -> linalg.Quadruple:
     """`linalg.solve` where a broadcasts, with one factorisation of each of its matrices."""
+    require(a.dtype is b.dtype, "expected matrices of one dtype")
     lu, pivots, info = linalg.lu_factor(a, unrounded=True)
     return linalg.lu_solve(lu, pivots, b, left, False), lu.to(a.dtype), pivots, info
 
@@ -78,7 +75,6 @@ def solve_ex(
     vector = is_vector(b, a)
     require(left or not vector, "a vector can only be solved for on the left")
     b = b.unsqueeze(-1) if vector else b
-    require_system(a, b, left)
     is_one_each = b.ndim == 2 or a.shape[:-2] == b.shape[:-2]
     x, lu, pivots, info = (linalg.solve if is_one_each else _solve_for_several)(a, b, left)
     if check_errors:
@@ -89,7 +85,6 @@ def solve_ex(
 @formula("linalg_inv_ex")
 def inv_ex(a: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     """`linalg.solve` for the identity, in float64."""
-    require_square(a)
     inverse, info = linalg.inv(a)
     if check_errors:
         report(info, "linalg.inv_ex")

@@ -3,14 +3,12 @@
 from torch import Tensor
 
 from samebits.ops.define.declare import formula, require
-from samebits.ops.linalg.arguments import require_matrices
 from samebits.primitives import linalg
 
 
 @formula("linalg_qr")
 def qr(a: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     """Householder reflections in float64, with LAPACK's signs."""
-    require_matrices(a)
     require(mode in ("reduced", "complete", "r"), f"qr has no mode {mode!r}")
     return linalg.qr(a, mode != "r", mode == "complete")
 
@@ -18,13 +16,11 @@ def qr(a: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
 @formula("geqrf")
 def geqrf(a: Tensor) -> tuple[Tensor, Tensor]:
     """The R and the reflections of `linalg_qr`."""
-    require_matrices(a)
     return linalg.geqrf(a)
 
 
 def _require_reflections(packed: Tensor, taus: Tensor) -> None:
-    require_matrices(packed)
-    require(taus.ndim and taus.dtype is packed.dtype, "expected vectors of the reflectors' dtype")
+    require(packed.ndim >= 2 and taus.ndim, "expected matrices of reflectors, and vectors of taus")
     require(taus.shape[:-1] == packed.shape[:-2], "tau and the reflectors have different batches")
     require(taus.shape[-1] <= min(packed.shape[-2:]), "tau is longer than there are reflectors")
 
@@ -43,8 +39,7 @@ def ormqr(
 ) -> Tensor:
     """The reflections applied 32 at a time, in float64."""
     _require_reflections(packed, taus)
-    require_matrices(packed, c)
     require(taus.shape[-1] == min(packed.shape[-2:]), "expected a tau for each reflector")
-    fits = (*c.shape[:-2], c.shape[-2 if left else -1]) == packed.shape[:-1]
+    fits = c.ndim >= 2 and (*c.shape[:-2], c.shape[-2 if left else -1]) == packed.shape[:-1]
     require(fits, "the matrix does not fit the reflectors")
     return linalg.ormqr(packed, taus, c, left, transpose)

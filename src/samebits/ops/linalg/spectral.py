@@ -3,14 +3,12 @@
 from torch import Tensor
 
 from samebits.ops.define.declare import formula, require, require_safe
-from samebits.ops.linalg.arguments import require_matrices, require_square
 from samebits.primitives import linalg
 
 
 @formula("_linalg_eigh")
 def eigh(a: Tensor, triangle: str = "L", compute_v: bool = True) -> tuple[Tensor, Tensor]:
     """Householder reduction to a tridiagonal matrix, then shifted QR sweeps, in float64."""
-    require_square(a)
     require(triangle in ("L", "l", "U", "u"), "UPLO must be 'L' or 'U'")
     return linalg.eigh(a, triangle in "Uu", compute_v)
 
@@ -20,7 +18,6 @@ def svd(
     a: Tensor, full_matrices: bool = False, compute_uv: bool = True, *, driver: str | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Householder reduction to a bidiagonal matrix, then shifted QR sweeps, in float64."""
-    require_matrices(a)
     if driver is not None:  # each is as good as another, since none is called
         require(a.is_cuda, "only cuSOLVER has a choice of driver")
         require_safe(driver in ("gesvd", "gesvdj", "gesvda"), f"unknown svd driver {driver!r}")
@@ -30,14 +27,12 @@ def svd(
 @formula("linalg_eig")
 def eig(a: Tensor) -> tuple[Tensor, Tensor]:
     """In float64: balancing, Hessenberg reduction, Francis's QR sweeps and back substitution."""
-    require_square(a)
     return linalg.eig(a, True)
 
 
 @formula("_linalg_eigvals")
 def eigvals(a: Tensor) -> Tensor:
     """The values of `linalg_eig`."""
-    require_square(a)
     return linalg.eig(a, False)[0]
 
 

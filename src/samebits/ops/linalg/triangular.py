@@ -7,7 +7,6 @@ from torch import Tensor
 
 from samebits.ops.define.declare import formula
 from samebits.ops.define.partials import derivative
-from samebits.ops.linalg.arguments import require_system
 from samebits.primitives import linalg
 
 
@@ -17,7 +16,6 @@ def solve_triangular(
 ) -> Tensor:
     """Substitution in float64: each unknown is one sum, over the diagonal entry."""
     b = b if b.dtype is a.dtype else b.to(a.dtype)
-    require_system(a, b, left)
     return linalg.solve_triangular(a, b, upper, left, unitriangular)
 
 
@@ -26,7 +24,6 @@ def triangular_solve(
     b: Tensor, a: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
 ) -> tuple[Tensor, Tensor]:
     """As `linalg_solve_triangular`."""
-    require_system(a, b)
     x = linalg.solve_triangular(
         a.mT if transpose else a, b, upper != transpose, True, unitriangular
     )
