@@ -147,17 +147,19 @@ struct Power {
   ternaryfunc original;
   PyObject* revise;
 };
-Power powers[2];
+Power powers[5];
 
 template <int kIndex>
 PyObject* power(PyObject* x, PyObject* y, PyObject* modulus) {
   static const int function = function_code("pow");
   PyObject* const result = powers[kIndex].original(x, y, modulus);
-  if (!result || !PyFloat_Check(result)) return result;
+  if (!result) return nullptr;
+  const bool is_own_float = Py_IS_TYPE(result, powers[kIndex].type) && !PyIndex_Check(result);
+  if (!PyFloat_Check(result) && !is_own_float) return result;
   PyObject* const args[] = {x, y};
   return revised(result, powers[kIndex].revise, function, args, 2, nullptr);
 }
-constexpr ternaryfunc kPowerSlots[] = {power<0>, power<1>};
+constexpr ternaryfunc kPowerSlots[] = {power<0>, power<1>, power<2>, power<3>, power<4>};
 
 // Subclasses hold copies of the slot, and `__pow__` and `__rpow__` do too.
 void replace_power(nb::handle type, ternaryfunc from, ternaryfunc to) {
@@ -174,7 +176,7 @@ void replace_power(nb::handle type, ternaryfunc from, ternaryfunc to) {
 
 void revise_powers(nb::type_object target, nb::handle revise) {
   auto* const type = reinterpret_cast<PyTypeObject*>(target.ptr());
-  require(PyType_IsSubtype(type, &PyFloat_Type), "expected float or a subclass of it");
+  require(type->tp_as_number && type->tp_as_number->nb_power, "expected a type that has powers");
   size_t index = 0;
   while (index < std::size(powers) && powers[index].type && powers[index].type != type) ++index;
   require(index < std::size(powers), "no slot is left for another type's powers");

@@ -67,6 +67,23 @@ def test_powers_are_correctly_rounded_in_every_spelling(on, kind):
         assert kind(0.999) ** n == correct("pow", 0.999, n) and n**-1 == 1 / n
 
 
+@pytest.mark.parametrize("kind", [np.int64, np.int32])
+def test_powers_with_one_of_numpys_integers(on, kind):
+    for n in range(2, 3000):
+        assert 0.999 ** kind(n) == 0.999**n and kind(n) ** -0.3 == n**-0.3
+    assert type(0.5 ** kind(2)) is np.float64 and type(kind(3) ** 2) is kind
+
+
+def test_powers_of_numpys_float32(on):
+    base = np.float32(0.999)
+    for y in (*range(2, 3000), 0.1, -7.3):
+        with mpmath.workprec(200):
+            _, size, exponent, _ = (mpmath.mpf(float(base)) ** float(np.float32(y)))._mpf_
+        got = base ** np.float32(y)
+        assert type(got) is np.float32
+        assert got == rounded(int(size) * Fraction(2) ** int(exponent), F32)
+
+
 def test_imported_names_and_hot_loops_follow_the_switch():
     # Python's lgamma is its own, and misrounds on every system.
     def loop():
@@ -88,13 +105,17 @@ def outcome(text):
         return type(error), str(error)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_errors_and_special_values_stay_pythons():
     texts = """log(0) log(-1) log(2,1) log(1000,10) log(8,2) log2(2**2000) exp(1000) exp(-1000)
         cos(inf) cos(nan) cos('1') cos() cos(x=1) cos(10**400) sin(-zero) gamma(0) gamma(5)
         gamma(inf) lgamma(-inf) pow(x,0.5) pow(nan,0) pow(zero,-1) hypot() hypot(2,3,6)
         hypot(inf,nan) atan2(-zero,-1) cos(True-1) x**3 x**400 zero**-1 (-zero)**3 x**inf x**nan
         x**10**400 type(x**0.5) x.__pow__(2,3) x**'1' x**torch.tensor(2) exp(torch.tensor(0.0))
-        exp(np.float32(0)) np.float64(2)**np.int64(3) np.float64(2)**np.ones(2)"""
+        exp(np.float32(0)) np.float64(2)**np.int64(3) np.float64(2)**np.ones(2)
+        np.float32(x)**3 np.float32(x)**0.5 np.float32(x)**99 np.float32(-zero)**-1 np.int64(2)**-1
+        np.float32(2)**1e300 np.float32(nan)**0 np.float32(2)**-149 np.float32(2)**np.int8(3)
+        np.int64(3)**39 np.int32(4)**np.float32(0.5) np.int64(2)**torch.tensor(2) x**np.int64(3)"""
     theirs = list(map(outcome, texts.split()))
     with samebits.enabled():
         assert list(map(outcome, texts.split())) == theirs

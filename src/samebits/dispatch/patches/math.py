@@ -10,6 +10,7 @@ import sys
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import torch
 
 from samebits.dispatch.core.stock import is_active
@@ -62,10 +63,15 @@ def _gamma(result: float, x: Any) -> float:
     return mpfr.evaluate("gamma", _number(x), 0, mpfr.FLOAT64) if is_active() else result
 
 
-def _power(result: float, x: Any, y: Any) -> float:
+def _power(result: Any, x: Any, y: Any) -> Any:
     # NumPy hands any other operand the power to work out.
-    is_ours = isinstance(x, Real) and isinstance(y, Real) and is_active()
-    return type(result)(_rounded("pow", x, y)) if is_ours else result
+    if not (isinstance(x, Real) and isinstance(y, Real) and is_active()):
+        return result
+    if isinstance(result, np.float32):
+        with np.errstate(all="ignore"):  # NumPy has warned already
+            x, y = float(np.float32(x)), float(np.float32(y))
+        return np.float32(mpfr.evaluate("pow", x, y, mpfr.FLOAT32))
+    return type(result)(_rounded("pow", x, y))
 
 
 for _name in _FUNCTIONS.split():
@@ -73,6 +79,6 @@ for _name in _FUNCTIONS.split():
 for _name in "log", "log2", "log10":
     add(Revision(f"math:{_name}", _REASON, functools.partial(_logarithm, _name), _name))
 add(Revision("math:gamma", _REASON, _gamma))
-# NumPy's is a float too, and is what a hyperparameter search hands to an optimiser.
-for _type in "builtins:float", "numpy:float64":
+# A hyperparameter search hands NumPy's scalars to an optimiser, and `arange` to a schedule.
+for _type in "builtins:float", "numpy:float64", "numpy:float32", "numpy:int64", "numpy:int32":
     add(PowerRevision(f"{_type}.__pow__", _REASON, _power))

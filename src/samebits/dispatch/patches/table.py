@@ -184,7 +184,7 @@ class ClassRevision(Revision):
 
 
 class PowerRevision(Revision):
-    """The same for `**` and `pow` on a type of float, whose `__pow__` is the target."""
+    """The same for `**` and `pow` on a type of number, whose `__pow__` is the target."""
 
     @functools.cached_property
     def built_in(self) -> Any:

@@ -17,7 +17,7 @@ Real = Any
 
 # By dtype code: significand bits, exponent of the smallest subnormal, exponent that overflows.
 _FORMATS = ((24, -149, 128), (53, -1074, 1024), (8, -133, 128), (11, -24, 16))
-FLOAT64 = 1
+FLOAT32, FLOAT64 = 0, 1
 
 # Every midpoint of two doubles has this precision, so none lies strictly between a value and its
 # rounding to this precision.
