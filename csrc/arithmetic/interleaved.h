@@ -46,6 +46,7 @@ struct Interleaved {
   SB_INLINE static Interleaved<bool> of(int first, int second);
 
   SB_INLINE friend Interleaved operator-(Interleaved a) { return {-a.first, -a.second}; }
+  SB_INLINE friend Interleaved operator!(Interleaved a) { return {!a.first, !a.second}; }
   SB_INLINE friend Interleaved operator<<(Interleaved a, int count) {
     return {a.first << count, a.second << count};
   }
@@ -59,7 +60,8 @@ struct Interleaved {
     return of(a.first op b.first, a.second op b.second);    \
   }
   SB_OPERATOR(+) SB_OPERATOR(-) SB_OPERATOR(*) SB_OPERATOR(/) SB_OPERATOR(&) SB_OPERATOR(|)
-  SB_OPERATOR(^) SB_OPERATOR(==) SB_OPERATOR(<) SB_OPERATOR(>) SB_OPERATOR(>=)
+  SB_OPERATOR(^) SB_OPERATOR(==) SB_OPERATOR(<) SB_OPERATOR(>) SB_OPERATOR(>=) SB_OPERATOR(<=)
+  SB_OPERATOR(!=)
 #undef SB_OPERATOR
   // clang-format on
 };
@@ -83,6 +85,7 @@ SB_FUNCTION_OF_TWINS(abs)
 SB_FUNCTION_OF_TWINS(copysign)
 SB_FUNCTION_OF_TWINS(sqrt)
 SB_FUNCTION_OF_TWINS(mul_add)
+SB_FUNCTION_OF_TWINS(fma)
 #undef SB_FUNCTION_OF_TWINS
 
 template <class V>

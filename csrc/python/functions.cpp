@@ -71,9 +71,16 @@ nb::tuple estimate_function(std::string_view name, float x, float y) {
   return nb::make_tuple(estimates[0], error);
 }
 
-// What tier 2 claims: hi, lo, radius and exponent.
-nb::tuple enclose_function(std::string_view name, double x, double y) {
-  const auto [ball, exponent] = native_function(name).enclose(x, y);
+// What tier 2 claims, or tier 1 for float64: hi, lo, radius and exponent.
+nb::tuple enclose_function(std::string_view name, double x, double y, int tier) {
+  Enclosure<Doubles> enclosures[2] = {native_function(name).enclose(x, y)};
+  if (tier == 1) {
+    double xs[2 * Doubles::size], ys[2 * Doubles::size];
+    std::fill_n(xs, 2 * Doubles::size, x);
+    std::fill_n(ys, 2 * Doubles::size, y);
+    float64_tier(function_code(name))(xs, ys, enclosures, 2 * Doubles::size);
+  }
+  const auto [ball, exponent] = enclosures[0];
   return nb::make_tuple(ball.hi[0], ball.lo[0], ball.radius[0], exponent[0]);
 }
 
@@ -96,7 +103,8 @@ void bind_functions(nb::module_& module) {
   module.def("evaluate_function", evaluate_function, nb::arg("name"), nb::arg("dtype"),
              nb::arg("x"), nb::arg("y") = nb::none());
   module.def("estimate_function", estimate_function);
-  module.def("enclose_function", enclose_function);
+  module.def("enclose_function", enclose_function, nb::arg(), nb::arg(), nb::arg(),
+             nb::arg("tier") = 2);
 }
 
 }  // namespace samebits

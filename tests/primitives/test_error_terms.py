@@ -21,7 +21,7 @@ from support.oracles.oracle import F32, F64, FORMATS, rounded
 SOURCE = """
 #include <initializer_list>
 #include "arithmetic/finish.h"
-#include "arithmetic/functions/ball.h"
+#include "cpu/formulas/bessel.h"
 using namespace samebits;
 using B = Ball<double>;
 using C = Compensated<double>;
@@ -38,6 +38,22 @@ OPERATION(ball_scaled, B, scale(a, -700.0))
 OPERATION(ball_polynomial, B, polynomial(kFineExp, a))
 OPERATION(ball_pi, B, B::constant(kPi))
 OPERATION(ball_round, B, (c.lo = rounds_alike(Enclosure<double>{a, b.lo}, Dtype(b.hi), c.hi), c))
+// A rough ball is the hi and the radius of a ball.
+using R = RoughBall<double>;
+#define ROUGH(name, ...) \\
+  OPERATION(name, B, [](R a, R b) { \\
+    const R result = __VA_ARGS__; \\
+    return B({result.hi, 0}, result.radius); \\
+  }({a.hi, a.radius}, {b.hi, b.radius}))
+ROUGH(rough_sum, a + b)
+ROUGH(rough_product, a * b)
+ROUGH(rough_quotient, a / b)
+ROUGH(rough_root, square_root(a))
+ROUGH(rough_polynomial, polynomial(kFineExp, a))
+ROUGH(rough_exp, bessel::times_exp(R(1.0), a).value)
+ROUGH(rough_log, bessel::logarithm(a))
+ROUGH(rough_sin, bessel::wave(a).sin)
+OPERATION(ball_sin, B, bessel::wave(a).sin)
 OPERATION(sum_sum, C, (a.add(b), a))
 OPERATION(sum_add_product, C, (a.add_product(b.hi, c.hi), a))
 OPERATION(sum_times, C, times(a, b.hi))
@@ -57,6 +73,7 @@ OPERATION(sum_enclose, C, [&] {
 }())
 """
 MARGINS = {"ball": 1 + Fraction(1, 2**10), "sum": 1 + Fraction(1, 2**6)}
+MARGINS["rough"] = MARGINS["ball"]
 CASES = 300
 
 
@@ -141,6 +158,37 @@ def test_quotients_and_spreads_of_sums():
         assert assert_encloses("sum_over", [a, (n, 0, 0)], [x / n for x in ends(a)])
         spreads = [n * y - x * x for x in ends(a) for y in ends(b)]
         assert assert_encloses("sum_spread", [a, b, (n, 0, 0)], spreads)
+
+
+def test_rough_balls():
+    rng = random.Random(4)
+    for _ in range(CASES):
+        a, b = ((hi, 0, radius) for hi, _, radius in (operand(rng, [0, 30]) for _ in range(2)))
+        for name in ("sum", "product", "quotient"):
+            assert assert_encloses(f"rough_{name}", [a, b], TRUTHS[f"ball_{name}"](a, b, None))
+        a = abs(a[0]), 0, a[2]
+        assert assert_encloses("rough_root", [a], ends(a), root=True)
+
+
+def test_functions_of_rough_balls():
+    rng = random.Random(5)
+    for _ in range(CASES):
+        x, shift = rng.randrange(1, 2**40) * 2.0**-38, rng.choice([0, 2.0**-33])
+        for name, t in ("exp", x - 3), ("sin", x):
+            truths = [precise(name, t + side * shift) for side in (-1, 1)]
+            assert assert_encloses(f"rough_{name}", [(t, 0, shift)], truths)
+        assert assert_encloses("rough_log", [(x, 0, 0)], [precise("log", x)])
+        assert assert_encloses("ball_sin", [(x, 0, shift)], truths)
+        t, shift = x / 16, shift / 256
+        truths = [precise("expm1", s) / Fraction(s) for s in (t - shift, t + shift)]
+        assert assert_encloses("rough_polynomial", [(t, 0, shift)], truths)
+
+
+def test_a_wave_follows_the_low_part():
+    """sin(x + 1) for a huge x, where the first order is far off."""
+    x = 2.0**60
+    true = precise("sin", x) * precise("cos", 1.0) + precise("cos", x) * precise("sin", 1.0)
+    assert assert_encloses("ball_sin", [(x, 1.0, 0)], [true])
 
 
 def test_constants_and_polynomials():

@@ -9,6 +9,8 @@ import torch
 
 from samebits.primitives import cpu
 from samebits.primitives.cpu import mpfr
+from samebits.primitives.elementwise import Formula
+from samebits.primitives.expression import function
 from support.oracles.function_oracle import (
     BINARY,
     NATIVE,
@@ -75,6 +77,17 @@ def test_every_16_bit_input_without_mpfr(name, kernels):
         cpu.native.take_tier_counts()
         assert_same_bits(evaluate(name, x), want)
         assert cpu.native.take_tier_counts()[2] == 0
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "silu", "digamma"])
+def test_a_16_bit_function_from_its_table(name, kernels):
+    kernel = Formula(lambda x: function(name, x))
+    for dtype in (BF16, F16):
+        x, want = every_input(name, dtype)
+        assert_same_bits(kernel(x), want)
+        assert_same_bits(kernel(x.view(256, 256)[:, 1::3]), want.view(256, 256)[:, 1::3])
+        assert_same_bits(kernel(y := x.clone()[::2], out=y), want[::2])
+        assert_same_bits(kernel(x, dtype=F32), evaluate(name, x, dtype=F32))
 
 
 @functools.cache
@@ -187,7 +200,7 @@ def test_multiples_of_pi_and_huge_angles_stay_native(name, dtype, kernels):
 def test_masks_and_saturation_stay_in_the_first_native_tier(name, kernels):
     for dtype in FLOATS:
         x = [0.0, -0.0, INF, -INF, NAN, torch.finfo(dtype).min, -1e4, 1e4, -200, 200, -50, 50]
-        assert check(name, torch.tensor(x, dtype=dtype)) == (len(x) * (dtype == F64), 0)
+        assert check(name, torch.tensor(x, dtype=dtype)) == (0, 0)
 
 
 @pytest.mark.parametrize(
@@ -212,7 +225,7 @@ def test_few_ordinary_arguments_leave_a_tier(name, kernels):
         evaluate(name, *([x, x.flip(0)] if name in BINARY else [x]))
         outputs, to_second, to_third = cpu.native.take_tier_counts()
         assert outputs == len(x)
-        assert to_second <= (len(x) if dtype == F64 else 200 if "gamma" in name else 10)
+        assert to_second <= (200 if "gamma" in name or dtype == F64 else 10)
         assert to_third <= 1
 
 
@@ -265,7 +278,7 @@ def three_threads():
 
 def test_worker_threads_reach_mpfr(three_threads):
     x = data(4, 50, exp=3)
-    assert_same_bits(evaluate("j0", x.repeat(100)), reference("j0", x).repeat(100))
+    assert_same_bits(evaluate("cbrt", x.repeat(100)), reference("cbrt", x).repeat(100))
 
 
 def test_an_interrupt_in_mpfr_reaches_the_caller(three_threads):
@@ -275,7 +288,7 @@ def test_an_interrupt_in_mpfr_reaches_the_caller(three_threads):
     cpu.native.set_last_resort(interrupt)
     try:
         with pytest.raises(KeyboardInterrupt):
-            evaluate("j0", data(5, 5000))
+            evaluate("cbrt", data(5, 5000))
     finally:
         cpu.native.set_last_resort(mpfr.evaluate)
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import random
 import subprocess
 import sys
 from fractions import Fraction
@@ -43,11 +44,11 @@ def test_estimates_are_within_their_error(name, kernels):
     assert max(shares) < 1
 
 
-@pytest.mark.parametrize("name", NATIVE + BINARY)
-def test_balls_hold_the_true_value_and_are_small(name, kernels):
+def widths_of_balls(name, tier, cases):
+    """Checks that each ball holds the true value, and gives their relative radii, sorted."""
     widths = []
-    for x, y, true in points(name, F64):
-        hi, lo, radius, exponent = cpu.native.enclose_function(name, x, y)
+    for x, y, true in cases:
+        hi, lo, radius, exponent = cpu.native.enclose_function(name, x, y, tier)
         in_range = 2**1100 > abs(true) > Fraction(1, 2**1100) and abs(x) <= CLAMPS.get(
             name, math.inf
         )
@@ -60,7 +61,46 @@ def test_balls_hold_the_true_value_and_are_small(name, kernels):
             )  # the oracle's own error
             widths.append(radius / abs(hi) if hi else math.inf)
     assert len(widths) > 50
-    assert sorted(widths)[len(widths) * 3 // 4] < 2.0**-68
+    return sorted(widths)
+
+
+@pytest.mark.parametrize("name", NATIVE + BINARY)
+def test_balls_hold_the_true_value_and_are_small(name, kernels):
+    widths = widths_of_balls(name, 2, points(name, F64))
+    assert widths[len(widths) * 3 // 4] < 2.0**-68
+
+
+@pytest.mark.parametrize("name", NATIVE + BINARY)
+def test_the_first_tier_of_float64_holds_the_true_value(name, kernels):
+    widths = widths_of_balls(name, 1, points(name, F64))
+    assert widths[len(widths) // 2] < 2.0**-60
+
+
+@functools.cache
+def table_points(name):
+    """On the steps of the tables, where the linear terms of a radius rule, and midway between."""
+    rng = random.Random(0)
+    steps = [
+        (rng.randrange(-size, size) + offset) / 128
+        for size in (256, 2**16, *[2**29] * (name in ("sin", "cos")))
+        for offset in (0, 0.499)
+        for _ in range(128)
+    ]
+    row_at = {
+        "exp": lambda t: (t * math.log(2),),
+        "log": lambda t: (2**t,),
+        "log1p": lambda _: (rng.uniform(-1, 1) * 2.0**-50,),
+        "erfc": lambda t: (abs(t) * 2 % 7,),
+        "gelu": lambda t: (-(abs(t) * 2 % 7) * math.sqrt(2),),
+        "pow": lambda _: (1 + rng.random() / 64, rng.uniform(0, 40000)),
+    }.get(name, lambda t: (t * math.pi,))
+    rows = map(row_at, steps)
+    return [(row[0], row[-1], precise(name, *row)) for row in rows if row[0] not in (0, 1)]
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "log1p", "sin", "cos", "erfc", "gelu", "pow"])
+def test_the_cores_with_tables(name, kernels):
+    widths_of_balls(name, 1, table_points(name))
 
 
 @pytest.mark.parametrize("name", [*ACTIVATIONS, "erfinv"])
@@ -76,7 +116,11 @@ def test_the_last_tier_bounds_composites_from_both_sides(name):
         assert lower < precise(name, x) < upper
 
 
-def test_the_generator_prints_the_committed_tables():
-    command = [sys.executable, ROOT / "tools/function_tables.py"]
+@pytest.mark.parametrize(
+    ("tool", "folder"),
+    [("function_tables", "arithmetic/functions"), ("cpu_function_tables", "cpu/formulas")],
+)
+def test_the_generator_prints_the_committed_tables(tool, folder):
+    command = [sys.executable, ROOT / f"tools/{tool}.py"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert printed == (ROOT / "csrc/arithmetic/functions/tables.h").read_text()
+    assert printed == (ROOT / f"csrc/{folder}/tables.h").read_text()

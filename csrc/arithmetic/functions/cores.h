@@ -97,10 +97,16 @@ SB_FUNCTION Ball<V> angle(Ball<V> y, Ball<V> x) {
 
 // erfc(t) for t in [0, 27.7].
 template <class V>
-SB_FUNCTION Enclosure<V> gaussian_tail(Ball<V> t) {
+SB_FUNCTION Enclosure<V> fitted_gaussian_tail(Ball<V> t) {
   const Ball<V> v = Ball<V>(1.0) / (t + V(kFineErfcShift));
   const Enclosure<V> decay = exp(-(t * t)).enclosure();
   return {decay.ball * v * polynomial(kFineErfc, v - V(kFineErfcCentre)), decay.exponent};
+}
+
+// The same. A lane type may have a faster way for part of that range.
+template <class V>
+SB_INLINE Enclosure<V> gaussian_tail(Ball<V> t) {
+  return fitted_gaussian_tail(t);
 }
 
 }  // namespace core

@@ -9,9 +9,12 @@
   F(acos) F(atan) F(sinh) F(cosh) F(tanh) F(asinh) F(acosh) F(atanh) F(erf) F(erfc) F(erfinv) \
   F(rsqrt) F(sigmoid) F(silu) F(gelu) F(gelu_tanh) F(lgamma) F(digamma)
 #define SB_BINARY_FUNCTIONS(F) F(pow) F(atan2) F(hypot)
-#define SB_MPFR_FUNCTIONS(F) F(cbrt) F(j0) F(j1) F(y0) F(y1)
+#define SB_MPFR_FUNCTIONS(F) F(cbrt)
+// Only the CPU has native tiers for these.
+#define SB_BESSEL_FUNCTIONS(F) F(j0) F(j1) F(y0) F(y1) F(k0) F(k1) F(k0e) F(k1e) F(airy_ai)
 // In the order of their numbers.
-#define SB_FUNCTIONS(F) SB_UNARY_FUNCTIONS(F) SB_BINARY_FUNCTIONS(F) SB_MPFR_FUNCTIONS(F)
+#define SB_FUNCTIONS(F) \
+  SB_UNARY_FUNCTIONS(F) SB_BINARY_FUNCTIONS(F) SB_MPFR_FUNCTIONS(F) SB_BESSEL_FUNCTIONS(F)
 // clang-format on
 
 namespace samebits {
@@ -34,6 +37,12 @@ SB_INLINE Domain domain_of(FunctionCode function) {
     case FunctionCode::log:
     case FunctionCode::log2:
     case FunctionCode::log10:
+    case FunctionCode::y0:
+    case FunctionCode::y1:
+    case FunctionCode::k0:
+    case FunctionCode::k1:
+    case FunctionCode::k0e:
+    case FunctionCode::k1e:
     case FunctionCode::rsqrt: return {0, endless};
     case FunctionCode::asin:
     case FunctionCode::acos:

@@ -7,6 +7,7 @@
 
 #include "arithmetic/functions/catalog.h"
 #include "arithmetic/interleaved.h"
+#include "cpu/formulas/bessel.h"
 #include "cpu/formulas/functions.h"
 
 namespace samebits {
@@ -26,6 +27,12 @@ SB_INLINE V load_widened(const float* from) {
   }
 }
 
+// The contract defines K and Ai by their float64 values.
+constexpr bool rounds_twice(FunctionCode code) {
+  return code == FunctionCode::k0 || code == FunctionCode::k1 || code == FunctionCode::k0e ||
+         code == FunctionCode::k1e || code == FunctionCode::airy_ai;
+}
+
 #define SB_ESTIMATES(name, ...)                                                       \
   [](const float* x, [[maybe_unused]] const float* y, double* estimates, int count) { \
     double error = 0;                                                                 \
@@ -37,16 +44,19 @@ SB_INLINE V load_widened(const float* from) {
     return error;                                                                     \
   }
 #define SB_UNARY(name)                                                                  \
-  {#name, false, SB_ESTIMATES(name, load_widened<Wide>(x + i)),                         \
+  {#name,                                                                               \
+   false,                                                                               \
+   SB_ESTIMATES(name, load_widened<Wide>(x + i)),                                       \
    [](Doubles x, Doubles) { return enclosure::undefined(x != x, enclosure::name(x)); }, \
-   domain_of(FunctionCode::name)},
+   domain_of(FunctionCode::name),                                                       \
+   rounds_twice(FunctionCode::name)},
 #define SB_BINARY(name)                                                                   \
   {#name, true, SB_ESTIMATES(name, load_widened<Wide>(x + i), load_widened<Wide>(y + i)), \
    enclosure::name<Doubles>},
 #define SB_MPFR(name) {#name, false, nullptr, nullptr},
 
 const Function kFunctions[] = {SB_UNARY_FUNCTIONS(SB_UNARY) SB_BINARY_FUNCTIONS(SB_BINARY)
-                                   SB_MPFR_FUNCTIONS(SB_MPFR)};
+                                   SB_MPFR_FUNCTIONS(SB_MPFR) SB_BESSEL_FUNCTIONS(SB_UNARY)};
 constexpr int kCount = std::size(kFunctions);
 
 }  // namespace

@@ -18,7 +18,12 @@ struct Function {
   double (*estimate)(const float* x, const float* y, double* estimates, int count);
   Enclosure<Doubles> (*enclose)(Doubles x, Doubles y);
   Domain domain = {};
+  bool rounds_twice = false;  // to float64, and then to the dtype
 };
+
+// Tier 1 for float64 arguments, or null. It takes pairs of vectors, and encloses each vector.
+using Float64Tier = void (*)(const double* x, const double* y, Enclosure<Doubles>* out, int count);
+Float64Tier float64_tier(int code);
 
 // Throws for an unknown number.
 const Function& function_numbered(int code);

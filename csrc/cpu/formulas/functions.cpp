@@ -94,6 +94,44 @@ void first_tier(const Function& function, const float* x, const float* y, float*
   std::copy_n(last_x, rest, out + whole);
 }
 
+// Rounds an enclosure of the function into `result`, and tells where all of it rounds alike.
+SB_INLINE Doubles::Mask decide(const Function& function, const Enclosure<Doubles>& enclosure,
+                               Dtype dtype, Doubles& result) {
+  const auto decided =
+      rounds_alike(enclosure, function.rounds_twice ? Dtype::float64 : dtype, result);
+  if (function.rounds_twice) result = round_to(result, dtype);
+  return decided;
+}
+
+// Tier 1 for float64, a few vectors at a time, so that their enclosures stay in the cache.
+void first_tier(const Function& function, Float64Tier enclose, const double* x, const double* y,
+                double* out, int size, Dtype dtype, Undecided& undecided) {
+  constexpr int kRun = 4 * kEstimateStep;
+  const auto run = [&](const double* xs, const double* ys, double* to, int count, int position) {
+    Enclosure<Doubles> enclosures[kRun / kLanes];
+    enclose(xs, ys, enclosures, count);
+    for (int i = 0; i < count; i += kLanes) {
+      Doubles result;
+      unsigned lanes = lanes_of(!decide(function, enclosures[i / kLanes], dtype, result));
+      for (; __builtin_expect(lanes != 0, false); lanes &= lanes - 1) {
+        const int j = i + __builtin_ctz(lanes);
+        if (position + j < size) undecided.add(position + j, xs[j], ys[j]);
+      }
+      result.store(to + i);
+    }
+  };
+  const int rest = size % (2 * kLanes), whole = size - rest;
+  for (int i = 0; i < whole; i += kRun) run(x + i, y + i, out + i, std::min(kRun, whole - i), i);
+  if (rest == 0) return;
+  double last_x[2 * kLanes], last_y[2 * kLanes];
+  for (int i = 0; i < 2 * kLanes; ++i) {
+    last_x[i] = x[std::min(whole + i, size - 1)];
+    last_y[i] = y[std::min(whole + i, size - 1)];
+  }
+  run(last_x, last_y, last_x, 2 * kLanes, whole);
+  std::copy_n(last_x, rest, out + whole);
+}
+
 template <class T>
 void second_tier(const Function& function, T* out, Dtype dtype, Undecided& undecided) {
   const int count = undecided.count;
@@ -103,7 +141,7 @@ void second_tier(const Function& function, T* out, Dtype dtype, Undecided& undec
   for (int i = 0; i < count; i += kLanes) {
     const Doubles x = Doubles::load(undecided.x + i), y = Doubles::load(undecided.y + i);
     Doubles result;
-    const auto decided = rounds_alike(function.enclose(x, y), dtype, result);
+    const auto decided = decide(function, function.enclose(x, y), dtype, result);
     const int* positions = undecided.positions + i;
     const int lanes = std::min(kLanes, count - i);
     if (lanes == kLanes && positions[kLanes - 1] - positions[0] == kLanes - 1 && all(decided)) {
@@ -146,20 +184,35 @@ void third_tier(const Function& function, T* out, Dtype dtype, const Undecided& 
   }
 }
 
+// A formula clamps the arguments of the branch that it does not take, often all to one value.
+template <class T>
+bool is_constant(const T* x, int64_t count) {
+  return std::all_of(x, x + count, [&](T other) { return to_bits(other) == to_bits(x[0]); });
+}
+
 }  // namespace
 
 template <class T>
 void evaluate(int code, const T* x, const T* y, T* out, int64_t count, Dtype dtype, Tally& tally) {
   const Function& function = function_numbered(code);
   if (!function.binary) y = x;
+  if (sizeof(T) == 8 && count >= kEstimateStep && is_constant(x, count) && is_constant(y, count)) {
+    evaluate(code, x, y, out, 1, dtype, tally);
+    std::fill_n(out + 1, count - 1, out[0]);
+    tally.outputs += count - 1;
+    return;
+  }
   const int first = function.enclose ? tiers.first.load(std::memory_order_relaxed) : 3;
   for (int64_t start = 0; start < count; start += kBlock) {
     const int size = static_cast<int>(std::min<int64_t>(kBlock, count - start));
     Undecided undecided;
-    if (std::is_same_v<T, double> || first > 1) {
+    if (first > 1) {
       undecided.take_all(x + start, y + start, size);
     } else if constexpr (std::is_same_v<T, float>) {
       first_tier(function, x + start, y + start, out + start, size, dtype, undecided);
+    } else {
+      first_tier(function, float64_tier(code), x + start, y + start, out + start, size, dtype,
+                 undecided);
     }
     tally.to_second += undecided.count;
     if (undecided.count > 0 && first <= 2) second_tier(function, out + start, dtype, undecided);

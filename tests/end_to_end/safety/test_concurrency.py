@@ -29,7 +29,8 @@ def large_work():
     x = torch.randn(300, 300, generator=generator)
     index = torch.randint(9, [300], generator=generator)
     sums = x @ x, x[:2] @ x, x.sum(), x.var(0), x.cumsum(1), x.index_add(0, index, x)
-    return sums, x.softmax(0), x.T.contiguous(), torch.special.bessel_j0(x[0].repeat(30))
+    by_mpfr = torch.special.bessel_j0(x[0].repeat(30) / 0)
+    return sums, x.softmax(0), x.T.contiguous(), by_mpfr, x.bfloat16().tanh()
 
 
 @pytest.fixture

@@ -10,11 +10,20 @@ from torch import Tensor
 
 from samebits.ops.define.declare import formula
 from samebits.ops.define.partials import constant, derivative
-from samebits.ops.define.pointwise import wide_real_function
+from samebits.ops.define.pointwise import real_function, wide_real_function
 from samebits.ops.special.series import horner, in_float64
-from samebits.primitives import multiprecision
 from samebits.primitives.elementwise import wide_formula
-from samebits.primitives.expression import Value, copysign, exp, fma, minimum, sin, sqrt, where
+from samebits.primitives.expression import (
+    Value,
+    copysign,
+    exp,
+    fma,
+    function,
+    minimum,
+    sin,
+    sqrt,
+    where,
+)
 
 # On either side of this border, the first term left out is below 2^-56 of the sum.
 _BORDER, _NEAR_TERMS, _FAR_TERMS = 20, 36, 26
@@ -55,25 +64,29 @@ def bessel_i(x: Tensor, *, order: int, scaled: bool) -> Tensor:
     return _first_kind.given(order=order, scaled=scaled)(x, near, dtype=dtype)
 
 
-def bessel_k(x: Tensor, *, order: int, scaled: bool) -> Tensor:
-    """By MPFR, to over 100 bits: the power series up to 50, and then the asymptotic series."""
-    (x,), dtype = in_float64(x)
-    return multiprecision.bessel_k(x, order, scaled, dtype)
-
-
-for _function, _order, _scaled, _names in (
-    (bessel_i, 0, False, "i0 special_modified_bessel_i0"),
-    (bessel_i, 1, False, "special_i1 special_modified_bessel_i1"),
-    (bessel_i, 0, True, "special_i0e"),
-    (bessel_i, 1, True, "special_i1e"),
-    (bessel_k, 0, False, "special_modified_bessel_k0"),
-    (bessel_k, 1, False, "special_modified_bessel_k1"),
-    (bessel_k, 0, True, "special_scaled_modified_bessel_k0"),
-    (bessel_k, 1, True, "special_scaled_modified_bessel_k1"),
+for _order, _scaled, _names in (
+    (0, False, "i0 special_modified_bessel_i0"),
+    (1, False, "special_i1 special_modified_bessel_i1"),
+    (0, True, "special_i0e"),
+    (1, True, "special_i1e"),
 ):
-    _op = functools.partial(_function, order=_order, scaled=_scaled)
-    _op.__doc__ = _function.__doc__
+    _op = functools.partial(bessel_i, order=_order, scaled=_scaled)
+    _op.__doc__ = bessel_i.__doc__
     formula(*_names.split())(_op)
+
+
+def _declare(op: str, name: str, value: str) -> None:
+    def evaluate(x: Value) -> Value:
+        return function(name, x)
+
+    evaluate.__doc__ = f"{value} to over 100 bits, rounded to float64 and then to the dtype."
+    formula(op)(real_function(evaluate))
+
+
+for _order in (0, 1):
+    _declare(f"special_modified_bessel_k{_order}", f"k{_order}", f"K{_order}(x)")
+    _declare(f"special_scaled_modified_bessel_k{_order}", f"k{_order}e", f"K{_order}(x) exp(x)")
+_declare("special_airy_ai", "airy_ai", "Ai(x)")
 
 
 def _half_at_zero(slope: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
@@ -94,13 +107,6 @@ derivative(
     "x",
     _half_at_zero(lambda x, y: torch.special.i0e(x) - y * (x.sgn() + x.reciprocal())),
 )
-
-
-@formula("special_airy_ai")
-def airy_ai(x: Tensor) -> Tensor:
-    """By MPFR, to over 100 bits; beyond |x| = 25, its asymptotic series."""
-    (x,), dtype = in_float64(x)
-    return multiprecision.airy_ai(x, dtype)
 
 
 @formula("special_spherical_bessel_j0")

@@ -12,6 +12,8 @@ from typing import Any
 
 import gmpy2
 
+from samebits.primitives.cpu import bessel
+
 Real = Any
 """An MPFR number, or a float or integer that MPFR reads exactly."""
 
@@ -28,6 +30,8 @@ def evaluate(name: str, x: float, y: float, dtype_code: int) -> float:
     """The function `name` of x, or of x and y, rounded once to a dtype. y may have 64 bits."""
     if name in _COMPOSITES:
         return _composite(name, x, dtype_code)
+    if name in bessel.FUNCTIONS:  # the contract defines these by their float64 values
+        return _round(gmpy2.mpfr(bessel.FUNCTIONS[name](x), 64, _NEAREST), 0, dtype_code)
     if name in ("pow", "atan2", "hypot"):
         # Given an odd exponent as a Python integer, gmpy2 drops the sign of a zero base.
         value = getattr(_NEAREST, name)(x, gmpy2.mpfr(y, 64, _NEAREST))

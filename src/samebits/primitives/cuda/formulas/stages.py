@@ -16,7 +16,7 @@ FLOAT32, FLOAT64, BFLOAT16, FLOAT16 = range(4)
 NO_REGISTER = 255
 _ROW_STEPS = ("row_sum", "row_mean", "row_max")
 BINARY = ("pow", "atan2", "hypot")
-_MPFR_ONLY = ("cbrt", "j0", "j1", "y0", "y1")
+_HOST_ONLY = ("cbrt", "j0", "j1", "y0", "y1", "k0", "k1", "k0e", "k1e", "airy_ai")
 
 
 class Step(NamedTuple):
@@ -140,7 +140,7 @@ class Staged:
         """
         if step.function in ("", "rsqrt"):
             return False
-        if self.wide or step.function in ("pow", "atan2", *_MPFR_ONLY):
+        if self.wide or step.function in ("pow", "atan2", *_HOST_ONLY):
             return True
         if step.dtype == FLOAT32 or step.function == "hypot":
             return False
