@@ -13,7 +13,7 @@ namespace samebits {
   X(equal, 2) X(not_equal, 2) X(where, 3) X(floor, 1) X(round, 1)
 #define SB_OPCODES(X)                                                                        \
   X(constant, 0) SB_PLAIN_OPCODES(X) X(fma, 3) X(fmod, 2) X(narrow, 1) X(function, 1)        \
-  X(row_sum, 1) X(row_mean, 1) X(row_max, 1) X(expand, 1)
+  X(row_sum, 1) X(row_mean, 1) X(row_max, 1) X(expand, 1) X(complex_product, 2)
 // clang-format on
 
 enum class Opcode : int32_t {

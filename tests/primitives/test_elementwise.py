@@ -140,3 +140,35 @@ def test_what_cannot_be_read_never_reaches_a_kernel():
         Formula(e.power)(x)
     with pytest.raises(TypeError, match="cannot branch"):
         Formula(lambda a: a if a > 0 else -a)(x)
+
+
+@pytest.mark.parametrize("dtype", [F32, F64], ids=str)
+def test_two_results_as_the_parts_of_complex_numbers(dtype):
+    x, y = data(1, 3, 701, 2, dtype=dtype).unbind(-1)
+    for kind in Formula, wide_formula:
+        kernel = kind(lambda a, b: (a * b, a - b))
+        for parts in (
+            torch.empty(3, 701, 2, dtype=dtype),
+            torch.empty(3, 800, 2, dtype=dtype)[:, :701],
+        ):
+            kernel(x, y, out=parts.unbind(-1))
+            assert_same_bits(parts, torch.stack([x * y, x - y], -1))
+
+
+@pytest.mark.parametrize("dtype", [F32, F64], ids=str)
+def test_horner_in_one_pass_has_the_bits_of_its_steps(dtype):
+    x, step = data(2, 333, dtype=dtype), Formula(e.fma)
+
+    def polynomials(x, fma=e.fma):
+        inner = fma(fma(fma(x, x, 0.3), x, -1.7), x, 0.3)
+        outer = fma(fma(fma(fma(inner, x, 0.1), x, 5.0), inner, 2.5), inner, x)
+        return fma(fma(outer, outer, 0.7), outer, 1.0) - inner
+
+    assert_same_bits(Formula(polynomials)(x), polynomials(x, step))
+
+
+def test_a_function_of_one_repeated_double():
+    for first, last in (0.0, -0.0), (0.5, 0.5), (0.5, 0.75):
+        x = torch.tensor([first] * 99 + [last], dtype=F64)
+        for kernel in Formula(e.sin), Formula(lambda x: e.function("atan2", -1, x)):
+            assert_same_bits(kernel(x), torch.cat([kernel(part) for part in x.split(1)]))

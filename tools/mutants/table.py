@@ -39,6 +39,10 @@ def balls(*functions):
     return within_bounds(*(f"balls_hold_the_true_value_and_are_small[*-{f}]" for f in functions))
 
 
+def cores(*functions):
+    return within_bounds(*(f"the_cores_with_tables[*-{f}]" for f in functions))
+
+
 def hard(*functions):
     return tests("primitives/test_functions_hard", *(f"hard_cases[tier1-*-{f}-" for f in functions))
 
@@ -141,6 +145,13 @@ SUMS = [
         ("if (!«rounds_alike(…result)»)", WORST_SUM, "true"),
     ),
     *in_file(
+        "csrc/cpu/formulas/columns.cpp",
+        (
+            "radius = «2.0 * slack + abs(sum) * 0x1p-51»",
+            tests("primitives/test_row_steps", "column_sums"),
+        ),
+    ),
+    *in_file(
         "src/samebits/ops/reductions/distances.py",
         ("xy, «width + 8», dtype", tests("ops/reductions/test_distances", "estimates"), GENEROUS),
         (
@@ -164,6 +175,8 @@ _ESTIMATES = [
     ("1.125 * e", "atan2 erfinv", {}),
     ("1.5 * e", "expm1 sinh tanh erfc gelu", {}),
 ]
+ROUGH_BALLS, OF_ROUGH_BALLS = alone("rough_balls"), alone("functions_of_rough_balls")
+BESSEL = tests("primitives/test_bessel", "estimates")
 SWEEP = tests("primitives/test_functions_sweep", "a_few_stretches")
 HALVES = tests("primitives/test_functions", "every_16_bit_input_without_mpfr[*-silu]")
 
@@ -187,7 +200,45 @@ FUNCTIONS = [
         "csrc/cpu/formulas/functions.cpp",
         ("error = «function.estimate(x, y, estimates, count)»", SWEEP),
         ("return «result != narrow(…error))»;", SWEEP, "result != result"),
-        ("decided = «rounds_alike(function.enclose(x, y), dtype, result)»", hard("exp"), "x == x"),
+        ("decided = «decide(function, function.enclose(…result)»;", hard("exp"), "x == x"),
+        ("lanes_of(!«decide(…result)»)", hard("exp"), ACCEPT),
+    ),
+    *in_file(
+        "csrc/cpu/formulas/table_cores.h",
+        ("Quick(«0x1p-50»)", cores("exp")),
+        ("Quick(«0x1p-83»)", cores("exp"), GENEROUS),
+        ("«1.5» * x.radius", cores("pow")),
+        ("Quick(«0x1p-51»)", cores("log")),
+        ("Quick(«0x1p-93»)", cores("log"), GENEROUS),
+        ("«0x1p-101»);", cores("log1p"), GENEROUS),
+        ("square * «0x1.8p-51»", cores("sin", "cos")),
+        ("8.0) * «0x1p-103»", cores("sin", "cos"), GENEROUS),
+        ("abs(r), Quick(«0x1.8p-51»)", cores("erfc")),
+        ("tail.hi * «0x1p-100»", cores("erfc"), GENEROUS),
+        ("«mul_add(s * s, s, 0x1p-44 - q)»", cores("gelu")),
+        ("abs(x) < «0x1p20»", cores("sin", "cos"), GROWS),
+    ),
+    *in_file(
+        "csrc/cpu/formulas/rough_ball.h",
+        ("V(«kUnitRoundoff»)", ROUGH_BALLS),
+        ("«a.radius + b.radius»", ROUGH_BALLS),
+        ("«mul_add(abs(a.hi) + a.radius, b.radius, abs(b.hi) * a.radius)»", ROUGH_BALLS),
+        ("«mul_add(abs(q), b.radius, a.radius)»", ROUGH_BALLS),
+        ("«2.0» * b.radius", ROUGH_BALLS),
+        ("«a.radius / s»", ROUGH_BALLS),
+        ("«roundings» * kUnitRoundoff", OF_ROUGH_BALLS),
+        ("V(«table.slope»)", OF_ROUGH_BALLS),
+        ("radius < «0x1.ep-33»", BESSEL, GROWS),
+        ("«0x1p-32»", BESSEL),
+    ),
+    *in_file(
+        "csrc/cpu/formulas/bessel.h",
+        ("«2.0» * x.radius", OF_ROUGH_BALLS),
+        ("«power.error»", OF_ROUGH_BALLS),
+        ("«0x1.1p-44»", OF_ROUGH_BALLS, GENEROUS),
+        ("V(«at.error»)", OF_ROUGH_BALLS, GENEROUS),
+        ("V(at.error), «x.radius»)", OF_ROUGH_BALLS),
+        ("«mul_add(x.lo, x.lo, x.radius)»", alone("a_wave", "functions_of_rough_balls")),
     ),
     *in_file(
         "csrc/arithmetic/steps.h",

@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "cpu/elements.h"
+#include "cpu/formulas/cursor.h"
+#include "cpu/formulas/half_tables.h"
 #include "cpu/formulas/steps.h"
 #include "cpu/parallel.h"
 #include "cpu/scratch.h"
@@ -13,95 +15,37 @@ namespace samebits {
 namespace {
 
 constexpr int64_t kBlockBytes = 2048;
-constexpr int64_t kLongRun = 96;  // from here, reading a run in place beats joining several
-constexpr int64_t kLineBytes = 64;
+constexpr int64_t kLongRun = 96;       // from here, reading a run in place beats joining several
+constexpr int64_t kLeastColumns = 16;  // a cache line of floats
+constexpr int64_t kLongestColumn = 1 << 13;  // keeps a register within a megabyte
+constexpr int64_t kWorthTable = 1 << 13;     // a few such calls repay the filling of a table
 constexpr int64_t kTaskBlocks = 8;
 constexpr int64_t kLongestRow = int64_t{1} << 48;  // the registers' size cannot overflow
 constexpr int64_t kElementsBetweenInterrupts = 1 << 16;
 
-// Drops dimensions of size 1 and joins neighbours that this view alone can walk as one.
-void coalesce(View& view) {
-  int kept = 0;
-  for (int d = 0; d < view.ndim; ++d) {
-    if (view.sizes[d] == 1) continue;
-    if (kept > 0 && view.strides[kept - 1] == view.sizes[d] * view.strides[d]) {
-      view.sizes[kept - 1] *= view.sizes[d];
-    } else {
-      view.sizes[kept++] = view.sizes[d];
-    }
-    view.strides[kept - 1] = view.strides[d];
-  }
-  if (kept == 0) view.sizes[0] = 1, view.strides[0] = 0;
-  view.ndim = std::max(kept, 1);
-}
-
-int64_t run_length(const View& view) { return view.sizes[view.ndim - 1]; }
-int64_t run_stride(const View& view) { return view.strides[view.ndim - 1]; }
-bool is_uniform(const View& view) { return view.ndim == 1 && view.strides[0] == 0; }
-
-// A place in a coalesced view that moves on in logical order.
-class Cursor {
- public:
-  void start(const View& view, int64_t position) {
-    view_ = &view, offset_ = 0;
-    for (int d = view.ndim - 1; d >= 0; --d) {
-      index_[d] = position ? position % view.sizes[d] : 0;
-      position = position ? position / view.sizes[d] : 0;
-      offset_ += index_[d] * view.strides[d];
-    }
-  }
-
-  int64_t left_in_run() const { return run_length(*view_) - index_[view_->ndim - 1]; }
-
-  // Asks the cache for a share of the next `count` elements, if they are contiguous.
-  void prefetch(int64_t count, int share, int shares) const {
-    if (run_stride(*view_) != 1 || view_->ndim != 1) return;
-    const int64_t size = size_of(view_->dtype);
-    const int64_t lines = ceil_div(std::min(count, left_in_run()) * size, kLineBytes);
-    const char* first = view_->data + offset_ * size;
-    for (int64_t line = lines * share / shares; line < lines * (share + 1) / shares; ++line) {
-      __builtin_prefetch(first + line * kLineBytes);
-    }
-  }
-
-  // The next `count` elements where they lie, if they are contiguous and of type T.
-  template <class T>
-  T* take_in_place(int64_t count) {
-    const bool usable = view_->dtype == kDtypeOf<T> && run_stride(*view_) == 1;
-    return usable && count <= left_in_run() ? reinterpret_cast<T*>(take(count)) : nullptr;
-  }
-
-  // Calls visit(address, elements so far, elements) for each run in the next `count` elements.
-  template <class Visit>
-  void take_runs(int64_t count, Visit visit) {
-    for (int64_t done = 0, run; done < count; done += run) {
-      run = std::min(count - done, left_in_run());
-      visit(take(run), done, run);
-    }
-  }
-
- private:
-  char* take(int64_t count) {
-    char* address = view_->data + offset_ * size_of(view_->dtype);
-    for (int d = view_->ndim - 1; d >= 0; --d, count = 1) {
-      index_[d] += count, offset_ += count * view_->strides[d];
-      if (index_[d] < view_->sizes[d]) break;
-      offset_ -= index_[d] * view_->strides[d], index_[d] = 0;
-    }
-    return address;
-  }
-
-  const View* view_;
-  int64_t offset_, index_[kMaxDims];
+// Where a block holds its rows as columns, the views have lost the dimension along the row. These
+// were its strides.
+struct Columns {
+  int64_t operand_strides[kMaxOperands], result_strides[kMaxResults];
 };
+
+// Whether two results are the parts of one complex tensor.
+bool are_parts(const View& re, const View& im) {
+  return (re.dtype == Dtype::float32 || re.dtype == Dtype::float64) && im.dtype == re.dtype &&
+         run_stride(re) == 2 && im.data == re.data + size_of(re.dtype) && im.ndim == re.ndim &&
+         std::equal(re.sizes, re.sizes + re.ndim, im.sizes) &&
+         std::equal(re.strides, re.strides + re.ndim, im.strides);
+}
 
 // Works through a range of rows. Without row steps, each element is a row of its own.
 template <class T>
 class Interpreter {
  public:
-  Interpreter(const Program& program, const Job& job, int64_t length, int64_t block_rows)
+  Interpreter(const Program& program, const Job& job, const Columns* columns, int64_t length,
+              int64_t block_rows)
       : program_(program),
         job_(job),
+        columns_(columns),
         length_(length),
         block_rows_(block_rows),
         capacity_(block_rows * std::max<int64_t>(length, 1)),
@@ -110,12 +54,18 @@ class Interpreter {
 
   void run(int64_t row, int64_t end) {
     start(row);
-    prefetches_ = (end - row) * length_ >= 1 << 15 && length_ <= 4096;
+    prefetches_ = !columns_ && (end - row) * length_ >= 1 << 15 && length_ <= 4096;
     for (int64_t rows, unchecked = 0; row < end; row += rows) {
       rows = next_block(end - row);
       if ((unchecked += capacity_) > kElementsBetweenInterrupts) check_interrupt(), unchecked = 0;
-      read_operands(rows * length_);
-      write_results(rows, run_steps(rows));
+      if (columns_) {
+        read_columns(rows);
+        run_steps(rows);
+        write_columns(rows);
+      } else {
+        read_operands(rows * length_);
+        write_results(rows, run_steps(rows));
+      }
     }
   }
 
@@ -129,19 +79,21 @@ class Interpreter {
       const Operand& operand = job_.operands[i];
       if (operand.is_number) {
         std::fill_n(buffer(i), capacity_, static_cast<T>(operand.number));
-      } else if (length_ > 0 && is_uniform(operand.view)) {
+      } else if (length_ > 0 && is_uniform(operand.view) &&
+                 !(columns_ && columns_->operand_strides[i])) {
         read_elements(buffer(i), operand.view.data, operand.view.dtype, 0, capacity_);
       } else if (length_ > 0) {
         varying_[varying_count_++] = i;
-        operands_[i].start(operand.view, row * length_);
+        operands_[i].start(operand.view, columns_ ? row : row * length_);
       }
     }
     for (int i = 0; i < program_.result_count; ++i) {
-      results_[i].start(job_.results[i], row * result_length(i));
+      results_[i].start(job_.results[i], columns_ ? row : row * result_length(i));
     }
     for (int i = 0; i < program_.step_count; ++i) {
       const Step& step = program_.steps[i];
       if (step.opcode != Opcode::constant) continue;
+      constants_ |= uint64_t{1} << step.target;
       std::fill_n(buffer(step.target), capacity_, static_cast<T>(step.constant));
     }
   }
@@ -170,6 +122,34 @@ class Interpreter {
     }
   }
 
+  void read_columns(int64_t rows) {
+    for (int k = 0; k < varying_count_; ++k) {
+      const int i = varying_[k];
+      const View& view = job_.operands[i].view;
+      const int64_t step = columns_->operand_strides[i] * size_of(view.dtype);
+      operands_[i].take_runs(rows, [&](const char* from, int64_t done, int64_t run) {
+        for (int64_t j = 0; j < length_; ++j) {
+          read_elements(buffer(i) + j * rows + done, from + j * step, view.dtype, run_stride(view),
+                        run);
+        }
+      });
+    }
+  }
+
+  void write_columns(int64_t rows) {
+    for (int i = 0; i < program_.result_count; ++i) {
+      const View& view = job_.results[i];
+      const T* values = buffer(program_.results[i]->target);
+      const int64_t step = columns_->result_strides[i] * size_of(view.dtype);
+      results_[i].take_runs(rows, [&](char* to, int64_t done, int64_t run) {
+        for (int64_t j = 0; j < result_length(i); ++j) {
+          write_elements(to + j * step, view.dtype, run_stride(view), values + j * rows + done,
+                         run);
+        }
+      });
+    }
+  }
+
   // Tells whether the last step wrote its result in place; no later step could miss what it
   // overwrote. A row step may read its sources again after writing, so it never does.
   bool run_steps(int64_t rows) {
@@ -179,14 +159,39 @@ class Interpreter {
       const auto source = [&](int k) {
         return step.sources[k] < 0 ? nullptr : registers_[step.sources[k]];
       };
-      if (i == program_.step_count - 1 && step.result >= 0 && !step.per_row) {
+      if (i == program_.step_count - 1 && step.result >= 0 && !step.per_row && !columns_) {
         in_place = results_[step.result].template take_in_place<T>(rows * length_);
       }
       if (prefetches_) prefetch(rows * length_, i);
+      if (step.opcode == Opcode::fma && run_polynomial(i, rows * length_)) continue;
       run_step<T>(step, source(0), source(1), source(2), in_place ? in_place : buffer(step.target),
-                  rows, length_, rounding_of(step), tally_);
+                  {rows, length_, columns_ != nullptr}, rounding_of(step), tally_);
     }
     return in_place;
+  }
+
+  // Where step i begins Horner's rule with constant coefficients, runs that and moves i to its end.
+  bool run_polynomial(int& i, int64_t count) {
+    const Step& first = program_.steps[i];
+    T coefficients[kMaxRegisters];
+    int degree = 0, last = i;
+    for (int k = i; k < program_.step_count && degree < kMaxRegisters; ++k) {
+      const Step& step = program_.steps[k];
+      if (step.opcode == Opcode::constant) continue;
+      const bool goes_on =
+          k == i || (step.sources[0] == first.target && step.target == first.target &&
+                     step.sources[1] == first.sources[1] && step.sources[1] != first.target);
+      if (step.opcode != Opcode::fma || step.per_row || step.result >= 0 || !goes_on ||
+          !(constants_ >> step.sources[2] & 1)) {
+        break;
+      }
+      coefficients[degree++] = *registers_[step.sources[2]], last = k;
+    }
+    if (degree < 2) return false;
+    run_horner(registers_[first.sources[0]], registers_[first.sources[1]], coefficients, degree,
+               buffer(first.target), count);
+    i = last;
+    return true;
   }
 
   // Memory would stand idle during the steps, so each fetches a share of what comes next.
@@ -206,6 +211,12 @@ class Interpreter {
   }
 
   void write_results(int64_t rows, bool last_is_written) {
+    if (writes_complex_) {
+      const T *re = buffer(program_.results[0]->target), *im = buffer(program_.results[1]->target);
+      return results_[0].take_runs(rows, [&](char* to, int64_t done, int64_t run) {
+        write_complex(to, job_.results[0].dtype, re + done, im + done, run);
+      });
+    }
     for (int i = 0; i < program_.result_count; ++i) {
       const Step* step = program_.results[i];
       if (last_is_written && step == program_.steps + program_.step_count - 1) continue;
@@ -218,27 +229,77 @@ class Interpreter {
 
   const Program& program_;
   const Job& job_;
+  const Columns* columns_;  // or null
   const int64_t length_, block_rows_, capacity_, pitch_;
   Scratch<T, 12 * kBlockBytes> memory_;
   const T* registers_[kMaxRegisters];
   Cursor operands_[kMaxOperands], results_[kMaxResults];
   int varying_[kMaxOperands], varying_count_ = 0;
+  uint64_t constants_ = 0;  // a bit for each register
   bool prefetches_ = false;
+  const bool writes_complex_ = program_.result_count == 2 && !job_.by_rows && !job_.in_order &&
+                               are_parts(job_.results[0], job_.results[1]);
   Tally tally_;
 };
 
 template <class T>
-void run_as(const Program& program, const Job& job, int64_t rows, int64_t length) {
-  const int64_t block_rows =
-      std::max<int64_t>(kBlockBytes / sizeof(T) / std::max<int64_t>(length, 1), 1);
-  parallel_ranges(
-      rows,
-      job.in_order    ? rows
-      : length > 4096 ? 1
-                      : kTaskBlocks * block_rows,
-      [&](int64_t begin, int64_t end) {
-        Interpreter<T>(program, job, length, std::min(block_rows, end - begin)).run(begin, end);
-      });
+void run_as(const Program& program, const Job& job, const Columns* columns, int64_t rows,
+            int64_t length) {
+  int64_t block_rows = std::max<int64_t>(kBlockBytes / sizeof(T) / std::max<int64_t>(length, 1), 1);
+  if (columns) block_rows = round_up(block_rows, kLeastColumns);
+  const int64_t grain = length > 4096 ? block_rows : kTaskBlocks * block_rows;
+  parallel_ranges(rows, job.in_order ? rows : grain, [&](int64_t begin, int64_t end) {
+    Interpreter<T>(program, job, columns, length, std::min(block_rows, end - begin))
+        .run(begin, end);
+  });
+}
+
+// Whether the next row lies beside a row's element, where its own next element does not.
+bool runs_across(View view) {
+  if (view.strides[--view.ndim] <= 1) return false;
+  coalesce(view);
+  return run_stride(view) == 1 && run_length(view) >= kLeastColumns / 2;
+}
+
+// Decides by the first tensor whether blocks hold columns, and if so takes the row out of the
+// views.
+bool take_columns(const Program& program, Job& job, int64_t length, Columns& columns) {
+  if (job.in_order || length < 2 || length > kLongestColumn) return false;
+  const Operand *operands = job.operands, *end = operands + program.operand_count;
+  const Operand* first = std::find_if(operands, end, [](const Operand& x) { return !x.is_number; });
+  if (first == end || !runs_across(first->view)) return false;
+  const auto take = [](View& view) { return view.strides[--view.ndim]; };
+  for (int i = 0; i < program.operand_count; ++i) {
+    if (!operands[i].is_number) columns.operand_strides[i] = take(job.operands[i].view);
+  }
+  for (int i = 0; i < program.result_count; ++i) columns.result_strides[i] = take(job.results[i]);
+  return true;
+}
+
+// Runs a program that is one function of 16-bit floats from its table, if it has one.
+bool look_up(const Program& program, const Job& job, int64_t count) {
+  const View &x = job.operands[0].view, &out = job.results[0];
+  if (count < kWorthTable || program.step_count != 1 || program.operand_count != 1 ||
+      program.steps[0].opcode != Opcode::function || job.operands[0].is_number || job.by_rows ||
+      job.in_order || !is_float(out.dtype) || size_of(out.dtype) != 2 || x.dtype != out.dtype ||
+      out.ndim != 1 || tiers.first != 1) {
+    return false;
+  }
+  const uint16_t* table = half_table(program.steps[0].function, out.dtype);
+  if (!table) return false;
+  parallel_ranges(count, kWorthTable, [&](int64_t begin, int64_t end) {
+    Cursor cursor;
+    cursor.start(x, begin);
+    cursor.take_runs(end - begin, [&](const char* address, int64_t done, int64_t run) {
+      const int64_t from_stride = run_stride(x), to_stride = run_stride(out);
+      const auto* from = reinterpret_cast<const uint16_t*>(address);
+      auto* to = reinterpret_cast<uint16_t*>(out.data) + (begin + done) * to_stride;
+#pragma GCC unroll 8
+      for (int64_t i = 0; i < run; ++i) to[i * to_stride] = table[from[i * from_stride]];
+    });
+  });
+  tiers.outputs += count;
+  return true;
 }
 
 }  // namespace
@@ -248,11 +309,14 @@ void run_program(const Program& program, Job& job) {
   const int64_t rows = job.shape.numel();
   if (rows == 0) return;
   if (length > kLongestRow) throw std::bad_alloc();
+  Columns strides;
+  const Columns* columns = take_columns(program, job, length, strides) ? &strides : nullptr;
   for (int i = 0; i < program.operand_count; ++i) {
     if (!job.operands[i].is_number) coalesce(job.operands[i].view);
   }
   for (int i = 0; i < program.result_count; ++i) coalesce(job.results[i]);
-  job.wide ? run_as<double>(program, job, rows, length) : run_as<float>(program, job, rows, length);
+  if (look_up(program, job, rows)) return;
+  (job.wide ? run_as<double> : run_as<float>)(program, job, columns, rows, length);
 }
 
 }  // namespace samebits

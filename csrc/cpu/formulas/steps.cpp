@@ -4,6 +4,8 @@
 
 #include "arithmetic/remainder.h"
 #include "arithmetic/steps.h"
+#include "cpu/formulas/columns.h"
+#include "cpu/formulas/complex_product.h"
 #include "cpu/formulas/functions.h"
 #include "cpu/sums/row_sums.h"
 #include "cpu/vector.h"
@@ -125,8 +127,36 @@ void add_rows(const T* a, const T* b, int64_t rows, int64_t length, int64_t divi
 }  // namespace
 
 template <class T>
-void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, int64_t rows,
-              int64_t length, Dtype dtype, Tally& tally) {
+void run_horner(const T* start, const T* x, const T* coefficients, int degree, T* out,
+                int64_t count) {
+  using V = Vec<T>;
+  constexpr int kChains = 8;  // enough to hide an fma's latency
+  int64_t i = 0;
+  for (; i <= count - kChains * V::size; i += kChains * V::size) {
+    V totals[kChains], xs[kChains];
+#pragma GCC unroll 8
+    for (int j = 0; j < kChains; ++j) {
+      totals[j] = V::load(start + i + j * V::size), xs[j] = V::load(x + i + j * V::size);
+    }
+    for (int k = 0; k < degree; ++k) {
+#pragma GCC unroll 8
+      for (int j = 0; j < kChains; ++j) totals[j] = fma(totals[j], xs[j], V(coefficients[k]));
+    }
+#pragma GCC unroll 8
+    for (int j = 0; j < kChains; ++j) totals[j].store(out + i + j * V::size);
+  }
+  const auto rest = [&](auto total, auto at) {
+    for (int k = 0; k < degree; ++k) total = fma(total, at, decltype(at)(coefficients[k]));
+    return total;
+  };
+  map(out + i, count - i, rest, start + i, x + i);
+}
+
+template <class T>
+void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, Block block,
+              Dtype dtype, Tally& tally) {
+  const auto [rows, length, in_columns] = block;
+  const auto add = in_columns ? sum_columns<T> : add_rows<T>;
   const int64_t n = step.per_row ? rows : rows * length;
   switch (step.opcode) {
 #define SB_CASE(name, sources) \
@@ -146,22 +176,31 @@ void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, int6
       for (int64_t i = 0; i < n; ++i) out[i] = static_cast<T>(exact_remainder(a[i], b[i]));
       return;
     case Opcode::function: return evaluate(step.function, a, b, out, n, dtype, tally);
-    case Opcode::row_sum: return add_rows(a, b, rows, length, 1, out);
-    case Opcode::row_mean: return add_rows(a, b, rows, length, length, out);
+    case Opcode::row_sum: return add(a, b, rows, length, 1, out);
+    case Opcode::row_mean: return add(a, b, rows, length, length, out);
     case Opcode::row_max:
+      if (in_columns) return largest_of_columns(a, rows, length, out);
       for (int64_t row = 0; row < rows; ++row) out[row] = largest(a + row * length, length);
       return;
     case Opcode::expand:
-      for (int64_t row = 0; row < rows; ++row) std::fill_n(out + row * length, length, T(a[row]));
+      if (in_columns) {
+        for (int64_t i = 0; i < length; ++i)
+          map_plain<Opcode::copy, 1>(out + i * rows, rows, a, a, a);
+      } else {
+        for (int64_t row = 0; row < rows; ++row) std::fill_n(out + row * length, length, T(a[row]));
+      }
       return;
+    case Opcode::complex_product: return multiply_pairs(a, b, out, n / 2 * 2);
     case Opcode::constant:
     case Opcode::count: return;
   }
 }
 
-template void run_step(const Step&, const float*, const float*, const float*, float*, int64_t,
-                       int64_t, Dtype, Tally&);
-template void run_step(const Step&, const double*, const double*, const double*, double*, int64_t,
-                       int64_t, Dtype, Tally&);
+template void run_horner(const float*, const float*, const float*, int, float*, int64_t);
+template void run_horner(const double*, const double*, const double*, int, double*, int64_t);
+template void run_step(const Step&, const float*, const float*, const float*, float*, Block, Dtype,
+                       Tally&);
+template void run_step(const Step&, const double*, const double*, const double*, double*, Block,
+                       Dtype, Tally&);
 
 }  // namespace samebits

@@ -6,11 +6,22 @@
 
 namespace samebits {
 
-// The block has `rows` rows of `length` values. Functions, Opcode::narrow and the fma of floats
-// round straight to `dtype`. `out` may be one of the sources, but not in a row step or an
-// expansion.
+// `rows` rows of `length` values: one row after another, or as the columns of columns.h.
+struct Block {
+  int64_t rows, length;
+  bool in_columns;
+};
+
+// Functions, Opcode::narrow and the fma of floats round straight to `dtype`. `out` may be one of
+// the sources, but not in a row step or an expansion.
 template <class T>
-void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, int64_t rows,
-              int64_t length, Dtype dtype, Tally& tally);
+void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, Block block,
+              Dtype dtype, Tally& tally);
+
+// The steps total = fma(total, x, coefficients[k]) from `start`, without a trip to memory between
+// them. `out` may be one of the sources.
+template <class T>
+void run_horner(const T* start, const T* x, const T* coefficients, int degree, T* out,
+                int64_t count);
 
 }  // namespace samebits

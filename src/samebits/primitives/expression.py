@@ -157,6 +157,11 @@ sin, cos, tanh = _named("sin"), _named("cos"), _named("tanh")
 erf, erfc, rsqrt, sigmoid = _named("erf"), _named("erfc"), _named("rsqrt"), _named("sigmoid")
 
 
+def complex_product(x: Value, y: Value) -> Value:
+    """For rows of a real and an imaginary part, as ops/complex multiplies. Only the CPU has it."""
+    return _step("complex_product", x, y)
+
+
 def _over_row(opcode: str, factors: tuple[Real, ...]) -> Value:
     return Value(opcode, tuple(_at(Extent.ELEMENT, as_value(x)) for x in factors), Extent.ROW)
 

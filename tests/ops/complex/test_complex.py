@@ -150,3 +150,14 @@ def test_negation_flips_the_sign_of_zero_at_any_length():
 def test_logcumsumexp_of_a_single_number_is_principal():
     z = torch.tensor(1 + 7j)
     assert z.logcumsumexp(0) == z[None].logcumsumexp(0)[0] != z
+
+
+@pytest.mark.parametrize("dtype", [F32, F64], ids=str)
+def test_the_layout_changes_no_product_or_quotient(dtype, kernels):
+    """Contiguous operands have a kernel of their own, and a result that is written in place."""
+    ends = torch.tensor([0.0, -0.0, 1.5, -math.inf, math.nan, 1e38, 1e-40], dtype=dtype)
+    z = torch.cat([torch.view_as_complex(torch.cartesian_prod(ends, ends)), numbers(1, 52, dtype)])
+    spaced = z.repeat_interleave(2)[::2]
+    for op in torch.mul, torch.div:
+        got, want = op(z[:, None].repeat(1, len(z)), z.conj()), op(spaced[:, None], spaced.conj())
+        assert_same_bits(torch.view_as_real(got), torch.view_as_real(want))

@@ -7,11 +7,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.complex.parts import Complex, choose, complex_dtype, complex_pointwise
+from samebits.ops.complex.parts import Complex, choose, complex_dtype, complex_pointwise, is_plain
 from samebits.ops.define.declare import exact, formula, require
 from samebits.ops.define.pointwise import wide_pointwise
 from samebits.primitives.elementwise import Formula
-from samebits.primitives.expression import Value, as_value, cos, function, sin, where
+from samebits.primitives.expression import (
+    Value,
+    as_value,
+    complex_product,
+    cos,
+    function,
+    sin,
+    where,
+)
 
 ONE = Complex(as_value(1), as_value(0))
 
@@ -51,6 +59,7 @@ def rsub(x: Any, y: Any, alpha: complex = 1) -> Tensor:
 
 
 _multiply = complex_pointwise(lambda x, y: x * y)
+_multiply_pairs = Formula(complex_product)
 
 
 @complex_pointwise
@@ -62,6 +71,10 @@ def _multiply_narrow(x: Complex, y: Complex) -> Complex:
 @formula("mul.Tensor", "mul.Scalar", on="complex")
 def mul(x: Any, y: Any) -> Tensor:
     """(ac - bd, ad + bc) in float64, with the rounding errors of the products added back."""
+    are_plain = all(isinstance(z, Tensor) and is_plain(z) for z in (x, y))
+    if are_plain and x.dtype is y.dtype and x.dtype is not torch.complex32:
+        pairs = (torch.view_as_real(z.resolve_conj()) for z in (x, y))
+        return torch.view_as_complex(_multiply_pairs(*pairs, dim=-1))
     return (_multiply if complex_dtype((x, y)) is torch.complex128 else _multiply_narrow)(x, y)
 
 

@@ -13,7 +13,9 @@ from torch import Tensor
 
 from samebits.primitives.dtypes import result_type
 from samebits.primitives.elementwise import Formula, promoted
-from samebits.primitives.expression import Real, Value, copysign, fma, maximum, where
+from samebits.primitives.expression import Real, Value, as_value, copysign, fma, maximum, where
+
+_WORTH_WRITING_IN_PLACE = 1 << 10  # elements
 
 
 def is_finite(x: Value) -> Value:
@@ -116,6 +118,20 @@ def complex_dtype(operands: Any) -> torch.dtype:
     return dtype
 
 
+def is_plain(x: Tensor) -> bool:
+    """Whether an op of such tensors has a contiguous result, which the CPU writes."""
+    return x.is_cpu and x.is_contiguous()
+
+
+def _contiguous_result(operands: tuple[Any, ...], part: torch.dtype) -> Tensor | None:
+    """A tensor for the kernel to write both parts into, where that pays."""
+    tensors = [x for x in operands if isinstance(x, Tensor)]
+    largest = max(tensors, key=Tensor.numel)
+    if largest.numel() < _WORTH_WRITING_IN_PLACE or not all(map(is_plain, tensors)):
+        return None
+    return largest.new_empty(largest.shape, dtype=part.to_complex())
+
+
 def complex_pointwise(
     formula: Callable[..., Any], *, promoting: int | None = None, wide: bool = True
 ) -> Callable[..., Tensor]:
@@ -131,11 +147,19 @@ def complex_pointwise(
 
     kernel = Formula(traced, wide=wide)
 
+    @functools.cache
+    def is_complex(count: int) -> bool:
+        return isinstance(traced(*[as_value(0)] * count), tuple)
+
     @functools.wraps(formula)
     def op(*operands: Any) -> Tensor:
         dtype = complex_dtype(operands[:promoting]).to_real()
         parts = tuple(part for x in operands for part in _parts(x))
-        result = kernel(*promoted(parts, dtype), dtype=dtype)
+        whole = _contiguous_result(operands, dtype) if is_complex(len(parts)) else None
+        out = None if whole is None else _parts(whole)
+        result = kernel(*promoted(parts, dtype), dtype=dtype, out=out)
+        if whole is not None and out and result[0] is out[0]:
+            return whole
         return torch.complex(*result) if isinstance(result, tuple) else result
 
     return op
