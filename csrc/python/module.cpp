@@ -11,10 +11,13 @@
 namespace samebits {
 
 void bind_accumulate(nb::module_& module);
+void bind_fourier(nb::module_& module);
 void bind_functions(nb::module_& module);
 void bind_linalg(nb::module_& module);
+void bind_products(nb::module_& module);
 void bind_programs(nb::module_& module);
 void bind_random(nb::module_& module);
+void bind_recurrence(nb::module_& module);
 void bind_revision(nb::module_& module);
 void bind_sums(nb::module_& module);
 
@@ -41,10 +44,13 @@ SB_MODULE(SAMEBITS_MODULE, module) {
   bind_tensors(module);
   bind_tiers(module);
   bind_accumulate(module);
+  bind_fourier(module);
   bind_functions(module);
   bind_linalg(module);
+  bind_products(module);
   bind_programs(module);
   bind_random(module);
+  bind_recurrence(module);
   bind_revision(module);
   bind_sums(module);
 }

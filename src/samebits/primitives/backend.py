@@ -4,8 +4,8 @@ A new backend is a package beside `cpu`, `cuda` and `via_cpu`, and a row of `_WI
 """
 
 import functools
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ from samebits.primitives.via_cpu.transfer import CPU
 class Backend(Protocol):
     """Every backend gives the same bits. Arguments are positional, as the CPU's are native.
 
-    `elementwise`, `sums`, `random`, `linalg` and `accumulator` document the primitives.
+    The modules beside this one, such as `sums` and `fourier`, document the primitives.
     """
 
     def run_program(
@@ -106,6 +106,31 @@ class Backend(Protocol):
         dtype: torch.dtype | None,
         /,
     ) -> Tensor: ...
+
+    def fourier(
+        self,
+        x: Tensor,
+        dims: list[int],
+        kind: int,
+        length: int,
+        divisor: float,
+        roots: Callable[[int], Tensor],
+        /,
+    ) -> Tensor: ...
+
+    def running_product(
+        self, x: Tensor, dim: int, dtype: torch.dtype, is_complex: bool, only_last: bool, /
+    ) -> Tensor: ...
+
+    def running_product_gradient(self, grad: Tensor, x: Tensor, dim: int, /) -> Tensor: ...
+
+    def recurrence(
+        self, cell: int, sizes: list[int], reverse: bool, dtype: torch.dtype, /, *rest: Any
+    ) -> tuple[Tensor, ...]: ...
+
+    def recurrence_gradient(
+        self, cell: int, sizes: list[int], reverse: bool, dtype: torch.dtype, /, *rest: Any
+    ) -> tuple[Tensor, ...]: ...
 
     def draw(
         self,

@@ -1,0 +1,159 @@
+#include "cpu/sequences/products.h"
+
+#include <algorithm>
+
+#include "cpu/parallel.h"
+#include "cpu/scratch.h"
+#include "cpu/sequences/lines.h"
+#include "cpu/sums/axes.h"
+
+namespace samebits {
+namespace {
+
+constexpr int kMostLines = 16;  // fill a cache line, and hide the latency of a product
+constexpr int64_t kBlock = 64, kElementsPerTask = 1 << 14;
+
+// Some lines along one dimension of up to three tensors of one shape, which are known by position.
+struct Bundle {
+  const View* const* views;
+  int dim, count;
+  int64_t starts[3][kMostLines];
+
+  Lines lines(int tensor, int first, bool paired = false) const {
+    const View& view = *views[tensor];
+    return {{view.data, view.dtype}, starts[tensor] + first, view.strides[dim], paired};
+  }
+};
+
+// Calls visit(V{}, bundle) for all lines. V is Doubles, or double for a bundle of one line.
+template <class Visit>
+void for_each_bundle(const View* const (&views)[3], int dim, const Visit& visit) {
+  Axes axes;
+  for (int d = views[0]->ndim - 1; d >= 0; --d) {
+    if (d == dim) continue;
+    axes.add_outer(
+        {views[0]->sizes[d], {{views[0]->strides[d], views[1]->strides[d], views[2]->strides[d]}}});
+  }
+  axes.arrange([](const Axis& axis) { return axis.step[0]; });
+  const int64_t count = axes.size(), width = 2 * count <= kLanes ? 1 : kMostLines;
+  const int64_t grain = kElementsPerTask / (width * views[0]->sizes[dim]);
+  parallel_ranges(ceil_div(count, width), grain, [&](int64_t begin, int64_t end) {
+    Cursor cursor(axes, begin * width);
+    for (int64_t first = begin * width; first < end * width; first += width) {
+      Bundle bundle{views, dim, static_cast<int>(std::min(width, count - first)), {}};
+      list_starts(axes, cursor, bundle.count, width, bundle.starts);
+      width == 1 ? visit(0.0, bundle) : visit(Doubles(0.0), bundle);
+    }
+  });
+}
+
+// a b + c d, as in ops/complex/parts.py: the rounding errors of both products are added back.
+template <class V>
+SB_INLINE V sum_of_products(V a, V b, V c, V d) {
+  const V first = a * b, second = c * d, total = first + second;
+  const V error = fma(a, b, -first) + fma(c, d, -second);
+  return select((abs(error) < V(infinity())) & (error != V(0.0)), total + error, total);
+}
+
+// Takes the products on through entries 1 to `count` of each line. Entry 0 has the one so far, and
+// gets the last.
+template <bool kKeepsAll, class V, int kVectors, int kLength, int kParts>
+void multiply_block(V (&values)[kVectors][kLength][kParts], int64_t count) {
+  V re[kVectors], im[kVectors];
+  for (int v = 0; v < kVectors; ++v) re[v] = values[v][0][0], im[v] = values[v][0][kParts - 1];
+  for (int64_t i = 1; i <= count; ++i) {
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) {
+      V* x = values[v][i];
+      if constexpr (kParts == 1) {
+        re[v] *= x[0];
+      } else {
+        const V a = re[v], b = im[v];
+        re[v] = sum_of_products(a, x[0], -b, x[1]), im[v] = sum_of_products(a, x[1], b, x[0]);
+        if (kKeepsAll) x[1] = im[v];
+      }
+      if (kKeepsAll) x[0] = re[v];
+    }
+  }
+  for (int v = 0; v < kVectors; ++v) values[v][0][kParts - 1] = im[v], values[v][0][0] = re[v];
+}
+
+// Tensor 0 has the factors, and tensor 1 takes the products.
+template <class V, int kParts>
+void multiply(const Bundle& bundle) {
+  constexpr int kWidth = kLinesIn<V>, kVectors = kWidth == 1 ? 1 : kMostLines / kWidth;
+  constexpr int64_t kLength = kBlock * (kWidth == 1 ? 16 : 1);
+  const int64_t length = bundle.views[0]->sizes[bundle.dim];
+  const bool keeps_all = bundle.views[1]->sizes[bundle.dim] > 1;
+  V values[kVectors][kLength + 1][kParts];
+  const auto write = [&](int64_t first, int64_t count, int entry) {
+    for (int v = 0; v * kWidth < bundle.count; ++v) {
+      write_lines(bundle.lines(1, v * kWidth, kParts == 2), first, count, values[v][entry], kParts);
+    }
+  };
+  for (int64_t first = 0; first < length; first += kLength) {
+    const int64_t count = std::min(kLength, length - first);
+    const int entry = first > 0;  // the first factor is the first product
+    for (int v = 0; v < kVectors; ++v) {
+      read_lines(bundle.lines(0, v * kWidth, kParts == 2), first, count, values[v][entry], kParts);
+    }
+    if (!keeps_all) {
+      multiply_block<false>(values, count + entry - 1);
+      continue;
+    }
+    if (first == 0) write(0, 1, 0);
+    multiply_block<true>(values, count + entry - 1);
+    write(first + 1 - entry, count + entry - 1, 1);
+  }
+  if (!keeps_all) write(0, 1, 0);
+}
+
+// s[i] = terms[i] + factors[i] * s[i + 1] by aligned pairs, in place, for the entries that lie
+// `apart`. A missing partner is a term of 0 with a factor of 1.
+template <class V>
+void horner(V* terms, V* factors, int64_t length, int64_t apart) {
+  if (apart >= length) return;
+  int64_t i = 0;
+  for (; i + apart < length; i += 2 * apart) {
+    terms[i] += factors[i] * terms[i + apart];
+    factors[i] *= factors[i + apart];
+  }
+  if (i < length) terms[i] += factors[i] * V(0.0);
+  horner(terms, factors, length, 2 * apart);
+  for (i = apart; i + apart < length; i += 2 * apart) terms[i] += factors[i] * terms[i + apart];
+  if (i < length) terms[i] += factors[i] * V(0.0);
+}
+
+// Tensor 0 has the factors, tensor 1 the products' gradients, and tensor 2 takes the result.
+template <class V>
+void differentiate(const Bundle& bundle) {
+  const int64_t length = bundle.views[0]->sizes[bundle.dim];
+  const Scratch<V, 16384> buffer(2 * length + 1);
+  V *terms = buffer.data(), *factors = terms + length + 1;
+  for (int first = 0; first < bundle.count; first += kLinesIn<V>) {
+    read_lines(bundle.lines(1, first), 0, length, terms, 1);
+    read_lines(bundle.lines(0, first), 1, length - 1, factors, 1);
+    factors[length - 1] = 1.0;
+    horner(terms, factors, length, 1);
+    read_lines(bundle.lines(0, first), 0, length, factors, 1);
+    V before = 1.0;
+    for (int64_t i = 0; i < length; before *= factors[i++]) terms[i] *= before;
+    write_lines(bundle.lines(2, first), 0, length, terms, 1);
+  }
+}
+
+}  // namespace
+
+void running_product(const View& x, const View& out, int dim, bool is_complex) {
+  for_each_bundle({&x, &out, &out}, dim, [&](auto lanes, const Bundle& bundle) {
+    using V = decltype(lanes);
+    is_complex ? multiply<V, 2>(bundle) : multiply<V, 1>(bundle);
+  });
+}
+
+void running_product_gradient(const View& grad, const View& x, const View& out, int dim) {
+  for_each_bundle({&x, &grad, &out}, dim,
+                  [](auto lanes, const Bundle& bundle) { differentiate<decltype(lanes)>(bundle); });
+}
+
+}  // namespace samebits
