@@ -1,131 +1,64 @@
 """The three ops behind torch.fft, torch.stft and torch.istft."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from samebits.ops.define.declare import formula, require
-from samebits.ops.fft import real
-from samebits.ops.fft.stages import F64, transform
-from samebits.ops.linalg.field import pairs
-from samebits.primitives.elementwise import wide_formula
+from samebits.ops.fft.roots import roots
+from samebits.primitives import fourier
 
-_POINTS_AT_ONCE = 1 << 16  # so that all the stages of a signal find it in the cache
-
-_finish = wide_formula(lambda x, divisor: x / divisor + 0)
+_REAL = torch.float32, torch.float64, torch.float16  # torch.fft lets float16 through only on a GPU
+_COMPLEX = torch.complex64, torch.complex128, torch.complex32
 
 
-def _along(
-    x: Tensor,
-    dim: int,
-    function: Callable[..., Sequence[Tensor]],
-    length: int,
-    dtype: torch.dtype,
-    divisor: float,
-) -> Tensor:
-    """Maps the parts of each signal along `dim` to `length` values, and divides them.
-
-    The function gives the new parts: real and imaginary, even and odd samples, or all samples.
-    """
-    x = x.movedim(dim, -1)
-    signals = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    inputs = pairs(signals).unbind(-1) if x.is_complex() else (signals.resolve_neg(),)
-    result = x.new_empty((len(signals), length), dtype=dtype)
-    numbers = torch.view_as_real(result).flatten(1) if dtype.is_complex else result
-    exact_divisor = x.new_full((), divisor, dtype=F64)
-    step = max(_POINTS_AT_ONCE // length, 1)
-    for start in range(0, len(signals), step):
-        parts = function(*(part[start : start + step] for part in inputs))
-        for i, part in enumerate(parts):
-            out = numbers[start : start + step, i :: len(parts)]
-            _finish(part, exact_divisor, dtype=out.dtype, out=out)
-    return result.view(*x.shape[:-1], length).movedim(-1, dim)
-
-
-def _forward(re: Tensor, im: Tensor) -> Sequence[Tensor]:
-    return transform((re, im))
-
-
-def _backward(re: Tensor, im: Tensor) -> Sequence[Tensor]:
-    return transform((im, re))[::-1]
-
-
-def _complex_passes(
-    x: Tensor, dims: Sequence[int], forward: bool, dtype: torch.dtype, divisor: float
-) -> Tensor:
-    """From the lowest dimension to the highest, in float64 until the last."""
-    for dim in sorted(dims):
-        ending = (dtype, divisor) if dim == max(dims) else (torch.complex128, 1.0)
-        x = _along(x, dim, _forward if forward else _backward, x.shape[dim], *ending)
-    return x
-
-
-def _checked(x: Tensor, dims: Sequence[int], is_complex: bool) -> list[int]:
-    require(x.is_complex() == is_complex, f"expected a {'complex' if is_complex else 'real'} input")
-    # torch.fft lets float16 through only on a GPU.
-    is_known = x.dtype.to_real() in (torch.float16, torch.float32, F64)
-    require(is_known, f"there is no transform for {x.dtype}")
-    require(all(x.shape[dim] for dim in dims), "a signal needs at least one point")
-    wrapped = [dim % x.ndim for dim in dims]
-    require(len(set(wrapped)) == len(dims), "the dimensions must differ")
-    return wrapped
-
-
-def _divisor(sizes: Sequence[int], normalization: int) -> float:
+def _transform(x: Tensor, dims: list[int], kind: int, length: int, normalization: int) -> Tensor:
+    """`length` is the result's, along the last of `dims`."""
     require(normalization in (0, 1, 2), "unknown normalization")
-    return (1.0, math.sqrt(math.prod(sizes)), float(math.prod(sizes)))[normalization]
+    divisor = 1.0
+    if normalization:
+        *others, last = (x.shape[dim] for dim in dims)
+        points = math.prod(others) * (length if kind == fourier.TO_REAL else last)
+        divisor = math.sqrt(points) if normalization == 1 else float(points)
+    x = x.resolve_neg() if x.is_neg() else x
+    if kind != fourier.FROM_REAL:
+        x = torch.view_as_real(x.resolve_conj() if x.is_conj() else x)
+    result = fourier.transform(x, dims, kind, length, divisor, roots)
+    return result if kind == fourier.TO_REAL else torch.view_as_complex(result)
 
 
-def _signals_innermost(x: Tensor, dims: Sequence[int]) -> Tensor:
-    """PyTorch's layout for a contiguous input."""
-    last = tuple(range(-len(dims), 0))
-    return x.movedim(tuple(dims), last).contiguous().movedim(last, tuple(dims))
+def _wrapped(x: Tensor, dims: Sequence[int], dtypes: Sequence[torch.dtype]) -> list[int]:
+    require(x.dtype in dtypes, "there is no such transform for this dtype")
+    ndim = x.ndim
+    return [dim + ndim if dim < 0 else dim for dim in dims]
 
 
 @formula("_fft_c2c")
 def c2c(x: Tensor, dims: Sequence[int], normalization: int, forward: bool) -> Tensor:
     """Mixed-radix butterflies in float64, or Bluestein's convolution for a prime factor over 61."""
-    dims = _checked(x, dims, True)
+    dims = sorted(_wrapped(x, dims, _COMPLEX))
     if not dims:
         return x.clone()
-    divisor = _divisor([x.shape[dim] for dim in dims], normalization)
-    return _signals_innermost(_complex_passes(x, dims, forward, x.dtype, divisor), sorted(dims))
-
-
-def _with_mirror_image(half: Tensor, dims: Sequence[int], n: int) -> Tensor:
-    *others, last = dims
-    mirror = pairs(half).narrow(last, 1, (n - 1) // 2).flip(tuple(dims))
-    if others:
-        mirror = mirror.roll([1] * len(others), others)
-    re, im = mirror.unbind(-1)
-    return torch.cat((half, torch.complex(re, 0 - im)), last)
+    kind = fourier.FORWARD if forward else fourier.BACKWARD
+    return _transform(x, dims, kind, x.shape[dims[-1]], normalization)
 
 
 @formula("_fft_r2c")
 def r2c(x: Tensor, dims: Sequence[int], normalization: int, onesided: bool) -> Tensor:
     """As `_fft_c2c`; an even length is transformed as a complex signal of half that length."""
-    *others, last = dims = _checked(x, dims, False)
-    n, dtype = x.shape[last], x.dtype.to_complex()
-    divisor = _divisor([x.shape[dim] for dim in dims], normalization)
-    ending = (torch.complex128, 1.0) if others else (dtype, divisor)
-    half = _along(x, last, real.from_real, n // 2 + 1, *ending)
-    half = _complex_passes(half, others, True, dtype, divisor)
-    result = half if onesided else _with_mirror_image(half, dims, n)
-    return _signals_innermost(result, [*sorted(others), last])
+    *others, last = _wrapped(x, dims, _REAL)
+    length = x.shape[last] // 2 + 1 if onesided else x.shape[last]
+    return _transform(x, [*sorted(others), last], fourier.FROM_REAL, length, normalization)
 
 
 @formula("_fft_c2r")
 def c2r(x: Tensor, dims: Sequence[int], normalization: int, n: int) -> Tensor:
     """The steps of `_fft_r2c` in reverse, in float64."""
-    *others, last = _checked(x, dims, True)
-    require(n >= 1 and x.shape[last] > n // 2, f"the spectrum is too short for {n} points")
-    divisor = _divisor([n, *(x.shape[dim] for dim in others)], normalization)
-    half = _complex_passes(x.narrow(last, 0, n // 2 + 1), others, False, torch.complex128, 1.0)
-    result = _along(half, last, lambda re, im: real.to_real((re, im), n), n, x.real.dtype, divisor)
-    return _signals_innermost(result, [*sorted(others), last])
+    *others, last = _wrapped(x, dims, _COMPLEX)
+    return _transform(x, [*sorted(others), last], fourier.TO_REAL, n, normalization)
 
 
 @formula("fft_ihfftn.out", on="autograd")
