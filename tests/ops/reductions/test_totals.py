@@ -182,6 +182,33 @@ def test_products_go_from_left_to_right_in_float64(dtype):
     assert x.prod().item() == rounded(math.prod(x.flatten().tolist(), start=1.0), dtype)
 
 
+@pytest.mark.parametrize("dtype", [F64, BF16])
+@pytest.mark.parametrize("shape", [(1, 37), (2, 2), (19, 70), (37, 3, 5)])
+def test_the_native_gradient_of_cumprod_is_its_formula(shape, dtype):
+    x, grad = data(11, *shape, dtype=dtype, exp=1), data(12, *shape, dtype=dtype)
+    x[0, 1], x[-1, -1], grad[-1, 0] = 0, INF, -0.0
+    for dim in range(len(shape)):
+        y = x.requires_grad_().cumprod(dim)
+        (want,) = torch.autograd.grad(y, x, grad, create_graph=True)
+        assert_same_bits(torch.autograd.grad(y, x, scattered(grad))[0], want)
+
+
+@pytest.mark.parametrize("dtype", [F32, BF16])
+def test_a_products_gradient_is_rounded_once(dtype):
+    x = (data(13, 3, 40, dtype=dtype, exp=-2) + 1).requires_grad_()
+    (want,) = torch.autograd.grad(x.double().prod(1).sum(), x)
+    assert_same_bits(torch.autograd.grad(x.prod(1).sum(), x)[0], want)
+
+
+@pytest.mark.parametrize("rows", [1, 19])
+def test_complex_products_repeat_the_complex_multiplication(rows):
+    x = torch.view_as_complex(data(14, 70, rows, 2, dtype=F64, exp=1))
+    x[60, 0] = INF
+    want = torch.stack(list(itertools.accumulate(x, torch.mul)))
+    assert_same_bits(x.cumprod(0), want)
+    assert_same_bits(x.T.contiguous()[:, :50].prod(1), want[49])
+
+
 def test_a_long_product_is_taken_in_parts_without_a_trace():
     x = data(9, 4001, dtype=F64, exp=-12).repeat(300) + 1
     assert_same_bits(x.prod(), x.cumprod(0)[-1])

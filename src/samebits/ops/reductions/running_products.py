@@ -12,40 +12,31 @@ from samebits.ops.define.axes import (
     is_integer_work,
     read_as,
     reduced_dims,
+    reduced_shape,
     scan,
+    wrap_dim,
 )
 from samebits.ops.define.declare import Defer, formula
+from samebits.primitives import products
 from samebits.primitives.backend import for_widening
 from samebits.primitives.bypass import bypass
-from samebits.primitives.dtypes import is_integral
+from samebits.primitives.dtypes import FLOATS, is_integral
 
 Dtype = torch.dtype | None
-
-_CHUNK = 1 << 20  # elements that a product holds in float64 at a time
 
 
 def widened(x: Tensor) -> Tensor:
     return for_widening(x)[0].to(torch.complex128 if x.is_complex() else torch.float64)
 
 
-def _running_product(x: Tensor, dim: int) -> Tensor:
-    if not x.is_complex():
-        with bypass():  # the CPU's kernel is a plain loop of float64 multiplications
-            return x.cpu().cumprod(dim).to(x.device)
-    result = x.clone(memory_format=torch.contiguous_format)
-    for i in range(1, x.shape[dim] if x.ndim else 0):
-        result.select(dim, i).copy_(result.select(dim, i - 1) * x.select(dim, i))
-    return result
-
-
-def _rounded_running_product(x: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
-    return _running_product(widened(x), dim).to(dtype)
+def _running_product(x: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
+    return products.running(x, dim, dtype) if x.ndim else x.to(dtype, copy=True)
 
 
 @formula("cumprod")
 def cumprod(x: Tensor, dim: int, *, dtype: Dtype = None, out: Tensor | None = None) -> Any:
     """Multiplied from left to right in float64. `dtype` casts the factors first."""
-    return scan(torch.cumprod, _rounded_running_product, x, dim, dtype, out)
+    return scan(torch.cumprod, _running_product, x, dim, dtype, out)
 
 
 @formula("prod", "prod.dim_int")
@@ -60,11 +51,8 @@ def prod(
     if is_integral(dtype) or not x.numel():
         with bypass():
             return from_rows(rows.prod(axis, dtype=dtype), x, dims, keepdim)
-    so_far: list[Tensor] = []
-    for part in rows.split(max(_CHUNK * rows.shape[axis] // rows.numel(), 8), axis):
-        factors = torch.cat([*so_far, widened(part)], axis) if so_far else widened(part)
-        so_far = [_running_product(factors, axis).narrow(axis, -1, 1)]
-    return from_rows(so_far[0].to(dtype, copy=True), x, dims, keepdim)
+    result = products.running(rows, axis % rows.ndim, dtype, only_last=True)
+    return result.view(reduced_shape(x, dims, keepdim))
 
 
 @formula("prod", "prod.dim_int", on="autograd")
@@ -78,7 +66,9 @@ def differentiable_prod(
     if not (x.requires_grad and torch.is_grad_enabled()) and forward_ad.unpack_dual(x)[1] is None:
         return Defer()
     dims = reduced_dims(x, None if dim is None else [dim])
-    rows, axis = as_rows(widened(read_as(x, dtype)), dims)
+    # `cumprod` and its gradient widen by themselves, but its tangent is made from its result.
+    is_rounded_once = x.dtype is dtype and forward_ad._current_level < 0
+    rows, axis = as_rows(x if is_rounded_once else widened(read_as(x, dtype)), dims)
     result = rows.cumprod(axis).select(axis, -1).to(x.device, dtype, copy=True)
     return from_rows(result, x, dims, keepdim)
 
@@ -109,3 +99,12 @@ def cumprod_backward(grad: Tensor, x: Tensor, dim: int, result: Tensor) -> Tenso
     before = torch.cat([torch.ones_like(factors[:1]), factors[:-1]]).cumprod(0)
     after = _horner(widened(grad).movedim(dim, 0), _moved_up(factors, 1))
     return (before * after).movedim(0, dim).to(grad.device, grad.dtype)
+
+
+@formula("cumprod_backward")
+def cumprod_backward_without_graph(grad: Tensor, x: Tensor, dim: int, result: Tensor) -> Tensor:
+    """prod(x[:i]) * s[i] in float64, with s[i] = grad[i] + x[i + 1] * s[i + 1] solved by pairs."""
+    is_regular = grad.dtype in FLOATS and x.dtype in FLOATS and grad.shape == x.shape
+    if not is_regular or x.numel() <= 1 or x.shape[dim] == 1:
+        return cumprod_backward(grad, x, dim, result)
+    return products.gradient(grad, x, wrap_dim(dim, x.ndim))
