@@ -32,6 +32,8 @@ CHANGED = {
     "factorisations": "factorisations",
     "powers": "optimisers and schedules",
     "literal": "tensors made from Python's numbers",
+    "recurrent": "recurrent layers",
+    "product": "prod",
     "quotient": "a NumPy scalar over a tensor",
 }
 

@@ -7,6 +7,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.func import functional_call
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+from samebits.ops.nn import recurrent
 from support.oracles.accuracy import assert_near_float64, value_and_gradients
 from support.oracles.oracle import BF16, F32, F64, assert_same_bits, data
 
@@ -85,6 +86,60 @@ def test_a_layer_repeats_its_cell(kind, dtype):
     for step, want in zip(x.unbind(1), layer(x)[0].unbind(1), strict=True):
         state = cell(step, state)
         assert_same_bits(state[0] if isinstance(state, tuple) else state, want)
+
+
+@pytest.mark.parametrize("dtype", [F32, F64, BF16])
+@pytest.mark.parametrize("kind", KINDS)
+def test_fused_steps_have_the_bits_of_single_steps(kind, dtype, monkeypatch):
+    layer, x = make(kind, dtype, bidirectional=True), data(56, 5, 4, 3, dtype=dtype)
+    widths = [layer.proj_size or 4, 4] if isinstance(layer, nn.LSTM) else [4]
+    start = [data(57 + i, 2, 4, width, dtype=dtype) for i, width in enumerate(widths)]
+    variables = [t.requires_grad_() for t in (x, *start, *layer.parameters())]
+
+    def results(used, **options):
+        packed = pack_padded_sequence(x, [5, 3, 3, 1])
+        y, state = layer(packed, tuple(start) if len(start) > 1 else start[0])
+        outputs = [y.data, *(state if isinstance(state, tuple) else [state])][used]
+        # Zeros of both signs among the gradients show where a +0 is added.
+        grads = [data(60, *y.shape, dtype=dtype) for y in outputs]
+        for grad in grads:
+            grad[..., -1, :] *= 0
+        return *outputs, *torch.autograd.grad(outputs, variables, grads, **options)
+
+    parts = slice(None), slice(1), slice(-1, None)
+    fused = [*map(results, parts), results(parts[0], create_graph=True)]
+    monkeypatch.setattr(recurrent, "can_fuse", lambda _: False)
+    single = list(map(results, parts))
+    for got, want in zip(fused, [*single, single[0]], strict=True):
+        for a, b in zip(got, want, strict=True):
+            assert_same_bits(a, b)
+
+
+@pytest.mark.parametrize("kind", ["gru", "lstm"])
+def test_transforms_give_the_gradient_of_backward(kind):
+    layer, x = make(kind), data(61, 3, 1, 3)
+    want = torch.autograd.functional.jacobian(lambda x: layer(x)[0], x)
+    assert_same_bits(torch.func.jacrev(lambda x: layer(x)[0])(x), want)
+    batched = torch.autograd.functional.jacobian(lambda x: layer(x)[0], x, vectorize=True)
+    assert_same_bits(batched, want)
+
+
+def test_a_state_that_came_from_the_same_weights():
+    layer, x = make("lstm"), data(62, 4, 2, 3)
+
+    def gradients(**options):
+        y, _ = layer(x[2:], layer(x[:2])[1])
+        return torch.autograd.grad(y.sum(), list(layer.parameters()), **options)
+
+    for got, want in zip(gradients(create_graph=True), gradients(), strict=True):
+        assert_same_bits(got, want)
+
+
+def test_an_empty_batch():
+    layer, x = make("lstm"), torch.zeros(2, 0, 3)
+    y, _ = layer(x)
+    y.sum().backward()
+    assert y.shape == (2, 0, 4) and not layer.weight_hh_l0.grad.any()
 
 
 @pytest.mark.parametrize("kind", ["gru", "lstm"])

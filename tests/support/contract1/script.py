@@ -91,5 +91,13 @@ def factorisations():
     torch.linalg.eigh(torch.linalg.inv(ramp(5, 5, dtype=torch.float64).detach() + torch.eye(5)))
 
 
+def recurrent():
+    torch.gru(ramp(3, 1, 2), ramp(1, 1, 2), [ramp(6, 2)] * 2, False, 1, 0.0, False, False, False)
+
+
+def product():
+    ramp(2, 3).prod(1)
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]]()

@@ -76,6 +76,9 @@ FAMILIES = (
     Family("factorisations", "they now have faster formulas, which are as accurate",
            RESULTS, op=_FACTORISATION),
     Family("var_mean and std_mean", "each is now two ops", STEPS, op="aten::(var|std)_mean"),
+    Family("recurrent layers", "their steps are now one op", STEPS, op="samebits::recurrence"),
+    Family("prod", "it now widens its factors inside cumprod",
+           STEPS, function=_OURS + r"reductions\.running_products\.differentiable_prod"),
     Family("derivatives", "they now take the same steps in all versions of PyTorch",
            STEPS | NUMBERS, node=".+"),
 )

@@ -2,11 +2,13 @@
 
 A layer repeats its cell's very steps, and its state has the input's dtype after each. So a
 sequence gives the same bits whole, in pieces, or through the cell. Autograd differentiates them.
+
+These steps are the definition. Where it can, `fused_steps` takes them natively, with the same bits.
 """
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,6 +16,7 @@ from torch import Tensor
 from samebits.errors import UnsupportedOpError
 from samebits.ops.define.declare import formula, require
 from samebits.ops.define.derivatives import autocast_lower, without_autocast
+from samebits.ops.nn.fused_steps import FusedSteps, can_fuse, needs_graph
 from samebits.ops.random import samples
 from samebits.primitives.dtypes import working_dtype
 
@@ -31,11 +34,19 @@ class _Weights:
     projection: Tensor | None = None
 
 
+class _Recurrent(NamedTuple):
+    """The weights that a step uses. Only a GRU's hidden bias cannot join the input's."""
+
+    hidden: Tensor
+    bias: Tensor | None
+    projection: Tensor | None
+
+
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return x.mm(weight) if bias is None else torch.addmm(bias, x, weight)
 
 
-def _lstm_step(gates: Tensor, state: State, weights: _Weights) -> State:
+def _lstm_step(gates: Tensor, state: State, weights: _Recurrent) -> State:
     h, c = state
     i, f, g, o = torch.addmm(gates, h, weights.hidden).chunk(4, 1)
     c = torch.addcmul(i.sigmoid() * g.tanh(), f.sigmoid(), c)
@@ -43,11 +54,11 @@ def _lstm_step(gates: Tensor, state: State, weights: _Weights) -> State:
     return h if weights.projection is None else h.mm(weights.projection), c
 
 
-def _gru_step(gates: Tensor, state: State, weights: _Weights) -> State:
+def _gru_step(gates: Tensor, state: State, weights: _Recurrent) -> State:
     (h,) = state
     sizes = 2 * h.shape[1], h.shape[1]
     input_gates, input_new = gates.split(sizes, 1)
-    hidden_gates, hidden_new = _linear(h, weights.hidden, weights.hidden_bias).split(sizes, 1)
+    hidden_gates, hidden_new = _linear(h, weights.hidden, weights.bias).split(sizes, 1)
     reset, update = (input_gates + hidden_gates).sigmoid().chunk(2, 1)
     new = torch.addcmul(input_new, reset, hidden_new).tanh()
     return (torch.addcmul(new, update, h - new),)
@@ -55,7 +66,8 @@ def _gru_step(gates: Tensor, state: State, weights: _Weights) -> State:
 
 @dataclasses.dataclass(frozen=True)
 class _Cell:
-    step: Callable[[Tensor, State, _Weights], State]
+    name: str
+    step: Callable[[Tensor, State, _Recurrent], State]
     gates: int
     definition: str
 
@@ -66,13 +78,36 @@ class _Cell:
             bias = hidden_bias if bias is None else bias + hidden_bias
         return _linear(x.to(weights.input.dtype), weights.input, bias)
 
+    def recurrent(self, weights: _Weights) -> _Recurrent:
+        bias = weights.hidden_bias if self.step is _gru_step else None
+        return _Recurrent(weights.hidden, bias, weights.projection)
+
     def run(
         self, x: Tensor, sizes: Sequence[int], start: State, weights: _Weights, reverse: bool
     ) -> tuple[Tensor, State]:
         """The outputs and the last state, for packed rows with `sizes` samples at each step."""
-        dtype, working = x.dtype, weights.input.dtype
         require(start[-1].shape[1] * self.gates == weights.input.shape[1], "bad hidden size")
-        steps = self.input_gates(x, weights).split(list(sizes))
+        gates = self.input_gates(x, weights)
+        tensors: Any = *self.recurrent(weights), gates, *(*start, None)[:2]
+        if can_fuse(tensors):
+            y, *last = FusedSteps(self.name, sizes, reverse, self.single_steps)(*tensors)
+        else:
+            y, *last = self.single_steps(sizes, reverse, *tensors)
+        return y, last
+
+    def single_steps(
+        self,
+        sizes: Sequence[int],
+        reverse: bool,
+        hidden: Tensor,
+        bias: Tensor | None,
+        projection: Tensor | None,
+        input_gates: Tensor,
+        h: Tensor,
+        c: Tensor | None,
+    ) -> Sequence[Tensor]:
+        weights, start = _Recurrent(hidden, bias, projection), [h] if c is None else [h, c]
+        dtype, working, steps = h.dtype, hidden.dtype, input_gates.split(list(sizes))
         state: State = [s[:0] for s in start] if reverse else start
         outputs, finished = [], []
         for gates in reversed(steps) if reverse else steps:
@@ -89,7 +124,7 @@ class _Cell:
             state = state if dtype is working else [s.to(dtype) for s in state]
             outputs.append(state[0])
         last = [torch.cat(parts) for parts in zip(state, *reversed(finished), strict=True)]
-        return torch.cat(outputs[::-1] if reverse else outputs), last
+        return torch.cat(outputs[::-1] if reverse else outputs), *last
 
 
 def _elman(activation: Callable[[Tensor], Tensor]) -> Callable[..., State]:
@@ -97,23 +132,25 @@ def _elman(activation: Callable[[Tensor], Tensor]) -> Callable[..., State]:
 
 
 _GATES = "a = addmm(linear(x, W_ih, b_ih + b_hh), h, W_hh.T)"
-_CELLS = {
-    "rnn_tanh": _Cell(_elman(torch.tanh), 1, f"tanh(a), with {_GATES}."),
-    "rnn_relu": _Cell(_elman(torch.relu), 1, f"relu(a), with {_GATES}."),
-    "lstm": _Cell(
+_CELLS = (
+    _Cell("rnn_tanh", _elman(torch.tanh), 1, f"tanh(a), with {_GATES}."),
+    _Cell("rnn_relu", _elman(torch.relu), 1, f"relu(a), with {_GATES}."),
+    _Cell(
+        "lstm",
         _lstm_step,
         4,
         "c = fma(sigmoid(f), c, sigmoid(i) * tanh(g)) and h = sigmoid(o) * tanh(c), where i, f, g "
         f"and o are the quarters of {_GATES}.",
     ),
-    "gru": _Cell(
+    _Cell(
+        "gru",
         _gru_step,
         3,
         "fma(z, h - n, n), with r = sigmoid(a_r + b_r), z = sigmoid(a_z + b_z) and "
         "n = tanh(fma(r, b_n, a_n)), where a = linear(x, W_ih, b_ih) and "
         "b = linear(h, W_hh, b_hh).",
     ),
-}
+)
 
 
 def _prepared(x: Tensor, state: Any, parameters: Sequence[Any]) -> tuple[Tensor, State, list[Any]]:
@@ -178,7 +215,7 @@ def _layers(
         return x, *map(torch.stack, zip(*last, strict=True))
 
 
-def _declare(name: str, cell: _Cell) -> None:
+def _declare(cell: _Cell) -> None:
     def single(x: Tensor, state: Any, *parameters: Tensor | None) -> Any:
         x, state, widened = _prepared(x, state, parameters)
         weights = _Weights(*widened)
@@ -187,9 +224,14 @@ def _declare(name: str, cell: _Cell) -> None:
         require(x.ndim == 2, "expected a batch of vectors")
         require(weights.hidden.shape[1] == cell.gates * width, "bad hidden size")
         with without_autocast(x):
-            wide = [s.to(weights.input.dtype) for s in state]
-            state = [s.to(x.dtype) for s in cell.step(cell.input_gates(x, weights), wide, weights)]
-        return tuple(state) if name == "lstm" else state[0]
+            tensors = x, *state, *widened
+            if can_fuse(tensors) and not needs_graph(tensors):
+                state = cell.run(x, [len(x)], state, weights, reverse=False)[1]
+            else:
+                wide = [s.to(weights.input.dtype) for s in state]
+                state = cell.step(cell.input_gates(x, weights), wide, cell.recurrent(weights))
+                state = [s.to(x.dtype) for s in state]
+        return tuple(state) if cell.name == "lstm" else state[0]
 
     def padded(x: Tensor, *args: Any) -> Any:
         *options, batch_first = args
@@ -207,8 +249,8 @@ def _declare(name: str, cell: _Cell) -> None:
 
     for overload, function in ("_cell", single), (".input", padded), (".data", packed):
         function.__doc__ = cell.definition
-        formula(name + overload, on="autograd")(function)
+        formula(cell.name + overload, on="autograd")(function)
 
 
-for _name, _cell in _CELLS.items():
-    _declare(_name, _cell)
+for _cell in _CELLS:
+    _declare(_cell)
