@@ -91,6 +91,7 @@ def said_of(build):
         (Net, "Net"),
         (lambda: [Net(), Net().half(), nn.Linear(1, 1)], "Linear, Net (2 of them)"),
         (lambda: copy.deepcopy(Net()), "Net"),
+        (lambda: nn.Embedding(8, 8, padding_idx=0), "Embedding"),
         (initialised_again, "Linear"),
         (without_biases, "Sequential"),
         (with_new_head, "Sequential"),

@@ -73,8 +73,8 @@ def _members(module: Module, kind: str) -> list[object]:
     return list(members.values()) if isinstance(members, dict) else []
 
 
-def _parameters(model: Module) -> Iterator[tuple[Tensor, bool]]:
-    """Each with whether its module initialises it in place, as PyTorch's layers do."""
+def _parameters(model: Module) -> Iterator[tuple[Tensor, int]]:
+    """Each with how often its module writes it to initialise it, as PyTorch's layers do."""
     stack: list[object] = [model]
     seen = set()
     while stack:
@@ -83,9 +83,10 @@ def _parameters(model: Module) -> Iterator[tuple[Tensor, bool]]:
             seen.add(id(module))
             stack += _members(module, "_modules")
             is_layer = hasattr(type(module), "reset_parameters")
+            has_padding = is_layer and vars(module).get("padding_idx") is not None  # a row of zeros
             for x in _members(module, "_parameters"):
                 if type(x) is Parameter and _has_values(x) and not _is_from_file(x):
-                    yield x, is_layer
+                    yield x, is_layer + has_padding
 
 
 def _models_with_draws() -> list[str]:
@@ -101,9 +102,9 @@ def _holds_draws(model: Module) -> bool:
     A second initialisation writes them too, but usually leaves some constant, such as a bias.
     """
     looks, most_writes = set(), 0
-    for x, is_layer in _parameters(model):
+    for x, own_writes in _parameters(model):
         is_drawn = _looks_drawn(x)
-        if is_drawn and x._version <= is_layer:
+        if is_drawn and x._version <= own_writes:
             return True
         looks.add(is_drawn)
         most_writes = max(most_writes, x._version)
