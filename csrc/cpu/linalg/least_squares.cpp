@@ -46,6 +46,16 @@ struct Factors {
     }
   }
 
+  // Whether the smallest singular value is far below a share of the largest. The diagonal of r lies
+  // between the two.
+  bool is_surely_below(double share) const {
+    const double limit = largest_part(r.diagonal()) * share / 16;
+    for (int64_t i = 0; i < r.rows; ++i) {
+      if (magnitude(r(i, i)) <= limit) return true;
+    }
+    return false;
+  }
+
   // Whether the singular values that would be computed are surely all above a share of the largest.
   //
   // The Frobenius norm of the inverse of r bounds the smallest. That of r bounds the largest, and
@@ -136,7 +146,8 @@ int64_t least_squares(Precision precision, const Matrix<T>& a, const Matrix<T>& 
     const Tall<T> tall(a);
     const double unit = normalise_for_svd<T>(tall);
     const Factors<T> factors(precision, tall);
-    if (values.rows > 0 || factors.is_surely_above(least) || has_full_rank()) {
+    if (values.rows > 0 ||
+        (!factors.is_surely_below(least) && (factors.is_surely_above(least) || has_full_rank()))) {
       refine(precision, a, b, unit, x,
              [&](const Matrix<T>& rest, const Matrix<T>& step) { factors.solve(rest, step); });
       return size;

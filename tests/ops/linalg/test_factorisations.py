@@ -255,7 +255,7 @@ def test_eig_balances_and_reads_off_triangles():
 
 
 @pytest.mark.parametrize("smallest", [1e-3, 1e-11])
-@pytest.mark.parametrize("factor", [0.05, 0.2, 0.99, 1.01, 3])
+@pytest.mark.parametrize("factor", [0.05, 0.2, 0.99, 1.01, 3, 999])
 def test_every_driver_finds_one_rank_and_one_solution(smallest, factor):
     values = torch.ones(60, dtype=F64)
     values[-1] = smallest
