@@ -373,21 +373,30 @@ nb::object running_total(bool plans, nb::handle input, int64_t dim, nb::handle d
   return result;
 }
 
+void require_below(const View& indices, int64_t limit) {
+  // A sign bit is set if an index is negative or else too large.
+  uint64_t signs = 0;
+  for_each_integer(indices, [&](uint64_t index) { signs |= index | (limit - 1 - index); });
+  if (signs >> 63 == 0) return;
+  for_each_integer(indices, [&](int64_t index) {
+    if (index >= 0 && index < limit) return;
+    throw nb::index_error(("index " + std::to_string(index) +
+                           " is out of bounds for a dimension with size " + std::to_string(limit))
+                              .c_str());
+  });
+}
+
 // Reads a 1-D int64 tensor of values below `limit`, and sets `count` to its length.
 Indices read_indices(const Call& call, nb::handle tensor, int64_t limit, int64_t& count,
                      nb::object& copy) {
   View view;
   copy = call.read(tensor, view);
   require(view.dtype == Dtype::int64 && view.ndim == 1, "expected a 1-D int64 tensor of indices");
-  const auto check = [&](int64_t index) {
-    if (index >= 0 && index < limit) return;
-    throw nb::index_error(("index " + std::to_string(index) +
-                           " is out of bounds for a dimension with size " + std::to_string(limit))
-                              .c_str());
-  };
   count = view.sizes[0];
-  if (!call.plans) for_each_integer(view, check);
-  if (count > 0) check(0);  // which is all that a plan can tell
+  if (!call.plans) require_below(view, limit);
+  if (count > 0 && limit == 0) {  // which is all that a plan can tell
+    throw nb::index_error("index 0 is out of bounds for a dimension with size 0");
+  }
   return {reinterpret_cast<const int64_t*>(view.data), view.strides[0]};
 }
 
@@ -444,6 +453,55 @@ nb::object scatter_total(bool plans, nb::handle base_tensor, int64_t dim, nb::ha
   return result;
 }
 
+bool add_at(nb::handle target_tensor, int64_t dim, nb::handle index_tensor,
+            nb::handle source_tensor, double alpha) {
+  Call call(false);
+  View &source = call[kA], &target = call[kOut], index;
+  require(read_view_if_on_cpu(target_tensor, target), "expected a tensor on the CPU");
+  require(is_float(target.dtype), "expected a floating-point tensor");
+  call.read_floats(source_tensor, kA);
+  const nb::object index_copy = call.read(index_tensor, index);
+  require(index.dtype == Dtype::int64, "expected int64 indices");
+  dim = wrap_dim(dim, target.ndim);
+  bool fits = target.ndim > 0 && source.ndim == target.ndim;
+  for (int d = 0; fits && d < target.ndim; ++d)
+    fits = d == dim || source.sizes[d] <= target.sizes[d];
+  if (!fits) refuse_shapes("the source's slices do not fit the target's", source, target);
+  const bool is_vector = index.ndim == 1;
+  if (is_vector ? index.sizes[0] != source.sizes[dim]
+                : !std::equal(index.sizes, index.sizes + index.ndim, source.sizes,
+                              source.sizes + source.ndim)) {
+    refuse_shapes("expected an index for each slice or element of the source", index, source);
+  }
+  require_below(index, target.sizes[dim]);
+  if (!is_aligned(target) || repeats_elements(target) || may_share_memory(source, target) ||
+      may_share_memory(index, target)) {
+    return false;
+  }
+
+  Scatter scatter;
+  call.take_operands();
+  scatter.sums = call.sums;
+  scatter.sums.operands[kBias] = scatter.sums.operands[kOut];
+  scatter.sums.finish.alpha = alpha;
+  scatter.sums.finish.beta = 1;
+  scatter.entries = source.sizes[dim];
+  scatter.destinations = target.sizes[dim];
+  scatter.index = {reinterpret_cast<const int64_t*>(index.data),
+                   index.strides[is_vector ? 0 : dim]};
+  for (int d = target.ndim - 1; d >= 0; --d) {
+    Axis axis = {source.sizes[d], {}};
+    axis.step[kA] = source.strides[d];
+    axis.step[kOut] = axis.step[kBias] = target.strides[d];
+    axis.step[kIndex] = is_vector || d == dim ? 0 : index.strides[d];
+    d == dim ? static_cast<void>(scatter.step = axis.step) : scatter.slice.add_outer(axis);
+  }
+  const double work = 4 * static_cast<double>(source.numel());
+  require(work < 0x1p62, "the sum has too many terms");
+  if (work > 0) run_kernel(work, [&] { scatter_totals(scatter); });
+  return true;
+}
+
 template <size_t... kArgument, class Function>
 void define(nb::module_& module, const char* name, Function function,
             std::index_sequence<kArgument...>) {
@@ -471,6 +529,7 @@ void bind_sums(nb::module_& module) {
   define(module, "variance", variance);
   define(module, "running_total", running_total);
   define(module, "scatter_total", scatter_total);
+  module.def("add_at", add_at);
 }
 
 }  // namespace samebits

@@ -7,7 +7,7 @@ import torch
 from samebits.primitives import sums
 from support.oracles import exact_sums, oracle
 from support.oracles.exact_sums import KINDS, threads, values
-from support.oracles.oracle import BF16, FLOATS, assert_same_bits
+from support.oracles.oracle import BF16, F32, FLOATS, assert_same_bits
 
 
 def integers(seed, limit, count):
@@ -77,6 +77,62 @@ def test_slices_that_no_index_names_keep_their_bits(kernels, width):
     assert_same_bits(got, torch.tensor([[-0.0], [0.0], [-0.0]]).expand(3, width))
     nothing = torch.tensor([], dtype=torch.int64)
     assert_same_bits(sums.scatter_total(base, 0, nothing, base[:0], alpha=math.nan), base)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("kind", KINDS)
+def test_adding_in_place_is_exact(tier, kind, dtype):
+    for base, dim, index, source, options, want in cases(kind, dtype)[::3]:
+        assert not options
+        for target in (base.clone(), oracle.scattered(base)):
+            assert sums.add_at(target, dim, index, source)
+            assert_same_bits(target, want)
+
+
+@functools.cache
+def lines(kind):
+    base, source = values(kind, 1, 4, 6, dtype=F32), values(kind, 2, 3, 20, dtype=F32)
+    index, want = integers(3, 5, 60).view(3, 20), base.clone()
+    for i in range(3):
+        want[i] = scatter_total(base[i], 0, index[i], source[i], alpha=-0.7)
+    return base, index, source, want
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_element_may_have_an_index_of_its_own(tier, kind):
+    base, index, source, want = lines(kind)
+    target, turned = base.clone(), base.T.contiguous()
+    assert sums.add_at(target, 1, index, source, alpha=-0.7)
+    assert sums.add_at(turned, 0, index.T, source.T, alpha=-0.7)
+    assert_same_bits(target, want)
+    assert_same_bits(turned.T, want)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize(("dim", "shape"), [(0, (300, 9)), (1, (40, 900))])
+def test_few_entries_among_many_places(kernels, dim, shape, count):
+    source, sizes = oracle.data(0, *shape, exp=24).long(), list(shape)
+    sizes[dim] = 20_000
+    index = integers(0, 141, source.numel()).view(shape) ** 2
+    index = index if dim else index[:, :1].expand(shape)
+    target = torch.ones(sizes)
+    want = target.long().scatter_add(dim, index, source).double().float()
+    with threads(count):
+        assert sums.add_at(target, dim, index, source.float())
+    assert torch.equal(target, want)
+
+
+def test_adding_in_place_writes_nothing_if_it_fails():
+    x, index = torch.ones(3, 2), torch.tensor([[0, 1], [2, 0]])
+    assert not sums.add_at(x, 0, index, x[1:])
+    assert not sums.add_at(x[:1].expand(3, 2), 0, index, torch.ones(2, 2))
+    for bad in (index + 1, index - 1, index - 2**63):
+        with pytest.raises(IndexError):
+            sums.add_at(x, 0, bad, torch.ones(2, 2))
+    for bad, source in [(index, (2, 1)), (index[0], (2, 3)), (index[0], (3, 2)), (index[0], (2,))]:
+        with pytest.raises(RuntimeError):
+            sums.add_at(x, 0, bad, torch.ones(source))
+    assert (x == 1).all()
 
 
 def test_a_tensor_without_dimensions():

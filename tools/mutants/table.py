@@ -59,6 +59,7 @@ GENEROUS, VERY_GENEROUS, ZERO, GROWS = {"by": 2**8}, {"by": 2**16}, {"by": inf},
 ACCEPT = "result == result"
 REDUCTIONS, PRODUCTS, SCANS = steered("reductions"), steered("products_with"), steered("scans")
 WORST_SUM, WORST_PRODUCT = steered("the_worst_case_of_a_sum"), steered("the_worst_case_of_tier_one")
+DROPPED_TERM = tests("primitives/test_sums_short", "a_term_that_float64_drops")
 ARITHMETIC, ROOTS, QUOTIENTS = alone("arithmetic"), alone("roots"), alone("quotients")
 INTERVAL, ROUNDING, TABLES = alone("the_interval"), alone("rounding"), alone("constants")
 
@@ -110,6 +111,17 @@ SUMS = [
         ("«steps + 2 + kLaneSumDepth»", WORST_SUM),
     ),
     *in_file("csrc/cpu/sums/across.cpp", ("sizes[i], «longest + taken»)", WORST_SUM)),
+    *in_file(
+        "csrc/cpu/sums/short.cpp",
+        ("terms.total(sum[j], size[j], «length»)", WORST_SUM),
+        ("return «(sum - a == b)» &", DROPPED_TERM, "(a == a)"),
+        ("& «(sum - b == a)»;", DROPPED_TERM, "(a == a)"),
+        (
+            "«rounds_alike(ends.lower, ends.upper, finish.dtype, result)»",
+            DROPPED_TERM,
+            "(result = round_to(ends.lower, finish.dtype), result == result)",
+        ),
+    ),
     *in_file(
         "csrc/cpu/matmul/few_rows.cpp",
         ("has_dots() ? «std::min(kDotBlock, …kDotBlock)» :", WORST_PRODUCT),

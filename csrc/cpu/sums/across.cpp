@@ -7,7 +7,6 @@ namespace {
 // Each slot takes a block of terms in registers before the next slot has its turn. Terms far apart
 // in memory come in short blocks, which keeps their streams few enough for the cache.
 constexpr int kLongBlock = 64, kShortBlock = 8;
-constexpr int64_t kFarApart = 256;
 
 // Blocks that go into one plain sum before it joins the compensated sum.
 constexpr int kBlocksPerFlush = 64;
@@ -16,8 +15,7 @@ constexpr int kBlocksPerFlush = 64;
 class Blocks {
  public:
   Blocks(const Sums& sums, int64_t begin, int64_t end) : sums_(sums), position_(begin), end_(end) {
-    const bool far = !sums.reduced || std::max((*sums.reduced)[0].step[kA],
-                                               (*sums.reduced)[0].step[kB]) >= kFarApart;
+    const bool far = !sums.reduced || are_far_apart(*sums.reduced);
     longest_ = far && end - begin > 2 * kShortBlock ? kShortBlock : kLongBlock;
   }
 
@@ -31,17 +29,7 @@ class Blocks {
   // Moves to the next block and returns its length.
   int next() {
     const int count = static_cast<int>(std::min<int64_t>(longest_, end_ - position_));
-    if (sums_.reduced) {
-      const Offsets& step = (*sums_.reduced)[0].step;
-      int k = 0;
-      for_each_run(*sums_.reduced, position_, position_ + count, count,
-                   [&](const Offsets& at, int64_t run) {
-                     for (int64_t i = 0; i < run; ++i, ++k) {
-                       table_[kA][k] = at[kA] + i * step[kA];
-                       table_[kB][k] = at[kB] + i * step[kB];
-                     }
-                   });
-    }
+    if (sums_.reduced) list_terms(*sums_.reduced, position_, count, table_[kA], table_[kB]);
     for (int role : {kA, kB}) {
       offsets_[role] = sums_.reduced ? table_[role] : sums_.listed[role] + position_;
     }
@@ -134,15 +122,8 @@ void estimate_carefully(const T terms, Blocks& blocks, const Slot* slots, int co
   }
 }
 
-// Whether the lanes past a slot's count can be read as well. They are ignored, and may hold
-// anything, as long as they lie inside the operands.
-bool reads_inside(const Sums& sums, const Slot& slot) {
-  if (slot.count == kLanes) return true;
-  for (int role : {kA, kB}) {
-    const int64_t last = slot.at[role] + (kLanes - 1) * sums.lane_step[role];
-    if (last > sums.last_start[role]) return false;
-  }
-  return true;
+bool reads_whole(const Sums& sums, const Slot& slot) {
+  return slot.count == kLanes || reads_inside(sums, slot.at, kLanes);
 }
 
 }  // namespace
@@ -159,7 +140,7 @@ void estimate_across(const Sums& sums, const Slot* slots, int count, int tier, i
       }
       estimate_carefully(terms, blocks, slots + first, width, estimates + first);
     };
-    for (width = 0; first + width < count && reads_inside(sums, slots[first + width]);) ++width;
+    for (width = 0; first + width < count && reads_whole(sums, slots[first + width]);) ++width;
     if (width > 0) {
       with_terms(sums, sums.lane_step, run);
     } else {

@@ -1,6 +1,7 @@
 // Chooses the kernel and the order of the loops for a contraction.
 #include "cpu/matmul/gemm.h"
 #include "cpu/parallel.h"
+#include "cpu/sums/copy.h"
 #include "cpu/sums/row_sums.h"
 #include "cpu/tiers.h"
 
@@ -97,10 +98,42 @@ bool multiply_if_matrices(const Sums& sums, const Axes& outputs, Axes& reduced) 
   return true;
 }
 
+// Whether no input moves along the axis, as with the expanded gradient of a sum.
+bool only_repeats(const Axis& axis) {
+  for (int role : {kA, kB, kPresent, kBias, kDivisor}) {
+    if (axis.step[role] != 0) return false;
+  }
+  return axis.size > 1;
+}
+
+// Works out the first results along such axes, and copies them to the others.
+void contract_once(const Sums& sums, const Axes& outputs, Axes& reduced) {
+  Axes distinct, written;
+  for (Axis axis : outputs) {
+    if (only_repeats(axis)) continue;
+    distinct.add_outer(axis);
+    axis.step[kBias] = axis.step[kOut];
+    written.add_outer(axis);
+  }
+  contract(sums, distinct, reduced);
+  const Operand& out = sums.operands[kOut];
+  for (Axis axis : outputs) {
+    if (!only_repeats(axis)) continue;
+    Axes rest = written;
+    rest.add_outer({axis.size - 1, axis.step});
+    copy_strided({out.data + axis.step[kOut] * size_of(out.dtype), out.dtype}, out, rest);
+    axis.step[kBias] = axis.step[kOut];
+    written.add_outer(axis);
+  }
+}
+
 }  // namespace
 
 void contract(Sums sums, Axes& outputs, Axes& reduced) {
   if (outputs.size() == 0) return;
+  if (std::any_of(outputs.begin(), outputs.end(), only_repeats)) {
+    return contract_once(sums, outputs, reduced);
+  }
   // Not in the binding, where the caller's floating-point mode may read a subnormal as zero.
   if (sums.finish.beta == 0) sums.operands[kBias] = {};
   sums.length = reduced.size();

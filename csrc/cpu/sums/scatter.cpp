@@ -1,11 +1,13 @@
 #include "cpu/sums/scatter.h"
 
-#include <cstring>
+#include <algorithm>
+#include <numeric>
 #include <vector>
 
-#include "cpu/elements.h"
 #include "cpu/parallel.h"
 #include "cpu/scratch.h"
+#include "cpu/sums/copy.h"
+#include "cpu/sums/lists.h"
 #include "cpu/tiers.h"
 
 namespace samebits {
@@ -13,46 +15,10 @@ namespace {
 
 constexpr int64_t kGrain = 1 << 14;
 
-void copy_run(const Operand& to, int64_t to_at, int64_t to_step, const Operand& from,
-              int64_t from_at, int64_t from_step, int64_t count) {
-  char* target = to.data + to_at * size_of(to.dtype);
-  const char* source = from.data + from_at * size_of(from.dtype);
-  if (to.dtype != from.dtype) {
-    double values[256];
-    for (int64_t i = 0; i < count; i += 256) {
-      const int64_t n = std::min<int64_t>(256, count - i);
-      read_elements(values, source + i * from_step * size_of(from.dtype), from.dtype, from_step, n);
-      write_elements(target + i * to_step * size_of(to.dtype), to.dtype, to_step, values, n);
-    }
-    return;
-  }
-  with_stored(to.dtype, [&](auto value) {
-    auto* out = reinterpret_cast<decltype(value)*>(target);
-    const auto* in = reinterpret_cast<const decltype(value)*>(source);
-    if (to_step == 1 && from_step == 0)
-      return static_cast<void>(std::fill_n(out, count, value = *in));
-    if (to_step == 1 && from_step == 1) return static_cast<void>(std::copy_n(in, count, out));
-    for (int64_t i = 0; i < count; ++i) out[i * to_step] = in[i * from_step];
-  });
-}
-
 void copy_base(const Scatter& scatter) {
-  const auto of_base = [](const Axis& axis) {
-    Axis result = {axis.size, {}};
-    for (int role : {kOut, kBias}) result.step[role] = axis.step[role];
-    return result;
-  };
-  Axes all;
-  for (const Axis& axis : scatter.slice) all.add_outer(of_base(axis));
-  all.add_outer(of_base({scatter.destinations, scatter.step}));
-  all.arrange([](const Axis& axis) { return axis.step[kOut]; });
-  const Operand* operands = scatter.sums.operands;
-  parallel_ranges(all.size(), 4 * kGrain, [&](int64_t begin, int64_t end) {
-    for_each_run(all, begin, end, end, [&](const Offsets& at, int64_t count) {
-      copy_run(operands[kOut], at[kOut], all[0].step[kOut], operands[kBias], at[kBias],
-               all[0].step[kBias], count);
-    });
-  });
+  Axes all = scatter.slice;
+  all.add_outer({scatter.destinations, scatter.step});
+  copy_strided(scatter.sums.operands[kOut], scatter.sums.operands[kBias], all);
 }
 
 struct Entry {
@@ -63,12 +29,13 @@ struct Entry {
 // The entries in order of their bucket, index >> shift: a counting sort.
 class Buckets {
  public:
-  Buckets(const Scatter& scatter, int shift)
-      : index_(scatter.index),
+  Buckets(const Scatter& scatter, int shift, int64_t first_index = 0)
+      : index_{scatter.index.data + first_index, scatter.index.step},
         shift_(shift),
         count_(((scatter.destinations - 1) >> shift) + 1),
-        starts_(count_ + 2, 0),
+        starts_(count_ + 2),
         sorted_(count_ > 1 ? scatter.entries : 0) {
+    std::fill_n(starts_.data(), count_ + 2, 0);
     const int64_t entries = scatter.entries, mask = (1 << shift) - 1;
     if (count_ == 1) {
       starts_[1] = entries;
@@ -84,6 +51,7 @@ class Buckets {
   }
 
   int64_t count() const { return count_; }
+  Indices index() const { return index_; }
   int64_t start(int64_t bucket) const { return starts_[bucket]; }
 
   SB_INLINE Entry operator[](int64_t k) const {
@@ -95,8 +63,7 @@ class Buckets {
   const Indices index_;
   const int shift_;
   const int64_t count_;
-  std::vector<int64_t> starts_;
-  const Scratch<int64_t> sorted_;
+  const Scratch<int64_t> starts_, sorted_;
 };
 
 Offsets slice_at(const Scatter& scatter, int64_t destination) {
@@ -105,25 +72,44 @@ Offsets slice_at(const Scatter& scatter, int64_t destination) {
   return at;
 }
 
+// Lists the entries in order of their destination, in time that follows their number.
+void sort_entries(const Scatter& scatter, int64_t* order) {
+  const Indices index = scatter.index;
+  const auto precedes = [&](int64_t i, int64_t j) { return index[i] < index[j]; };
+  std::iota(order, order + scatter.entries, 0);
+  if (std::is_sorted(order, order + scatter.entries, precedes)) return;
+  int shift = 0;
+  while (scatter.destinations >> shift > 4 * scatter.entries) ++shift;
+  const Buckets buckets(scatter, shift);
+  for (int64_t k = 0; k < scatter.entries; ++k) order[k] = buckets[k].number;
+  for (int64_t b = 0; shift > 0 && b < buckets.count(); ++b) {
+    int64_t *begin = order + buckets.start(b), *end = order + buckets.start(b + 1);
+    if (end - begin > 1) std::sort(begin, end, precedes);
+  }
+}
+
 // Slices wide enough for vectors: each destination is a sum over a list of rows.
 void scatter_slices(const Scatter& scatter) {
-  const Buckets buckets(scatter, 0);
   const bool weighted = scatter.sums.term == Term::product;
-  const Scratch<int64_t> rows(scatter.entries), weights(weighted ? scatter.entries : 0);
-  for (int64_t k = 0; k < scatter.entries; ++k) {
-    const int64_t entry = buckets[k].number;
+  const int64_t entries = scatter.entries;
+  const Scratch<int64_t> rows(entries), weights(weighted ? entries : 0);
+  const Scratch<int64_t> named(std::min(entries, scatter.destinations) + 1),
+      starts(std::min(entries, scatter.destinations) + 1);
+  sort_entries(scatter, rows.data());
+  int64_t count = 0;
+  for (int64_t k = 0, last = -1; k < entries; ++k) {
+    const int64_t entry = rows[k], d = scatter.index[entry];
+    named[count] = d, starts[count] = k;
+    count += d != std::exchange(last, d);
     rows[k] = scatter.rows[entry] * scatter.step[kA];
     if (weighted) weights[k] = entry * scatter.step[kB];
   }
-  std::vector<int64_t> named;
-  for (int64_t d = 0; d < scatter.destinations; ++d) {
-    if (buckets.start(d + 1) > buckets.start(d)) named.push_back(d);
-  }
+  starts[count] = entries;
 
   // A task takes a part of several slices. Where neighbouring slices share cache lines, the part
   // is small enough to stay in the cache from one slice to the next.
   const Axes& slice = scatter.slice;
-  const int64_t width = slice.size(), count = static_cast<int64_t>(named.size());
+  const int64_t width = slice.size();
   const int64_t part = slice[0].step[kOut] == 1 ? kMaxSlots * kLanes : 64;
   const int64_t terms = std::min(part, width) * (scatter.entries / count + 4);
   parallel_ranges(ceil_div(width, part) * count, kGrain / terms, [&](int64_t begin, int64_t end) {
@@ -131,96 +117,139 @@ void scatter_slices(const Scatter& scatter) {
     sums.lane_step = slice[0].step;
     sums.last_start[kA] = slice.reach(kA);
     Tally tally;
-    for (int64_t job = begin; job < end; ++job) {
-      const int64_t d = named[job % count], first = job / count * part;
-      const int64_t start = buckets.start(d);
-      sums.length = buckets.start(d + 1) - start;
-      sums.listed[kA] = &rows[start];
-      sums.listed[kB] = weighted ? &weights[start] : &rows[start];
-      settle_range(sums, slice, slice_at(scatter, d), first, std::min(width, first + part), tally);
+    for (int64_t job = begin, taken; job < end; job += taken) {
+      const int64_t group = job % count, first = job / count * part;
+      taken = std::min(end - job, count - group);
+      const Lists lists = {&named[group],
+                           &starts[group],
+                           {rows.data(), weighted ? weights.data() : rows.data()},
+                           taken,
+                           slice_at(scatter, 1)};
+      settle_lists(sums, slice, lists, first, std::min(width, first + part), tally);
     }
   });
 }
 
-// Slices of very few elements: the entries of a bucket of destinations add straight into their
-// running sums, which fit the cache.
+// One element of the slices at a time: the entries of a bucket of destinations add straight into
+// their running sums, which fit the cache.
 class ElementScatter {
  public:
   static constexpr int kShift = 13;
 
-  ElementScatter(const Scatter& scatter, const Buckets& buckets)
+  explicit ElementScatter(const Scatter& scatter)
       : scatter_(scatter),
-        buckets_(buckets),
         sums_(scatter.sums),
-        cells_(round_up(std::min<int64_t>(scatter.destinations, 1 << kShift), kLanes)) {
-    sums_.lane_step = slice_at(scatter, 1);
+        size_(std::min<int64_t>(scatter.destinations, 1 << kShift)),
+        cells_(size_),
+        named_(size_ + 1) {
+    std::fill_n(cells_.data(), size_, Cell{});
   }
 
-  void run(int64_t bucket, const Offsets& element) {
-    begin_ = buckets_.start(bucket), end_ = buckets_.start(bucket + 1);
+  void run(const Buckets& buckets, int64_t bucket, const Offsets& element) {
+    begin_ = buckets.start(bucket), end_ = buckets.start(bucket + 1);
     if (begin_ == end_) return;
     first_ = bucket << kShift;
-    const int64_t count = std::min<int64_t>(scatter_.destinations - first_, 1 << kShift);
-    std::memset(cells_.data(), 0, round_up(count, kLanes) * sizeof(Cell));
+    const Offsets origin = slice_at(scatter_, first_).advanced(element);
     const Operand& source = sums_.operands[kA];
-    with_stored(source.dtype, [&](auto s) { accumulate(source.as<decltype(s)>() + element[kA]); });
-    bool undecided = false;
-    Offsets at = slice_at(scatter_, first_).advanced(element);
-    for (int64_t d = 0; d < count; d += kLanes, at.advance(sums_.lane_step, kLanes)) {
-      Cell* cells = &cells_[d];
-      Doubles named = make_doubles([&](int lane) { return cells[lane].named; });
-      Slot slot = {at, static_cast<int>(std::min<int64_t>(kLanes, count - d)),
-                   lanes_of(named != Doubles(0.0))};
-      if (slot.undecided == 0) continue;
-      tally_.outputs += __builtin_popcount(slot.undecided);
-      const Estimate estimate = {make_doubles([&](int lane) { return cells[lane].sum.hi; }),
-                                 make_doubles([&](int lane) { return cells[lane].sum.lo; }),
-                                 make_doubles([&](int lane) { return cells[lane].sum.slack; })};
-      if (tiers.first <= 2) decide(sums_, slot, estimate);
-      for_each_lane(slot.undecided, [&](int lane) { cells[lane].named = kUndecided; });
-      undecided |= slot.undecided != 0;
-    }
-    tally_.to_second = tally_.outputs;
-    if (undecided) settle_the_rest(element);
+    const int64_t count = with_stored(source.dtype, [&](auto s) {
+      return accumulate(buckets, source.as<decltype(s)>() + element[kA], origin[kBias]);
+    });
+    const int64_t left =
+        with_stored(sums_.finish.dtype, [&](auto s) { return round<decltype(s)>(origin, count); });
+    tally_.to_second = tally_.outputs += count;
+    if (left > 0) settle_the_rest(buckets, element);
+    for (int64_t i = 0; i < left; ++i) cells_[named_[i]] = {};
   }
 
  private:
-  static constexpr double kNamed = 1, kUndecided = 2;
+  // Between runs every cell is zero.
   struct Cell {
     Compensated<double> sum;
-    double named;
+    int64_t is_named;
   };
 
+  // Lists the cells that it names, and returns their number.
   template <class S>
-  void accumulate(const S* source) {
+  int64_t accumulate(const Buckets& buckets, const S* source, int64_t base_at) {
     constexpr int kLookAhead = 24;
     const Operand weights = sums_.operands[kB];
     const Indices rows = scatter_.rows;
-    const int64_t step = scatter_.step[kA];
+    const int64_t step = scatter_.step[kA], begin = begin_, end = end_;
     const bool weighted = sums_.term == Term::product, narrow = sums_.has_narrow_terms();
-    const int64_t prefetch_end = buckets_.count() > 1 || rows.data ? end_ - kLookAhead : 0;
-    for (int64_t k = begin_; k < end_; ++k) {
-      if (k < prefetch_end)
-        __builtin_prefetch(source + rows[buckets_[k + kLookAhead].number] * step);
-      const Entry entry = buckets_[k];
-      Cell& cell = cells_[entry.place];
+    const char* const base = sums_.operands[kBias].data;
+    const int64_t base_size = size_of(sums_.operands[kBias].dtype);
+    Cell* const cells = cells_.data();
+    int32_t* named = named_.data();
+    const auto cell_at = [&](int64_t place) SB_LAMBDA -> Compensated<double>& {
+      *named = static_cast<int32_t>(place);
+      named += 1 - std::exchange(cells[place].is_named, 1);
+      return cells[place].sum;
+    };
+    const auto add = [](Compensated<double>& sum, double x) SB_LAMBDA {
+      const DoubleDouble<double> next = two_sum(sum.hi, x);
+      sum.hi = next.hi;
+      if (sizeof(S) == 8 || next.lo != 0) sum.add_low(next.lo);  // narrow terms seldom need it
+    };
+    if (buckets.count() == 1 && !rows.data && !weighted) {
+      const Indices index = buckets.index();
+      for (int64_t k = begin; k < end; ++k) {
+        add(cell_at(index.data[k * index.step]), value_of(source[k * step]));
+      }
+      return named - named_.data();
+    }
+    for (int64_t k = begin; k < end; ++k) {
+      if (k + kLookAhead < end)
+        __builtin_prefetch(source + rows[buckets[k + kLookAhead].number] * step);
+      const Entry entry = buckets[k];
+      prefetch(base, (base_at + entry.place * scatter_.step[kBias]) * base_size);
+      Compensated<double>& sum = cell_at(entry.place);
       const double x = value_of(source[rows[entry.number] * step]);
       if (weighted) {
         const double weight = weights.get(entry.number * scatter_.step[kB]);
-        narrow ? cell.sum.add(x * weight) : cell.sum.add_product(x, weight);
+        narrow ? sum.add(x * weight) : sum.add_product(x, weight);
       } else {
-        cell.sum.add(x);
+        add(sum, x);
       }
-      cell.named = kNamed;
     }
+    return named - named_.data();
   }
 
-  void settle_the_rest(const Offsets& element) {
+  // Writes and clears the cells that tier 2 decides. Lists the others, and returns their number.
+  template <class S>
+  int64_t round(const Offsets& origin, int64_t count) {
+    Finish finish = sums_.finish;
+    finish.dtype = kStoredDtype<S>, finish.beta = 1, finish.root = false;
+    const Operand base = sums_.operands[kBias];
+    const Offsets step = slice_at(scatter_, 1);
+    S* const out = sums_.operands[kOut].as<S>() + origin[kOut];
+    const bool tries = tiers.first <= 2;
+    int64_t left = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      const int32_t d = named_[i];
+      const Compensated<double> sum = cells_[d].sum;
+      const double bias = base.get(origin[kBias] + d * step[kBias]);
+      const int64_t divisor = sums_.divisor_at(origin[kDivisor] + d * step[kDivisor]);
+      double result;
+      if (tries && round_carefully(finish, sum, bias, exact_or_zero(divisor), result)) {
+        assign(out[d * step[kOut]], result);
+      } else {
+        Slot slot = Slot::of(origin.advanced(step, d), 1);  // `decide` also knows infinities
+        if (tries) decide(sums_, slot, {sum.hi, sum.lo, sum.slack});
+        if (slot.undecided != 0) {
+          named_[left++] = d;
+          continue;
+        }
+      }
+      cells_[d] = {};
+    }
+    return left;
+  }
+
+  void settle_the_rest(const Buckets& buckets, const Offsets& element) {
     std::vector<std::pair<int64_t, int64_t>> left;  // destination and entry
     for (int64_t k = begin_; k < end_; ++k) {
-      const Entry entry = buckets_[k];
-      if (cells_[entry.place].named == kUndecided)
-        left.emplace_back(first_ + entry.place, entry.number);
+      const Entry entry = buckets[k];
+      if (cells_[entry.place].is_named) left.emplace_back(first_ + entry.place, entry.number);
     }
     std::sort(left.begin(), left.end());
     std::vector<int64_t> rows, weights;
@@ -239,9 +268,10 @@ class ElementScatter {
   }
 
   const Scatter& scatter_;
-  const Buckets& buckets_;
   Sums sums_;
+  const int64_t size_;
   const Scratch<Cell> cells_;
+  const Scratch<int32_t> named_;
   int64_t begin_ = 0, end_ = 0, first_ = 0;
   Tally tally_;
 };
@@ -250,10 +280,22 @@ void scatter_elements(const Scatter& scatter) {
   const Buckets buckets(scatter, ElementScatter::kShift);
   const int64_t width = scatter.slice.size();
   parallel_ranges(buckets.count() * width, 1, [&](int64_t begin, int64_t end) {
-    ElementScatter worker(scatter, buckets);
+    ElementScatter worker(scatter);
     for (int64_t job = begin; job < end; ++job) {
-      worker.run(job / width, Cursor(scatter.slice, job % width).at());
+      worker.run(buckets, job / width, Cursor(scatter.slice, job % width).at());
     }
+  });
+}
+
+// Each element of the slices has indices of its own.
+void scatter_lines(const Scatter& scatter) {
+  const Axes& lines = scatter.slice;
+  parallel_ranges(lines.size(), kGrain / scatter.entries, [&](int64_t begin, int64_t end) {
+    ElementScatter worker(scatter);
+    for_each_run(lines, begin, end, 1, [&](const Offsets& at, int64_t) {
+      const Buckets buckets(scatter, ElementScatter::kShift, at[kIndex]);
+      for (int64_t b = 0; b < buckets.count(); ++b) worker.run(buckets, b, at);
+    });
   });
 }
 
@@ -262,8 +304,9 @@ void scatter_elements(const Scatter& scatter) {
 void scatter_totals(Scatter& scatter) {
   if (scatter.destinations == 0 || scatter.slice.size() == 0) return;
   scatter.slice.arrange([](const Axis& axis) { return axis.step[kOut]; });
-  copy_base(scatter);
+  if (scatter.sums.operands[kOut].data != scatter.sums.operands[kBias].data) copy_base(scatter);
   if (scatter.entries == 0) return;
+  if (scatter.slice.reach(kIndex) != 0) return scatter_lines(scatter);
   scatter.slice.size() < 8 ? scatter_elements(scatter) : scatter_slices(scatter);
 }
 

@@ -63,12 +63,7 @@ template <int kTier>
 void decide_one(const Sums& sums, Slot& slot, const Estimate& estimate) {
   Doubles bias = 0.0, divisor = exact_or_zero(sums.divisor), result;
   if (sums.finish.beta != 0) bias = bias_of(sums.operands[kBias], sums.lane_step[kBias], slot);
-  if (sums.operands[kDivisor]) {
-    divisor = make_doubles([&](int lane) {
-      const int64_t at = slot.at[kDivisor] + lane * sums.lane_step[kDivisor];
-      return lane < slot.count ? exact_or_zero(sums.divisor_at(at)) : 1.0;
-    });
-  }
+  if (sums.operands[kDivisor]) divisor = divisors_of(sums, slot.at[kDivisor], slot.count);
   const unsigned decided =
       round_estimate<kTier>(sums, estimate, bias, divisor, slot.undecided, result);
   write(sums, slot, decided, result);
@@ -79,8 +74,9 @@ template <int kTier, class S>
 void decide_all(const Sums& sums, Slot* slots, int count, const Estimate* estimates) {
   Finish finish = sums.finish;
   finish.dtype = kStoredDtype<S>;
-  const bool is_simple = sums.lane_step[kOut] == 1 && !sums.operands[kDivisor];
   const Operand biases = sums.operands[kBias];
+  const bool is_simple = sums.lane_step[kOut] == 1 && !sums.operands[kDivisor] &&
+                         biases.data != sums.operands[kOut].data;  // it stores before it knows
   const int64_t bias_step = sums.lane_step[kBias];
   const Doubles divisor = exact_or_zero(sums.divisor);
   S* const out = sums.operands[kOut].as<S>();
@@ -164,10 +160,8 @@ void decide(const Sums& sums, Slot& slot, const Estimate& estimate) {
 
 void settle(const Sums& sums, Slot* slots, int count, int tier, Tally& tally) {
   tier = std::max<int>(tier, tiers.first);
-  // Short lists of products come from interpolation, whose weights mostly have few bits.
-  const bool ties_often = sums.term <= Term::magnitude
-                              ? sums.length <= kShortSum
-                              : !sums.reduced && sums.length <= kShortSum / 3;
+  const bool ties_often =
+      sums.term <= Term::magnitude ? sums.length <= kShortSum : sums.has_few_listed_products();
   if (count > 0 && tier == 1 && sums.suits_tier_one() && !ties_often) {
     count = attempt<1>(sums, slots, count);
   }
@@ -193,6 +187,8 @@ void settle_estimated(const Sums& sums, Slot* slots, int count, const Estimate* 
 
 void settle_range(const Sums& sums, const Axes& outputs, const Offsets& origin, int64_t begin,
                   int64_t end, Tally& tally) {
+  tally.outputs += end - begin;
+  if (suits_short_sums(sums)) return settle_short_sums(sums, outputs, origin, begin, end, tally);
   // Few slots at a time stay in the cache, and so do their rows. Many read memory in long runs.
   const int batch = sums.along && sums.length > 1024 ? 4
                     : sums.length < 64               ? kMaxSlots / 4
@@ -207,7 +203,6 @@ void settle_range(const Sums& sums, const Axes& outputs, const Offsets& origin, 
     }
   });
   settle(sums, slots, count, 1, tally);
-  tally.outputs += end - begin;
 }
 
 }  // namespace samebits

@@ -38,6 +38,8 @@ struct Sums {
     return has_narrow_terms() && operands[kBias].dtype != Dtype::float64 && finish.is_moderate();
   }
   bool suits_tier_one() const { return stays_in_range() && finish.dtype != Dtype::float64; }
+  // Such sums come from interpolation, whose weights mostly have few bits, and so often tie.
+  bool has_few_listed_products() const { return term == Term::product && !reduced && length <= 4; }
 
   int64_t divisor_at(int64_t at) const {
     return operands[kDivisor] ? operands[kDivisor].as<int64_t>()[at] : divisor;
@@ -58,6 +60,14 @@ struct Slot {
 constexpr int kMaxSlots = 1024 / kLanes;
 
 using Estimate = Compensated<Doubles>;
+
+// The divisors of `count` outputs, from a tensor of them.
+SB_INLINE Doubles divisors_of(const Sums& sums, int64_t at, int count) {
+  return make_doubles([&](int lane) {
+    return lane < count ? exact_or_zero(sums.divisor_at(at + lane * sums.lane_step[kDivisor]))
+                        : 1.0;
+  });
+}
 
 // Stores a vector if both ends of every interval round alike. Otherwise it may store anything.
 template <class S>
@@ -123,6 +133,11 @@ void settle_estimated(const Sums& sums, Slot* slots, int count, const Estimate* 
 // Writes the outputs [begin, end), whose innermost step is `lane_step`.
 void settle_range(const Sums& sums, const Axes& outputs, const Offsets& origin, int64_t begin,
                   int64_t end, Tally& tally);
+
+// The same for short sums, without a slot for each vector.
+bool suits_short_sums(const Sums& sums);
+void settle_short_sums(const Sums& sums, const Axes& outputs, const Offsets& origin, int64_t begin,
+                       int64_t end, Tally& tally);
 
 // Writes every output. It chooses the kernel, and rearranges the axes to suit it.
 void contract(Sums sums, Axes& outputs, Axes& reduced);

@@ -40,6 +40,37 @@ constexpr bool kStepsByOne = std::is_empty_v<Reader>;
 template <class S>
 constexpr bool kStepsByOne<Contiguous<S>> = true;
 
+template <class Reader>
+constexpr bool kRepeats = false;
+template <class S>
+constexpr bool kRepeats<Repeated<S>> = true;
+
+// Whether consecutive terms make streams of their own for the cache.
+inline bool are_far_apart(const Axes& reduced) {
+  return std::max(reduced[0].step[kA], reduced[0].step[kB]) >= 256;
+}
+
+// The offsets of `count` consecutive terms from a and from b.
+SB_INLINE void list_terms(const Axes& reduced, int64_t begin, int64_t count, int64_t* from_a,
+                          int64_t* from_b) {
+  const Offsets& step = reduced[0].step;
+  for_each_run(reduced, begin, begin + count, count, [&](const Offsets& at, int64_t run) {
+    for (int64_t i = 0; i < run; ++i) {
+      *from_a++ = at[kA] + i * step[kA];
+      *from_b++ = at[kB] + i * step[kB];
+    }
+  });
+}
+
+// Whether so many lanes can be read, though not all are outputs. The others are ignored, and may
+// hold anything, as long as they lie inside the operands.
+SB_INLINE bool reads_inside(const Sums& sums, const Offsets& at, int64_t lanes) {
+  for (int role : {kA, kB}) {
+    if (at[role] + (lanes - 1) * sums.lane_step[role] > sums.last_start[role]) return false;
+  }
+  return true;
+}
+
 // Terms x * y, where kWide says that a product may not fit a double.
 template <class X, class Y, bool kWide>
 struct Terms {
@@ -67,6 +98,11 @@ struct Terms {
   template <int kVectors>
   SB_INLINE void prefetch([[maybe_unused]] int64_t x_at) const {
     if constexpr (kStepsByOne<X>) samebits::prefetch<kVectors * kLanes>(x.data, x_at);
+  }
+
+  // Exact, unless kWide. It ignores `absolute`.
+  SB_INLINE static Doubles term(Factors factors) {
+    return std::is_same_v<Y, One> ? factors.x : factors.x * factors.y;
   }
 
   // Tier 1. Pass both results to `total`.

@@ -132,6 +132,10 @@ class Backend(Protocol):
         self, cell: int, sizes: list[int], reverse: bool, dtype: torch.dtype, /, *rest: Any
     ) -> tuple[Tensor, ...]: ...
 
+    def add_at(
+        self, target: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float, /
+    ) -> bool: ...
+
     def draw(
         self,
         out: Tensor,

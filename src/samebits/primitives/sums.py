@@ -120,3 +120,14 @@ def scatter_total(
     return backend.of(base).scatter_total(
         base, dim, index, source, rows, weights, alpha, divisor, dtype
     )
+
+
+def add_at(target: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1.0) -> bool:
+    """`scatter_total` in place, in time that follows the source's size, not the target's.
+
+    `index` is a vector, or has the source's shape and gives each element its place along `dim`. In
+    other dimensions the source may be smaller. No two elements of the target share an address.
+
+    False if it has written nothing: the device has no such kernel, or an input shares the memory.
+    """
+    return backend.of(target).add_at(target, dim, index, source, alpha)

@@ -91,6 +91,14 @@ def scatter_total(t):
     return sums.scatter_total(base, dim, t.index(places, count), source, **options)
 
 
+def add_at(t):
+    lines, places, count = t.size(20, least=1), t.pick(1, 33, 8200), t.size(30)
+    own = t.index(places, lines * count).view(lines, count)
+    target = t(lines, places).clone()
+    assert sums.add_at(target, 1, t.pick(own, own[0]), t(lines, count), alpha=factor(t))
+    return target
+
+
 @Formula
 def every_step(x, y, z):
     a = e.where(x < y, e.fma(x, y, z), e.fmod(x, y)) + e.copysign(e.sqrt(abs(z)), -y)
@@ -177,7 +185,7 @@ def accumulate(t):
 
 
 CASES = (total, dot, matmul, masked_matmul, norm, variance, running_total, scatter_total)
-CASES += (formula, row_formula, function, casts, draws, accumulate)
+CASES += (add_at, formula, row_formula, function, casts, draws, accumulate)
 
 
 @pytest.fixture

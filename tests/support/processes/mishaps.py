@@ -76,12 +76,12 @@ def interrupt():
     x = torch.rand(1 << 21, dtype=torch.float64) * 900 + 100
     last_is_slow = torch.cat([torch.zeros(7 * len(x)), x.float()])
     window = torch.randn(1 << 22).as_strided((1000, 1 << 21), (1, 1))
-    ones = hard.new_ones(1).expand(5 << 16, 999)
+    ones = hard.new_ones(6 << 16).as_strided((5 << 16, 999), (1, 1))
     index = torch.zeros(1, dtype=torch.int64).expand(1 << 18)
     calls = {
         "exact sums": lambda: hard.expand(64, 1 << 36, 5).sum((1, 2)),
         "exact variances": lambda: hard.expand(64, 1 << 36, 5).var((1, 2)),
-        "exact products": lambda: hard.repeat(1 << 16).expand(9999, -1) @ ones,
+        "exact products": lambda: hard.repeat(1 << 17).as_strided((9999, 5 << 16), (5, 1)) @ ones,
         "tiles": lambda: window @ window.T,
         "scatter": lambda: sums.scatter_total(
             hard.new_zeros(1, 1 << 16), 0, index, hard[:, None].expand(5, 1 << 16),

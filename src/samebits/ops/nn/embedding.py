@@ -108,7 +108,8 @@ def embedding_bag(
     bag_of_entry = _bags_of(starts, len(index))
     members = _members(index, bag_of_entry, bags, padding_idx)
     rows, bag, weights = index[members], bag_of_entry[members], None
-    _require_rows(rows, len(weight))
+    if mode == MAX or not rows.is_cpu:  # else the sum checks them
+        _require_rows(rows, len(weight))
     if per_sample_weights is not None:
         require(mode == SUM, "per_sample_weights needs mode='sum'")
         require(per_sample_weights.dtype is weight.dtype, "per_sample_weights has another dtype")

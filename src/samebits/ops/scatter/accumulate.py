@@ -18,12 +18,15 @@ from samebits.ops.scatter.indices import (
     by_offsets,
     by_slices,
     by_subscripts,
+    in_range,
     require_writable,
+    scatter_operands,
+    slice_operands,
 )
-from samebits.ops.scatter.overwrite import agreeing_source, last_writers
+from samebits.ops.scatter.overwrite import agreeing_source, last_writers, may_overlap
 from samebits.primitives import sums
 from samebits.primitives.bypass import bypass
-from samebits.primitives.dtypes import is_integral, scalar
+from samebits.primitives.dtypes import FLOATS, is_integral, scalar
 
 aten = torch.ops.aten
 
@@ -67,6 +70,28 @@ def combined(x: Tensor, writes: Writes, combine: Combine, out: Tensor | None) ->
     return combine(writes.base(), writes.dim, writes.positions, writes.source).view(x.shape)
 
 
+def _added_in_place(
+    target: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float = 1.0
+) -> bool:
+    """`sums.add_at`, which checks the indices, if the target suits it."""
+    if target.dtype not in FLOATS:
+        return False
+    if not target.is_contiguous() and may_overlap(target.shape, target.stride()):
+        return False
+    if index.dtype is not torch.int64:
+        index = in_range(index, target.shape[dim])
+    return sums.add_at(target, dim, index, source, alpha=alpha)
+
+
+def _accumulate(writes: Writes) -> None:
+    """`update` with sums."""
+    is_view = writes.span == 1 or writes.target.is_contiguous()
+    if not (
+        is_view and _added_in_place(writes.base(), writes.dim, writes.positions, writes.source)
+    ):
+        update(writes, add_slices)
+
+
 @exact("index_add")
 def index_add(
     x: Tensor,
@@ -79,15 +104,19 @@ def index_add(
 ) -> Any:
     """x + alpha * the sum of the slices sent to each position. A complex alpha multiplies first."""
     require(source.ndim == x.ndim, "self and source differ in dimensions")
-    writes = by_slices(x, dim, index, source)
     if is_integral(x.dtype):
+        by_slices(x, dim, index, source)
         return Defer()
     require_writable(out, index, source)
     if isinstance(alpha, complex):
         require(x.is_complex() or not alpha.imag, "a complex alpha needs complex tensors")
         if alpha.imag:
-            writes, alpha = writes._replace(source=writes.source * alpha), 1
+            require(source.dtype is x.dtype, "self and source must have the same dtype")
+            source, alpha = source * alpha, 1
     factor = scalar(alpha.real, x.dtype.to_real())
+    if out is x and _added_in_place(*slice_operands(x, dim, index, source), factor):
+        return x
+    writes = by_slices(x, dim, index, source)
     return combined(x, writes, lambda *parts: add_slices(*parts, alpha=factor), out)
 
 
@@ -96,11 +125,15 @@ def scatter_add(
     x: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Tensor | None = None
 ) -> Any:
     """x + the sum of the values sent to each position."""
-    writes = by_elements(x, dim, index, source)
     if is_integral(x.dtype):
+        by_elements(x, dim, index, source)
         return Defer()
     require_writable(out, index, source)
-    return combined(x, writes, add_slices, out)
+    if x.is_cpu and index.numel():  # no flat position is worked out for each element
+        result = x if out is x else x.clone(memory_format=torch.contiguous_format)
+        if _added_in_place(*scatter_operands(result, dim, index, source)):
+            return result
+    return combined(x, by_elements(x, dim, index, source), add_slices, out)
 
 
 @exact("_index_put_impl_")
@@ -119,7 +152,7 @@ def index_put_(
         if is_integral(x.dtype):
             return Defer()
         require_writable(x, values, *given)
-        update(writes, add_slices)
+        _accumulate(writes)
         return x
     agreeing = agreeing_source(writes)
     if agreeing is None:
@@ -136,7 +169,10 @@ def put_(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> 
     writes = by_offsets(x, index, source)
     require_writable(x, index, source)
     if accumulate:
-        return Defer() if is_integral(x.dtype) else combined(x, writes, add_slices, x)
+        if is_integral(x.dtype):
+            return Defer()
+        _accumulate(writes)
+        return x
     agreeing = agreeing_source(writes)
     return Defer() if agreeing is None else Defer(x, index, agreeing, False)
 

@@ -112,33 +112,51 @@ def _at_least_1d(x: Tensor) -> Tensor:
     return x if x.ndim else x.view(1)
 
 
-def by_slices(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Writes:
-    """The indexing of `index_add`."""
+def slice_operands(
+    x: Tensor, dim: int, index: Tensor, source: Tensor
+) -> tuple[Tensor, int, Tensor, Tensor]:
+    """Checks the shapes for `index_add`."""
     dim = wrap_dim(dim, x.ndim)
     require(index.ndim <= 1 and index.dtype in INDEX_DTYPES, "expected a vector of integer indices")
     require(source.dtype is x.dtype, "self and source must have the same dtype")
     x, source, index = _at_least_1d(x), _at_least_1d(source), _at_least_1d(index)
     expected = (*x.shape[:dim], len(index), *x.shape[dim + 1 :])
     require(source.shape == expected, f"expected a source of shape {list(expected)}")
+    return x, dim, index, source
+
+
+def by_slices(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Writes:
+    """The indexing of `index_add`."""
+    x, dim, index, source = slice_operands(x, dim, index, source)
     return Writes(x, dim, 1, in_range(index, x.shape[dim]), source)
 
 
-def by_elements(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Writes:
-    """The indexing of `scatter`."""
+def scatter_operands(
+    x: Tensor, dim: int, index: Tensor, source: Tensor
+) -> tuple[Tensor, int, Tensor, Tensor]:
+    """Checks the shapes for `scatter`, and cuts the source to the shape of a nonempty index."""
     dim = wrap_dim(dim, x.ndim)
     require(source.dtype is x.dtype, "self and src must have the same dtype")
     x, source, index = _at_least_1d(x), _at_least_1d(source), _at_least_1d(index)
     if not index.numel():
-        return Writes(x, dim, 1, index.long().view(0), x.narrow(dim, 0, 0))
+        return x, dim, index, source
     require(x.ndim == index.ndim == source.ndim, "self, index and src differ in dimensions")
-    others = [d for d in range(x.ndim) if d != dim]
     require(
         all(n <= m for n, m in zip(index.shape, source.shape, strict=True))
-        and all(index.shape[d] <= x.shape[d] for d in others),
+        and all(index.shape[d] <= x.shape[d] for d in range(x.ndim) if d != dim),
         "the index is larger than src, or than self apart from the dimension scattered",
     )
     if source.shape != index.shape:
         source = source[tuple(map(slice, index.shape))]
+    return x, dim, index, source
+
+
+def by_elements(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Writes:
+    """The indexing of `scatter`."""
+    x, dim, index, source = scatter_operands(x, dim, index, source)
+    if not index.numel():
+        return Writes(x, dim, 1, index.long().view(0), x.narrow(dim, 0, 0))
+    others = [d for d in range(x.ndim) if d != dim]
     if all(
         index.shape[d] == x.shape[d] and (x.shape[d] == 1 or not index.stride(d)) for d in others
     ):

@@ -15,6 +15,8 @@ from samebits.primitives.bypass import bypass
 
 between_devices("index_fill")
 
+_SMALL_TABLE = 1 << 20  # positions, which cost less to allocate than a few indices do to sort
+
 
 def last_writers(index: Tensor, size: int) -> Tensor | None:
     """For each write, the last one that goes to the same position; None if no position repeats.
@@ -31,11 +33,12 @@ def last_writers(index: Tensor, size: int) -> Tensor | None:
     with bypass():
         if (index[1:] > index[:-1]).all():
             return None
-        if size > 16 * count:
+        if size > max(16 * count, _SMALL_TABLE):
             distinct, index = index.unique(return_inverse=True)
             size = len(distinct)
         order = torch.arange(count, device=index.device)
-        last = index.new_zeros(size).scatter_reduce_(0, index, order, "amax").index_select(0, index)
+        # Only what is named is written or read, by one thread and in order.
+        last = index.new_empty(size).scatter_(0, index, order).index_select(0, index)
         return None if last.equal(order) else last
 
 

@@ -12,7 +12,7 @@ from samebits.ops.define.declare import Defer, formula, require, require_safe
 from samebits.ops.elementwise.casts import fill_value
 from samebits.ops.reductions.extrema import has_negative_zero
 from samebits.ops.reductions.running_products import widened
-from samebits.ops.scatter.accumulate import add_slices, combined
+from samebits.ops.scatter.accumulate import add_slices, combined, scatter_add
 from samebits.ops.scatter.indices import Writes, by_elements, by_slices, require_writable
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import is_integral
@@ -96,6 +96,8 @@ def scatter_reduce(
     is kept, and self comes first.
     """
     require(reduce not in ("add", "multiply"), f"unknown reduction {reduce!r}")
+    if reduce == "sum" and include_self:
+        return scatter_add(x, dim, index, source, out=out)
     require_writable(out, index, source)
     return _reduced(x, by_elements(x, dim, index, source), reduce, include_self, out)
 

@@ -23,6 +23,11 @@ linalg = via_cpu.linalg
 PRIMITIVES = [x for x in globals().values() if isinstance(x, Primitive)]
 
 
+def add_at(*_: object) -> bool:
+    """Declines, so callers use `scatter_total`, which stays on the device."""
+    return False
+
+
 def report() -> dict[str, dict[str, str]]:
     """For each device, where the primitives that have been tried on it run."""
     found: dict[str, dict[str, str]] = {}

@@ -18,3 +18,8 @@ recurrence_gradient = Carried("recurrence_gradient")
 draw = Carried("draw", writes=0)
 linalg = Carried("linalg")
 accumulate = Carried("accumulate", writes=0)
+
+
+def add_at(*_: object) -> bool:
+    """Declines, since the whole target would have to be carried."""
+    return False
