@@ -77,3 +77,19 @@ def test_out_and_bad_input():
         x.softmax(2)
     with pytest.raises(RuntimeError, match="Long"):
         x.long().softmax(0)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("form", FORMS[:2])
+def test_channels_give_the_bits_of_rows(form, dtype):
+    x = data(1, 2, 5, 20, dtype=dtype, exp=4, spread=6).repeat(1, 1, 21)
+    grad = data(2, 2, 5, 21, dtype=dtype).repeat(1, 1, 20)
+    inf = math.inf
+    odd = [[-0.0, *[-inf] * 4], [-inf] * 5, [1, inf, 0, 0, 0], [1, 2, math.nan, 3, 4], [-0.0] * 5]
+    x[0, :, :5] = torch.tensor(odd, dtype=dtype).T
+    rows = x.mT.contiguous().requires_grad_()
+    got, want = form(x.requires_grad_(), 1), form(rows, 2).mT
+    assert_same_bits(got, want)
+    assert_same_bits(
+        torch.autograd.grad(got, x, grad)[0], torch.autograd.grad(want, rows, grad)[0].mT
+    )

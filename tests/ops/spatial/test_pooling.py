@@ -161,3 +161,13 @@ def test_bad_input(on, call):
     with pytest.raises(RuntimeError) as caught:
         call(torch.ones(1, 2, 4, 4))
     assert not isinstance(caught.value, samebits.UnsupportedOpError)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("options", [(2,), (3, 1, 1), (3, 2, 1, 2, True), (2, 1, 1, 70)])
+def test_max_pool1d_needs_no_indices_for_the_same_values(on, options, dtype):
+    choices = torch.tensor([0.0, -0.0, 0.0, -0.0, -1.0, -math.inf, math.nan, 2.0], dtype=dtype)
+    x = choices[torch.randint(8, (2, 3, 69), generator=torch.Generator().manual_seed(0))]
+    for view in (x, x[0], scattered(x)):
+        want = F.max_pool1d_with_indices(view, *options)[0]
+        assert_same_bits(F.max_pool1d(view, *options), want)

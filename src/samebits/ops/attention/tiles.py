@@ -217,6 +217,9 @@ class Attention:
             bias = None
         elif bias is not None:
             present = bias != -math.inf
+            if bias.is_cpu:  # absent scores are not read, and infinite ones would be slow there
+                with bypass():
+                    bias = torch.where(present, bias, 0)
         q, k = tile.queries(self.q), tile.keys(self.k).mT
         s = sums.matmul(q, k, dtype=self.working, bias=bias, alpha=self.scale)
         if self.causal:

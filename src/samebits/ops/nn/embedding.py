@@ -5,9 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from samebits.ops.define.axes import index_along
 from samebits.ops.define.declare import exact, formula, require
 from samebits.ops.reductions.quotients import scatter_quotients, zeros_along
 from samebits.primitives import sums
+from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS, working_dtype
 from samebits.primitives.elementwise import cast, wide_formula
 from samebits.primitives.expression import Value, where
@@ -21,7 +23,10 @@ def _flat(indices: Tensor) -> Tensor:
 
 
 def _require_rows(index: Tensor, count: int) -> None:
-    require(not ((index < 0) | (index >= count)).any(), "an index is out of range")
+    if index.numel():
+        with bypass():
+            low, high = torch.stack(index.aminmax()).tolist()
+        require(low >= 0 and high < count, "an index is out of range")
 
 
 def _frequencies(index: Tensor, count: int) -> Tensor:
@@ -74,13 +79,17 @@ formula.composed("embedding_renorm", "As `embedding_renorm_`.")
 
 def _bags_of(offsets: Tensor, entries: int) -> Tensor:
     """The bag of each entry."""
-    return torch.bincount(offsets[1:], minlength=entries + 1)[:entries].cumsum(0)
+    with bypass():
+        return torch.bincount(offsets[1:], minlength=entries + 1)[:entries].cumsum(0)
 
 
-def _members(index: Tensor, bag: Tensor, bags: int, padding_idx: int) -> Tensor:
+def _members(index: Tensor, bag: Tensor, bags: int, padding_idx: int) -> Tensor | slice:
     """The entries that count: not padding, and not beyond the last offset."""
-    counts = bag < bags
-    return (counts & (index != padding_idx) if padding_idx >= 0 else counts).nonzero()[:, 0]
+    with bypass():
+        if padding_idx < 0 and bag.is_cpu and len(bag) and int(bag.max()) < bags:
+            return slice(None)
+        counts = bag < bags
+        return (counts & (index != padding_idx) if padding_idx >= 0 else counts).nonzero()[:, 0]
 
 
 @exact("_embedding_bag", "_embedding_bag_forward_only")
@@ -103,8 +112,10 @@ def embedding_bag(
     bags = len(starts) - include_last_offset
     require(bags >= 0, "include_last_offset needs at least one offset")
     if len(starts):
-        require(starts[0] == 0 and starts[-1] <= len(index), "the offsets do not span the indices")
-        require((starts[1:] >= starts[:-1]).all(), "the offsets decrease")
+        with bypass():
+            first, last = int(starts[0]), int(starts[-1])
+            require(first == 0 and last <= len(index), "the offsets do not span the indices")
+            require((starts[1:] >= starts[:-1]).all(), "the offsets decrease")
     bag_of_entry = _bags_of(starts, len(index))
     members = _members(index, bag_of_entry, bags, padding_idx)
     rows, bag, weights = index[members], bag_of_entry[members], None
@@ -115,7 +126,8 @@ def embedding_bag(
         require(per_sample_weights.dtype is weight.dtype, "per_sample_weights has another dtype")
         require(per_sample_weights.shape == index.shape, "expected one weight for each index")
         weights = per_sample_weights[members]
-    sizes = torch.bincount(bag, minlength=bags)
+    with bypass():
+        sizes = torch.bincount(bag, minlength=bags)
     if mode == MAX:
         result, winners = _bag_maxima(weight, rows, bag, bags)
     else:
@@ -223,7 +235,7 @@ def bag_weights_backward(
     require(grad.ndim == weight.ndim == 2 and grad.shape[1] == weight.shape[1], "unequal widths")
     index = _flat(indices)
     bag = _bags_of(_flat(offsets), len(index))
-    members = _members(index, bag, len(grad), padding_idx)
+    members = index_along(index, 0)[_members(index, bag, len(grad), padding_idx)]
     result = grad.new_zeros(len(index))
     for part in members.split(max(2**20 // max(grad.shape[1], 1), 1)):  # bounds the rows copied
         rows = weight.index_select(0, index[part])

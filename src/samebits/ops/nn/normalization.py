@@ -54,7 +54,7 @@ def widened(x: Tensor, weight: Tensor | None, shape: Sequence[int]) -> Tensor | 
 
 
 @Formula
-def _normalise(x: Value, weight: Value, bias: Value, *, eps: float, corrected: bool) -> Any:
+def _normalise(x: Value, *affine: Value, eps: float, corrected: bool) -> Any:
     mean = row_mean(x)
     d = x - mean
     variance = row_mean(d, d)
@@ -64,7 +64,7 @@ def _normalise(x: Value, weight: Value, bias: Value, *, eps: float, corrected: b
         # No x is nearer to the real mean than the rounded one is, so this cancels one bit at most.
         d, variance = d - dropped, fma(-dropped, dropped, variance)
     rstd = rsqrt(variance + eps)
-    return far, mean, rstd, fma(d * rstd, weight, bias)
+    return far, mean, rstd, fma(d * rstd, *affine) if affine else d * rstd
 
 
 def _normalised(*operands: Any, eps: float, dtype: torch.dtype, statistics: torch.dtype) -> Any:
@@ -83,20 +83,27 @@ is_far = Formula(lambda mean, rstd: abs(mean) * rstd > FAR)
 
 @Formula
 def _gradient(
-    grad: Value, x: Value, mean: Value, rstd: Value, weight: Value, *, corrected: bool
-) -> tuple[Value, Value]:
-    d, h = x - mean, grad * weight
+    grad: Value, x: Value, mean: Value, rstd: Value, *weight: Value, corrected: bool, keeps: bool
+) -> Any:
+    d, h = x - mean, grad * weight[0] if weight else grad
     z = (d - row_mean(where(is_far.formula(mean, rstd), d, 0)) if corrected else d) * rstd
-    return fma(z, -row_mean(h, z), h - row_mean(h)) * rstd, z
+    dx = fma(z, -row_mean(h, z), h - row_mean(h)) * rstd
+    return (dx, z) if keeps else dx
 
 
 def _gradient_and_standardised(
-    grad: Tensor, x: Tensor, mean: Tensor, rstd: Tensor, weight: Any
+    grad: Tensor, x: Tensor, mean: Tensor, rstd: Tensor, *weight: Tensor, keeps: bool
 ) -> Any:
+    """The standardised input is None unless it `keeps` it."""
     working = working_dtype(x.dtype)
     corrected = _corrects_blindly(x) or bool(is_far(mean, rstd, dtype=working).any())
-    kernel = _gradient.given(corrected=corrected)
-    return kernel(grad, x, mean, rstd, weight, dtype=(x.dtype, working), dim=-1)
+    kernel, operands = (
+        _gradient.given(corrected=corrected, keeps=keeps),
+        (grad, x, mean, rstd, *weight),
+    )
+    if keeps:
+        return kernel(*operands, dtype=(x.dtype, working), dim=-1)
+    return kernel(*operands, dtype=x.dtype, dim=-1), None
 
 
 _affine, _multiply = Formula(fma), Formula(lambda a, b: a * b)
@@ -125,8 +132,10 @@ def native_layer_norm(
     """
     rows, n = _rows(x, shape, weight, bias), len(shape)
     dtype = statistics_dtype(x, weight, bias)
-    operands = _flat(x, n), _flat(weight, n, 1.0), _flat(bias, n, -0.0)
-    mean, rstd, y = _normalised(*operands, eps=eps, dtype=x.dtype, statistics=dtype)
+    affine = (
+        () if weight is None and bias is None else (_flat(weight, n, 1.0), _flat(bias, n, -0.0))
+    )
+    mean, rstd, y = _normalised(_flat(x, n), *affine, eps=eps, dtype=x.dtype, statistics=dtype)
     if 0 in shape:
         mean.zero_()
     if n == 1:
@@ -156,14 +165,14 @@ def native_layer_norm_backward(
             mean.numel() == rstd.numel() == math.prod(rows), "expected statistics for each row"
         )
         mean, rstd = mean.reshape(*rows, 1), rstd.reshape(*rows, 1)
-    operands = _flat(grad, n), _flat(x, n), mean, rstd, _flat(weight, n, 1.0)
-    dx, z = _gradient_and_standardised(*operands)
-    if n > 1:
-        dx, z = dx.view(x.shape), z.view(x.shape)
+    gain = () if weight is None else (_flat(weight, n),)
+    dx, z = _gradient_and_standardised(
+        _flat(grad, n), _flat(x, n), mean, rstd, *gain, keeps=wanted[1]
+    )
     batch = range(len(rows))
     return (
-        dx if wanted[0] else None,
-        sums.dot(grad, z, batch, dtype=dtype) if wanted[1] else None,
+        (dx if n == 1 else dx.view(x.shape)) if wanted[0] else None,
+        sums.dot(grad, z if n == 1 else z.view(x.shape), batch, dtype=dtype) if wanted[1] else None,
         sums.total(grad, batch, dtype=dtype) if wanted[2] else None,
     )
 
@@ -277,7 +286,7 @@ def native_group_norm(
     planes = x.reshape(batch, channels, area)
     dtype = _check_groups(planes, groups, weight, bias)
     rows, working = _by_group(planes, groups), working_dtype(x.dtype)
-    mean, rstd, z = _normalised(rows, 1.0, -0.0, eps=eps, dtype=working, statistics=dtype)
+    mean, rstd, z = _normalised(rows, eps=eps, dtype=working, statistics=dtype)
     affine = per_channel(weight, planes, 1.0), per_channel(bias, planes, -0.0)
     y = _affine(z.view(planes.shape), *affine, dtype=x.dtype).view(x.shape)
     return y.contiguous(memory_format=memory_format(x)), mean.squeeze(2), rstd.squeeze(2)
@@ -302,7 +311,7 @@ def native_group_norm_backward(
     h = _multiply(grad, per_channel(weight, planes, 1.0), dtype=working)
     mean, rstd = mean.reshape(batch, groups, 1), rstd.reshape(batch, groups, 1)
     rows = _by_group(h, groups), _by_group(planes, groups)
-    dx, z = _gradient_and_standardised(rows[0], rows[1], mean, rstd, 1.0)
+    dx, z = _gradient_and_standardised(rows[0], rows[1], mean, rstd, keeps=wanted[1])
     return (
         dx.view(x.shape).contiguous(memory_format=memory_format(x)) if wanted[0] else None,
         sums.dot(grad, z.view(grad.shape), (0, 2), dtype=dtype) if wanted[1] else None,

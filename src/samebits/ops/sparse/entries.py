@@ -72,10 +72,10 @@ def entries_of(x: Tensor) -> Entries:
             _require_compressed_form(x)
             x = x.to_sparse_coo()
         indices, values = aten._indices(x), aten._values(x)
-        if indices.numel():
-            lowest, highest = (ends.tolist() for ends in indices.aminmax(dim=1))
+        for digits, size in zip(indices if indices.numel() else (), x.shape, strict=False):
+            lowest, highest = torch.stack(digits.aminmax()).tolist()
             require_safe(
-                min(lowest) >= 0 and all(i < n for i, n in zip(highest, x.shape, strict=False)),
+                lowest >= 0 and highest < size,
                 f"a sparse tensor of shape {list(x.shape)} has an index outside it",
             )
     return Entries(indices, values, x.shape)

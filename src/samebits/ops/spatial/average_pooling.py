@@ -76,16 +76,18 @@ def _divisors(
     return common if all(len(axis) == 1 for axis in distinct) else outer_product(lengths), common
 
 
-def _all_links(axes: list[Ranges], x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _all_links(axes: list[Ranges], sizes: Sizes) -> tuple[Tensor, Tensor, Tensor]:
     """The window and the position of every membership, and each window's size."""
     owners, members = [], []
     for starts, lengths in axes:
         window = torch.repeat_interleave(lengths)
         owners.append(window)
-        members.append(counting(len(window), x) + (starts + lengths - lengths.cumsum(0))[window])
+        members.append(
+            counting(len(window), window) + (starts + lengths - lengths.cumsum(0))[window]
+        )
     return (
         joined(owners, [len(axis.starts) for axis in axes]),
-        joined(members, x.shape[-len(axes) :]),
+        joined(members, sizes),
         outer_product([axis.lengths for axis in axes]).reshape(-1),
     )
 
@@ -104,7 +106,7 @@ def _shares(grad: Tensor, x: Tensor, slides: Slides, divisor: int | Tensor, comm
     sizes, lead = x.shape[-dims:], x.ndim - dims
     if not isinstance(divisor, int) and common > LARGEST_DENOMINATOR:
         axes = [_ranges(n, slide, x.device) for n, slide in zip(sizes, slides, strict=True)]
-        window, position, _ = _all_links(axes, x)
+        window, position, _ = _all_links(axes, sizes)
         return _scattered_shares(grad, x, dims, window, position, divisor.reshape(-1))
     weights = None if isinstance(divisor, int) else multipliers(common, divisor)
     out = empty(x.shape, x, _format(x, dims))
@@ -141,13 +143,16 @@ def _require_gradient(grad: Tensor, x: Tensor, sizes: Sizes) -> None:
     require(grad.dtype is x.dtype, "the gradient has the wrong dtype")
 
 
-def _adaptive_links(x: Tensor, counts: Sizes) -> tuple[Tensor, Tensor, Tensor]:
+@keep_small
+def _adaptive_links(
+    sizes: Sizes, counts: Sizes, device: torch.device
+) -> tuple[Tensor, Tensor, Tensor]:
     axes = []
-    for size, count in zip(x.shape[-len(counts) :], counts, strict=True):
-        edges = counting(count, x) * size
+    for size, count in zip(sizes, counts, strict=True):
+        edges = torch.arange(count, device=device) * size
         starts = edges // count
         axes.append(Ranges(starts, (edges + size + count - 1) // count - starts))
-    return _all_links(axes, x)
+    return _all_links(axes, sizes)
 
 
 def _even_slides(sizes: Sizes, counts: Sizes) -> Slides | None:
@@ -216,7 +221,7 @@ def _declare(dims: int) -> None:
             return x.new_empty(*x.shape[:-dims], *counts)
         if slides := _even_slides(sizes, counts):
             return _means(x, slides, math.prod(slide.taps for slide in slides))
-        window, position, lengths = _adaptive_links(x, counts)
+        window, position, lengths = _adaptive_links(sizes, tuple(counts), x.device)
         return in_format(summed(x, dims, counts, window, position, lengths), _format(x, dims))
 
     @exact(f"_adaptive_avg_pool{dims}d_backward")
@@ -231,7 +236,7 @@ def _declare(dims: int) -> None:
         if slides := _even_slides(sizes, counts):
             length = math.prod(slide.taps for slide in slides)
             return _shares(grad, x, slides, length, length)
-        links = _adaptive_links(x, counts)
+        links = _adaptive_links(sizes, counts, x.device)
         return _scattered_shares(grad, x, dims, *links)
 
     @exact(f"adaptive_avg_pool{dims}d", on="autograd")

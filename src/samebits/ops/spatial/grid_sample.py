@@ -14,6 +14,7 @@ from samebits.ops.reductions.quotients import zeros_along
 from samebits.ops.spatial import filters
 from samebits.ops.spatial.links import counting
 from samebits.primitives import sums
+from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS, working_dtype
 from samebits.primitives.elementwise import Formula, wide_formula
 from samebits.primitives.expression import (
@@ -90,6 +91,11 @@ _whole_product = wide_formula(lambda one, *factors: filters.whole(_product(*fact
 _rounded_product = wide_formula(_product)
 
 
+def _as_integers(whole: Tensor) -> Tensor:
+    with bypass():  # they are in range
+        return whole.long()
+
+
 class Taps:
     """The neighbours of the points (N, points, dims), as tensors (N, taps, points)."""
 
@@ -122,7 +128,7 @@ class Taps:
         operands: list[Tensor | float] = [weights.view(self._shape), math.prod(self._sizes)]
         for d, axis in enumerate(self._axes):
             operands += [axis[0], math.prod(self._sizes[d + 1 :])]
-        return self._run(_flat_position, torch.float64, *operands).long()
+        return _as_integers(self._run(_flat_position, torch.float64, *operands))
 
 
 def _check(x: Tensor, grid: Tensor, dims: int, mode: Mode) -> None:
@@ -164,7 +170,7 @@ def _sample(x: Tensor, grid: Tensor, mode: Mode) -> Tensor:
         if mode.interpolation == NEAREST:
             flat[..., part] = values[:, :, 0]
         else:
-            totals = weights.long().sum(1, keepdim=True)
+            totals = _as_integers(sums.total(weights, (1,), keepdim=True, dtype=torch.float64))
             sums.dot(values, weights[:, None], (2,), divisor=totals, out=flat[..., part])
     return result
 
@@ -178,15 +184,17 @@ def _input_gradient(grad: Tensor, x: Tensor, points: Tensor, mode: Mode) -> Tens
         taps = Taps(x, points[part], mode)
         weights = taps.factors()
         positions, batch = taps.positions(weights), len(weights)
-        used = (positions < area).view(-1).nonzero()[:, 0]
-        sample = counting(batch, x)[:, None, None]
-        targets = (positions + sample * area).view(-1)[used]
-        rows = (counting(count, x) + sample * count).expand(positions.shape).reshape(-1)[used]
-        source = grad[part].transpose(1, 2).contiguous().flatten(0, 1)
+        with bypass():  # integers and copies
+            sample = counting(batch, x)[:, None, None]
+            used = (positions < area).view(-1).nonzero()[:, 0]
+            rows = (counting(count, x) + sample * count).expand(positions.shape)
+            targets, rows, weights = (
+                t.reshape(-1).index_select(0, used)
+                for t in (positions + sample * area, rows, weights)
+            )
+            source = grad[part].transpose(1, 2).contiguous().flatten(0, 1)
         base = zeros_along(source, 0, batch * area)
-        totals = sums.scatter_total(
-            base, 0, targets, source, rows=rows, weights=weights.view(-1)[used]
-        )
+        totals = sums.scatter_total(base, 0, targets, source, rows=rows, weights=weights)
         result.flatten(2)[part] = totals.view(batch, area, -1).transpose(1, 2)
     return result
 

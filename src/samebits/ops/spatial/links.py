@@ -8,6 +8,7 @@ from torch import Tensor
 
 from samebits.ops.reductions.quotients import zeros_along
 from samebits.primitives import sums
+from samebits.primitives.bypass import bypass
 
 
 def joined(positions: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
@@ -51,4 +52,5 @@ def summed(
 
 
 def counting(count: int, like: Tensor) -> Tensor:
-    return torch.arange(count, device=like.device)
+    with bypass():
+        return torch.arange(count, device=like.device)

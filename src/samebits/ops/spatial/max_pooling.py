@@ -229,3 +229,12 @@ def max_pool1d(x: Tensor, *options: Any) -> Tensor | Defer:
     if x.dtype not in FLOATS:
         return Defer()
     return aten.max_pool1d_with_indices.default(x, *options)[0]
+
+
+@untouched("max_pool1d")
+def max_pool1d_without_graph(x: Tensor, *options: Any) -> Tensor:
+    """The window's maximum. NaN wins, and ties go to the lowest index."""
+    if x.dtype not in FLOATS or not x.is_cpu:
+        raise NotImplementedError
+    with bypass(), torch.no_grad():  # a kernel that finds no indices, and follows the same rule
+        return aten.max_pool1d.default(x, *options)
