@@ -39,6 +39,26 @@ SB_INLINE void map_as_doubles(T* out, int64_t count, Function function, const So
   for (; i < count; ++i) out[i] = static_cast<T>(function(double{sources[i]}...));
 }
 
+// Floats that round to a 16-bit dtype as the exact a * b + c does. Every boundary of that rounding
+// is a float, so the nearest float is on the same side of each unless it is one itself. In bfloat16
+// a boundary ends in 0x8000, and in float16 in twelve or more zeros.
+void fma_for_halves(const float* a, const float* b, const float* c, float* out, int64_t count,
+                    Dtype dtype) {
+  const auto once = [dtype](auto x, auto y, auto z) { return fma_rounded_to(x, y, z, dtype); };
+  const bool is_bfloat16 = dtype == Dtype::bfloat16;
+  const Words32 low_bits = is_bfloat16 ? 0xffffu : 0xfffu, boundary = is_bfloat16 ? 0x8000u : 0u;
+  int64_t i = 0;
+  for (; i <= count - Floats::size; i += Floats::size) {
+    const Floats x = fma(Floats::load(a + i), Floats::load(b + i), Floats::load(c + i));
+    if (any((to_bits(x) & low_bits) == boundary)) {
+      map_as_doubles(out + i, Floats::size, once, a + i, b + i, c + i);
+    } else {
+      x.store(out + i);
+    }
+  }
+  map_as_doubles(out + i, count - i, once, a + i, b + i, c + i);
+}
+
 // NaN wins, and a zero maximum is +0.
 template <class T>
 T largest(const T* values, int64_t length) {
@@ -167,9 +187,8 @@ void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, Bloc
       if (sizeof(T) == 8 || dtype == Dtype::float32) {
         return map(out, n, [](auto x, auto y, auto z) { return fma(x, y, z); }, a, b, c);
       }
-      return map_as_doubles(
-          out, n, [dtype](auto x, auto y, auto z) { return fma_rounded_to(x, y, z, dtype); }, a, b,
-          c);
+      if constexpr (sizeof(T) == 4) fma_for_halves(a, b, c, out, n, dtype);
+      return;
     case Opcode::narrow:
       return map_as_doubles(out, n, [dtype](auto x) { return round_to(x, dtype); }, a);
     case Opcode::fmod:

@@ -196,3 +196,16 @@ def test_bad_input_writes_nothing():
     assert not mean.any()
     with pytest.raises(RuntimeError, match="normalized_shape"):
         F.layer_norm(torch.ones(2, 3), (4,))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "unit", "count"),
+    [(torch.bfloat16, 2.0**-7, 128), (torch.float16, 2.0**-10, 1024), (torch.float16, 2.0**-24, 2)],
+)
+def test_a_16_bit_result_is_not_rounded_to_float32_first(on, dtype, unit, count):
+    """Each input is 1 or -1 once standardised, and the bias lies on a boundary, or clear of one."""
+    x = torch.tensor([1.0, -1.0] * 25, dtype=dtype)
+    steps = torch.tensor([count + 0.5] * 20 + [count + 0.75] * 28 + [count + 1.5] * 2)
+    got = torch.nn.functional.layer_norm(x, [50], torch.full((50,), 2.0**-60), steps * unit, 0.0)
+    want = torch.tensor([1, 0] * 10 + [1] * 28 + [2, 1]) + count
+    assert_same_bits(got, (want * unit).to(dtype))
