@@ -172,3 +172,11 @@ def test_a_function_of_one_repeated_double():
         x = torch.tensor([first] * 99 + [last], dtype=F64)
         for kernel in Formula(e.sin), Formula(lambda x: e.function("atan2", -1, x)):
             assert_same_bits(kernel(x), torch.cat([kernel(part) for part in x.split(1)]))
+
+
+@pytest.mark.parametrize("period", [2, 3, 15, 16, 17])
+def test_an_operand_that_repeats_a_short_run(period):
+    x, y = data(1, 700, period), data(2, period, 2)[:, 0]
+    assert_same_bits(Formula(lambda a, b: a - b)(x, y), x - y)
+    sums = Formula(e.row_sum)
+    assert_same_bits(sums(x, y, dim=1), sums(x, y.repeat(700, 1), dim=1))

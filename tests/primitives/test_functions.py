@@ -179,6 +179,15 @@ def test_exact_powers_and_their_ties_stay_native(dtype, kernels):
     assert check("rsqrt", of(*(4.0**k for k in range(-7, 8))))[1] == 0
 
 
+@pytest.mark.parametrize("n", [2, 3, 4, 7, 13, 32, 33, -2, -3, -32])
+def test_whole_powers_of_doubles(n, kernels):
+    (x,) = arguments("exp", F64, 6)
+    edges = [
+        sign * 2.0 ** (k / n) for sign in (1, -1) for k in (-1074.5, -1022, -890, 1023.9, 1024)
+    ]
+    check("pow", torch.cat([x, torch.tensor(edges, dtype=F64)]), torch.tensor(n, dtype=F64))
+
+
 def test_exact_hypotenuses_stay_native(kernels):
     legs = torch.tensor([[3, 4], [32, 255], [161, 240], [1029, 1980], [0, 0], [0, -7]])
     for dtype in FLOATS:

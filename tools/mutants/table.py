@@ -225,9 +225,8 @@ FUNCTIONS = [
         ("«0x1p-101»);", cores("log1p"), GENEROUS),
         ("square * «0x1.8p-51»", cores("sin", "cos")),
         ("8.0) * «0x1p-103»", cores("sin", "cos"), GENEROUS),
-        ("abs(r), Quick(«0x1.8p-51»)", cores("erfc")),
-        ("tail.hi * «0x1p-100»", cores("erfc"), GENEROUS),
-        ("«mul_add(s * s, s, 0x1p-44 - q)»", cores("gelu")),
+        ("abs(r), Quick(«0x1.2p-50»)", cores("erfc", "gelu")),
+        ("tail.hi * «0x1p-92»", cores("erfc"), VERY_GENEROUS),
         ("abs(x) < «0x1p20»", cores("sin", "cos"), GROWS),
     ),
     *in_file(

@@ -15,14 +15,36 @@
 
 namespace samebits {
 
+namespace {
+
+// The formulas of tier 2, but for those that follow.
+namespace quick {
+using namespace enclosure;
+
 // The table's tail is close enough for all but tiny arguments.
-template <>
-SB_INLINE Enclosure<Quick> enclosure::erf(Quick x) {
+SB_INLINE Enclosure<Quick> erf(Quick x) {
   const Ball<Quick> tail = core::tabled_gaussian_tail(Ball<Quick>(min(abs(x), Quick(7.0))));
   return exactly(x == 0.0, x, Enclosure<Quick>{times_sign(Ball<Quick>(1.0) - tail, x)});
 }
 
-namespace {
+SB_OUTLINE Enclosure<Quick> any_power(Quick x, Quick y) { return enclosure::pow(x, y); }
+
+// A small whole exponent that all lanes share needs only products. The high part of a power of
+// zero would lose its sign.
+SB_INLINE Enclosure<Quick> pow(Quick x, Quick y) {
+  const double exponent = y.first[0], size = abs(exponent);
+  if (!(size >= 2 && size <= 32 && is_integer(size) && all(y == exponent))) return any_power(x, y);
+  const int n = static_cast<int>(size);
+  Ball<Quick> power = {two_product(x, x), kRadiusFloor};
+  for (int bit = 30 - __builtin_clz(n); bit >= 0; --bit) {
+    if (n >> bit & 1) power = power * x;
+    if (bit > 0) power = power * power;
+  }
+  if (exponent < 0) return {Ball<Quick>(1.0) / power};
+  return exactly(x == 0.0, n & 1 ? x : abs(x), Enclosure<Quick>{power});
+}
+
+}  // namespace quick
 
 SB_INLINE Quick load(const double* from) {
   return {Doubles::load(from), Doubles::load(from + Doubles::size)};
@@ -41,8 +63,8 @@ SB_INLINE void store(Enclosure<Quick> both, Enclosure<Doubles>* to) {
       store(__VA_ARGS__, out);                                                               \
     }                                                                                        \
   }
-#define SB_UNARY(name) SB_TIER(name, enclosure::undefined(x != x, enclosure::name(x)))
-#define SB_BINARY(name) SB_TIER(name, enclosure::name(x, y))
+#define SB_UNARY(name) SB_TIER(name, enclosure::undefined(x != x, quick::name(x)))
+#define SB_BINARY(name) SB_TIER(name, quick::name(x, y))
 SB_UNARY_FUNCTIONS(SB_UNARY)
 SB_BINARY_FUNCTIONS(SB_BINARY)
 SB_BESSEL_FUNCTIONS(SB_UNARY)

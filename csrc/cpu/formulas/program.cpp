@@ -19,6 +19,7 @@ constexpr int64_t kLongRun = 96;       // from here, reading a run in place beat
 constexpr int64_t kLeastColumns = 16;  // a cache line of floats
 constexpr int64_t kLongestColumn = 1 << 13;  // keeps a register within a megabyte
 constexpr int64_t kWorthTable = 1 << 13;     // a few such calls repay the filling of a table
+constexpr int64_t kShortPeriod = 16;         // a register has this much room to spare
 constexpr int64_t kTaskBlocks = 8;
 constexpr int64_t kLongestRow = int64_t{1} << 48;  // the registers' size cannot overflow
 constexpr int64_t kElementsBetweenInterrupts = 1 << 16;
@@ -28,6 +29,12 @@ constexpr int64_t kElementsBetweenInterrupts = 1 << 16;
 struct Columns {
   int64_t operand_strides[kMaxOperands], result_strides[kMaxResults];
 };
+
+// Whether a view repeats one short run, as a value for each of a few channels does. A register that
+// is filled with it once serves every block, from some offset.
+bool has_short_period(const View& view) {
+  return view.ndim == 2 && view.strides[0] == 0 && run_length(view) <= kShortPeriod;
+}
 
 // Whether two results are the parts of one complex tensor.
 bool are_parts(const View& re, const View& im) {
@@ -49,19 +56,27 @@ class Interpreter {
         length_(length),
         block_rows_(block_rows),
         capacity_(block_rows * std::max<int64_t>(length, 1)),
-        pitch_(round_up(capacity_, 16) + 16),
+        pitch_(round_up(capacity_, 16) + kShortPeriod),
         memory_(pitch_ * program.register_count) {}
 
   void run(int64_t row, int64_t end) {
     start(row);
     prefetches_ = !columns_ && (end - row) * length_ >= 1 << 15 && length_ <= 4096;
+    const bool is_cast = program_.step_count == 1 && program_.steps[0].opcode == Opcode::copy &&
+                         program_.operand_count == 1 && varying_count_ == 1 && !job_.by_rows;
     for (int64_t rows, unchecked = 0; row < end; row += rows) {
       rows = next_block(end - row);
       if ((unchecked += capacity_) > kElementsBetweenInterrupts) check_interrupt(), unchecked = 0;
+      for (int k = 0; k < periodic_count_; ++k) {
+        const int i = periodic_[k];
+        registers_[i] = buffer(i) + row * length_ % run_length(job_.operands[i].view);
+      }
       if (columns_) {
         read_columns(rows);
         run_steps(rows);
         write_columns(rows);
+      } else if (is_cast) {
+        cast(rows);
       } else {
         read_operands(rows * length_);
         write_results(rows, run_steps(rows));
@@ -82,6 +97,13 @@ class Interpreter {
       } else if (length_ > 0 && is_uniform(operand.view) &&
                  !(columns_ && columns_->operand_strides[i])) {
         read_elements(buffer(i), operand.view.data, operand.view.dtype, 0, capacity_);
+      } else if (length_ > 0 && !columns_ && has_short_period(operand.view)) {
+        periodic_[periodic_count_++] = i;
+        const View& view = operand.view;
+        read_elements(buffer(i), view.data, view.dtype, run_stride(view), run_length(view));
+        for (int64_t k = run_length(view); k < capacity_ + kShortPeriod; ++k) {
+          buffer(i)[k] = buffer(i)[k - run_length(view)];
+        }
       } else if (length_ > 0) {
         varying_[varying_count_++] = i;
         operands_[i].start(operand.view, columns_ ? row : row * length_);
@@ -120,6 +142,20 @@ class Interpreter {
         read_elements(buffer(i) + done, from, view.dtype, run_stride(view), run);
       });
     }
+  }
+
+  // Reading and writing convert, so a cast needs no step, and a buffer only if neither side is T.
+  void cast(int64_t count) {
+    const View &x = job_.operands[0].view, &out = job_.results[0];
+    if (T* to = results_[0].template take_in_place<T>(count)) {
+      return operands_[0].take_runs(count, [&](const char* from, int64_t done, int64_t run) {
+        read_elements(to + done, from, x.dtype, run_stride(x), run);
+      });
+    }
+    read_operands(count);
+    results_[0].take_runs(count, [&](char* to, int64_t done, int64_t run) {
+      write_elements(to, out.dtype, run_stride(out), registers_[0] + done, run);
+    });
   }
 
   void read_columns(int64_t rows) {
@@ -235,6 +271,7 @@ class Interpreter {
   const T* registers_[kMaxRegisters];
   Cursor operands_[kMaxOperands], results_[kMaxResults];
   int varying_[kMaxOperands], varying_count_ = 0;
+  int periodic_[kMaxOperands], periodic_count_ = 0;
   uint64_t constants_ = 0;  // a bit for each register
   bool prefetches_ = false;
   const bool writes_complex_ = program_.result_count == 2 && !job_.by_rows && !job_.in_order &&

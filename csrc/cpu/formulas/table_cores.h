@@ -144,13 +144,14 @@ SB_INLINE Rotation<Quick> rotation(Quick x) {
 // the series of exp(-2 a r - r^2): h[n] = (p h[n - 1] + q h[n - 2]) / n, for p = -2 a r and
 // q = -2 r^2. The head of r is exact, and D times it is below an eighth of E.
 //
-// The series is summed at that head. With s = |p| + |q| < 0.11, the sizes of the h[n] are at most
-// the terms of exp(|p| + |q| / 2), so those of c add up to 0.52 s. Its first term, p / 2, errs by
-// u, and term n by at most 4 n u, which with the terms left out makes 1.5 u s. The last sum of c,
-// two products, two more sums and D.lo add 6 u of 0.52 s: in all 5.2 u s |D r|. The low part of
-// t, below u t, takes the slope D (1 + p + p^2 / 2). That errs by (s^3 / 5 + 0.6 |q|) |D|, and by
-// under 2^-46 |D| for the roundings and the change of the slope along it. The other low parts are
-// each within 1.13 u E, and with the table they err by 2^-101 E. The slope is below 1.12 |D|.
+// The series is summed at that head. With s = |p| + |q| < 0.11, the sizes of the terms of c add up
+// to 0.52 s. The first, p / 2, errs by u, and the others, with those left out, by 1.5 u s. The last
+// sum of c, two products, two more sums and D.lo add 6 u of 0.52 s: so far 5.2 u s |D r|.
+//
+// The low part of t, below u t, takes the slope D (1 + p + p^2 / 2). That is off by
+// (s^3 / 5 + 0.6 |q|) |D|, which adds 2.8 u s |D r|, as 2 t |r| <= s <= 14.1 |r|. Its roundings and
+// the change of the slope along it are below 2^-46 |D|, which makes 2^-92.3 E, as t |D| < 101 E.
+// The other low parts and the table err by 2^-101 E. The slope is below 1.12 |D|.
 SB_INLINE Ball<Quick> tabled_gaussian_tail(Ball<Quick> t) {
   const Quick j = nearest_small(t.hi * 64.0), r = mul_add(j, Quick(-1. / 64), t.hi);
   const DoubleDouble<Quick> tail = row_of(kErfcSteps, low_bits(j) & 511);
@@ -168,17 +169,17 @@ SB_INLINE Ball<Quick> tabled_gaussian_tail(Ball<Quick> t) {
   const DoubleDouble<Quick> product = two_product(slope.hi, r);
   const DoubleDouble<Quick> sum = fast_two_sum(tail.hi, product.hi);
   const Quick lows = mul_add(slope.lo, r, tail.lo + product.lo) + sum.lo;
-  const Quick of_low = abs(t.lo) * mul_add(s * s, s, 0x1p-44 - q);
-  const Quick across =
-      mul_add(s * abs(r), Quick(0x1.8p-51), mul_add(t.radius, Quick(1.25), of_low));
+  const Quick across = mul_add(s * abs(r), Quick(0x1.2p-50), 1.25 * t.radius);
   return {fast_two_sum(sum.hi, mul_add(slope.hi, rest, lows)),
-          mul_add(abs(slope.hi), across, tail.hi * 0x1p-100)};
+          mul_add(abs(slope.hi), across, tail.hi * 0x1p-92)};
 }
 
+SB_OUTLINE Enclosure<Quick> far_gaussian_tail(Ball<Quick> t) { return fitted_gaussian_tail(t); }
+
 template <>
-SB_OUTLINE Enclosure<Quick> gaussian_tail(Ball<Quick> t) {
+SB_INLINE Enclosure<Quick> gaussian_tail(Ball<Quick> t) {
   const auto inside = (t.hi >= 0.0) & (t.hi <= 7.0) & (t.radius <= 0x1p-40);
-  return all(inside) ? Enclosure<Quick>{tabled_gaussian_tail(t)} : fitted_gaussian_tail(t);
+  return all(inside) ? Enclosure<Quick>{tabled_gaussian_tail(t)} : far_gaussian_tail(t);
 }
 
 }  // namespace core

@@ -158,6 +158,9 @@ def test_the_layout_changes_no_product_or_quotient(dtype, kernels):
     ends = torch.tensor([0.0, -0.0, 1.5, -math.inf, math.nan, 1e38, 1e-40], dtype=dtype)
     z = torch.cat([torch.view_as_complex(torch.cartesian_prod(ends, ends)), numbers(1, 52, dtype)])
     spaced = z.repeat_interleave(2)[::2]
+    for number in 0.1, 0.1 - 0.7j, 1e300, -0.0:
+        assert_same_bits(torch.view_as_real(z * number), torch.view_as_real(spaced * number))
+    assert_same_bits(torch.view_as_real(z**2), torch.view_as_real(spaced * spaced))
     for op in torch.mul, torch.div:
         got, want = op(z[:, None].repeat(1, len(z)), z.conj()), op(spaced[:, None], spaced.conj())
         assert_same_bits(torch.view_as_real(got), torch.view_as_real(want))

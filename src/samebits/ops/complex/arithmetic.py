@@ -68,14 +68,27 @@ def _multiply_narrow(x: Complex, y: Complex) -> Complex:
     return Complex(x.re * y.re - x.im * y.im, x.re * y.im + x.im * y.re)
 
 
+def _has_pairs(z: Any, dtype: torch.dtype) -> bool:
+    if isinstance(z, Tensor):
+        return z.dtype is dtype and is_plain(z)
+    return isinstance(z, (float, complex))
+
+
+def _pairs(z: Tensor | complex) -> Tensor:
+    if isinstance(z, Tensor):
+        return torch.view_as_real(z.resolve_conj())
+    return torch.tensor([z.real, z.imag], dtype=torch.float64, device="cpu")
+
+
 @formula("mul.Tensor", "mul.Scalar", on="complex")
 def mul(x: Any, y: Any) -> Tensor:
     """(ac - bd, ad + bc) in float64, with the rounding errors of the products added back."""
-    are_plain = all(isinstance(z, Tensor) and is_plain(z) for z in (x, y))
-    if are_plain and x.dtype is y.dtype and x.dtype is not torch.complex32:
-        pairs = (torch.view_as_real(z.resolve_conj()) for z in (x, y))
-        return torch.view_as_complex(_multiply_pairs(*pairs, dim=-1))
-    return (_multiply if complex_dtype((x, y)) is torch.complex128 else _multiply_narrow)(x, y)
+    dtype = complex_dtype((x, y))
+    if dtype is not torch.complex32 and all(_has_pairs(z, dtype) for z in (x, y)):
+        return torch.view_as_complex(
+            _multiply_pairs(_pairs(x), _pairs(y), dtype=dtype.to_real(), dim=-1)
+        )
+    return (_multiply if dtype is torch.complex128 else _multiply_narrow)(x, y)
 
 
 @formula("div.Tensor", "div.Scalar", on="complex")

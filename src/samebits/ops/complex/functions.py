@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.complex.arithmetic import ONE, argument, modulus
+from samebits.ops.complex.arithmetic import ONE, argument, modulus, mul
 from samebits.ops.complex.parts import (
     Complex,
     choose,
@@ -308,6 +308,8 @@ def pow_(z: Any, w: Any) -> Tensor:
     """exp(w log z) in float64. A scalar w of 1/2 or -1/2 takes a root, and a whole one up to 64
     takes products."""
     if not isinstance(w, Tensor) and w.imag == 0:
+        if w == 2 and z.is_complex():
+            return mul(z, z)
         if float(w.real).is_integer():
             return _integer_power_op(int(w.real))(z, w)
         if abs(w) == 0.5 and z.is_complex():
