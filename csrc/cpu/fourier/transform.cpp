@@ -154,35 +154,39 @@ int64_t lay_out(View& view) {
   return stride;
 }
 
-// All passes, for the outputs of the first from `first` on. Between passes the values stay in
-// `out` as far as it has room: complex128 holds both parts, and complex64 the real one.
-void run_passes(const Passes& passes, const Array& x, const Array& out, int64_t first,
-                double divisor) {
+// Between passes the values stay in `out` as far as it has room: complex128 holds both parts, and
+// complex64 the real one. For a large plane, the first pass is made several times, and a share of
+// its outputs kept each time, so that the other parts take a third of a complex64 result's memory.
+void run_passes(const Passes& passes, const Array& x, const Array& out, double divisor) {
   const bool is_complex = out.form == Array::paired;
-  const Dtype dtype = out.parts[0].dtype;
-  const int missing = is_complex && dtype == Dtype::float64   ? 0
-                      : is_complex && dtype == Dtype::float32 ? 1
-                                                              : 2;
   View plane = out.parts[0];
+  const int missing = is_complex && plane.dtype == Dtype::float64   ? 0
+                      : is_complex && plane.dtype == Dtype::float32 ? 1
+                                                                    : 2;
+  const int dim = passes[0].dim, rounds = !missing || plane.numel() < kManyPoints ? 1 : 4 - missing;
+  const int64_t length = plane.sizes[dim], share = plane.sizes[dim] = ceil_div(length, rounds);
   if (!is_complex) plane.sizes[passes.back().dim] = passes.back().length / 2 + 1;
   const int64_t size = lay_out(plane);
   const Scratch<double> planes(missing * size);
-  Array middle = missing ? Array(Array::apart, plane) : out;
-  for (int i = 0; i < missing; ++i) {
-    middle.parts[1 - i].data = reinterpret_cast<char*>(&planes[i * size]);
+  for (int64_t first = 0; first < length; first += share) {
+    plane.sizes[dim] = std::min(share, length - first);
+    const Array target = out.narrowed(dim, first, plane.sizes[dim]);
+    Array middle = missing ? Array(Array::apart, plane) : target;
+    for (int i = 0; i < missing; ++i) {
+      middle.parts[1 - i].data = reinterpret_cast<char*>(&planes[i * size]);
+    }
+    if (missing == 1) {
+      View& re = middle.parts[0] = target.parts[0];
+      re.dtype = Dtype::float64;
+      for (int d = 0; d < re.ndim; ++d) re.strides[d] /= 2;
+    }
+    Sweep{passes[0], x, middle, first, nullptr}();
+    for (size_t i = 1; i + 1 < passes.size(); ++i) Sweep{passes[i], middle, middle, 0, nullptr}();
+    Sweep{passes.back(), middle, target, 0, &divisor}();
   }
-  if (missing == 1) {
-    View& re = middle.parts[0] = out.parts[0];
-    re.dtype = Dtype::float64;
-    for (int d = 0; d < re.ndim; ++d) re.strides[d] /= 2;
-  }
-  Sweep{passes[0], x, middle, first, nullptr}();
-  for (size_t i = 1; i + 1 < passes.size(); ++i) Sweep{passes[i], middle, middle, 0, nullptr}();
-  Sweep{passes.back(), middle, out, 0, &divisor}();
 }
 
-// Bounds the memory between passes: by parts of the batch, or else by making the first pass twice
-// and keeping half of its outputs each time.
+// Cuts the batch into parts that stay in the cache between passes.
 void run_in_parts(const Passes& passes, const Array& x, const Array& out, double divisor) {
   const View& shape = out.parts[0];
   const int64_t points = shape.numel();
@@ -201,13 +205,7 @@ void run_in_parts(const Passes& passes, const Array& x, const Array& out, double
     for (int64_t i = 0; i < parts; ++i) part(i);
     return;
   }
-  const bool has_room = out.form == Array::paired && shape.dtype == Dtype::float64;
-  const int dim = passes[0].dim;
-  const int64_t size = shape.sizes[dim];
-  const int64_t each = points < kManyPoints || has_room ? size : ceil_div(size, 2);
-  for (int64_t first = 0; first < size; first += each) {
-    run_passes(passes, x, out.narrowed(dim, first, std::min(each, size - first)), first, divisor);
-  }
+  run_passes(passes, x, out, divisor);
 }
 
 // Entry -k of a real signal's spectrum is the conjugate of entry k, in all dimensions at once.

@@ -58,7 +58,7 @@ def unsigned(values):
     return torch.view_as_complex(torch.view_as_real(x) + 0.0) if x.is_complex() else x + 0.0
 
 
-@pytest.mark.parametrize("n", [1, 2, 3, 8, 15, 14, 61, 77, 120, 128, 134])
+@pytest.mark.parametrize("n", [1, 2, 3, 8, 15, 14, 31, 77, 120, 128, 134])
 def test_the_kernels_take_the_defined_steps(n):
     x = signals(n, n)
     z, real = x.tolist(), x.real.tolist()
