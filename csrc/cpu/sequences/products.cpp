@@ -25,9 +25,7 @@ struct Bundle {
   }
 };
 
-// Calls visit(V{}, bundle) for all lines. V is Doubles, or double for a bundle of one line.
-template <class Visit>
-void for_each_bundle(const View* const (&views)[3], int dim, const Visit& visit) {
+Axes starts_of_lines(const View* const (&views)[3], int dim) {
   Axes axes;
   for (int d = views[0]->ndim - 1; d >= 0; --d) {
     if (d == dim) continue;
@@ -35,6 +33,13 @@ void for_each_bundle(const View* const (&views)[3], int dim, const Visit& visit)
         {views[0]->sizes[d], {{views[0]->strides[d], views[1]->strides[d], views[2]->strides[d]}}});
   }
   axes.arrange([](const Axis& axis) { return axis.step[0]; });
+  return axes;
+}
+
+// Calls visit(V{}, bundle) for all lines. V is Doubles, or double for a bundle of one line.
+template <class Visit>
+void for_each_bundle(const View* const (&views)[3], int dim, const Visit& visit) {
+  const Axes axes = starts_of_lines(views, dim);
   const int64_t count = axes.size(), width = 2 * count <= kLanes ? 1 : kMostLines;
   const int64_t grain = kElementsPerTask / (width * views[0]->sizes[dim]);
   parallel_ranges(ceil_div(count, width), grain, [&](int64_t begin, int64_t end) {
@@ -108,6 +113,34 @@ void multiply(const Bundle& bundle) {
   if (!keeps_all) write(0, 1, 0);
 }
 
+// For real lines that lie side by side: many advance together, so that memory is read in order.
+void multiply_across(const View& x, const View& out, int dim, const Axes& axes) {
+  constexpr int64_t kWidest = 1024;
+  const int64_t length = x.sizes[dim];
+  const bool keeps_all = out.sizes[dim] > 1;
+  const auto multiply_run = [&](const Offsets& at, int64_t count) {
+    double products[kWidest];
+    std::fill_n(products, count, 1.0);
+    for (int64_t i = 0; i < length; ++i) {
+      with_stored(x.dtype, [&](auto stored) {
+        const auto* row = reinterpret_cast<decltype(stored)*>(x.data) + at[0] + i * x.strides[dim];
+        int64_t j = 0;
+        for (; j + kLanes <= count; j += kLanes) {
+          (Doubles::load(products + j) * load_doubles(row + j)).store(products + j);
+        }
+        for (; j < count; ++j) products[j] *= value_of(row[j]);
+      });
+      if (!keeps_all && i + 1 < length) continue;
+      const int64_t start = at[1] + (keeps_all ? i * out.strides[dim] : 0);
+      write_lines({{out.data, out.dtype}, &start, axes[0].step[1]}, 0, count, products, 1);
+    }
+  };
+  const int64_t grain = std::max<int64_t>(kElementsPerTask / length, 64);
+  parallel_ranges(axes.size(), grain, [&](int64_t begin, int64_t end) {
+    for_each_run(axes, begin, end, kWidest, multiply_run);
+  });
+}
+
 // s[i] = terms[i] + factors[i] * s[i + 1] by aligned pairs, in place, for the entries that lie
 // `apart`. A missing partner is a term of 0 with a factor of 1.
 template <class V>
@@ -145,6 +178,10 @@ void differentiate(const Bundle& bundle) {
 }  // namespace
 
 void running_product(const View& x, const View& out, int dim, bool is_complex) {
+  const Axes axes = starts_of_lines({&x, &out, &out}, dim);
+  if (!is_complex && axes[0].step[0] == 1 && axes[0].size >= 2 * kMostLines) {
+    return multiply_across(x, out, dim, axes);
+  }
   for_each_bundle({&x, &out, &out}, dim, [&](auto lanes, const Bundle& bundle) {
     using V = decltype(lanes);
     is_complex ? multiply<V, 2>(bundle) : multiply<V, 1>(bundle);

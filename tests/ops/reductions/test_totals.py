@@ -182,6 +182,14 @@ def test_products_go_from_left_to_right_in_float64(dtype):
     assert x.prod().item() == rounded(math.prod(x.flatten().tolist(), start=1.0), dtype)
 
 
+@pytest.mark.parametrize("dtype", [F32, F64, BF16])
+def test_products_of_columns_are_those_of_rows(dtype):
+    x = data(15, 2, 5, 1031, dtype=dtype, exp=1)
+    rows = x.mT.contiguous()
+    assert_same_bits(x.cumprod(1), rows.cumprod(2).mT)
+    assert_same_bits(x.prod(1), rows.prod(2))
+
+
 @pytest.mark.parametrize("dtype", [F64, BF16])
 @pytest.mark.parametrize("shape", [(1, 37), (2, 2), (19, 70), (37, 3, 5)])
 def test_the_native_gradient_of_cumprod_is_its_formula(shape, dtype):
