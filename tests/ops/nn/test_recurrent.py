@@ -163,6 +163,14 @@ def test_autocast_lowers_the_layer():
     assert_same_bits(got, layer.to(BF16)(x.to(BF16))[0])
 
 
+def test_a_backward_pass_inside_autocast_is_that_of_the_single_steps(monkeypatch):
+    x, layer = data(63, 4, 2, 3), make("lstm")
+    with torch.autocast("cpu"):
+        got = value_and_gradients(lambda x: layer(x)[0], x)[1]
+        monkeypatch.setattr(recurrent, "can_fuse", lambda _: False)
+        assert_same_bits(got, value_and_gradients(lambda x: layer(x)[0], x)[1])
+
+
 def test_bad_input():
     with pytest.raises(RuntimeError, match="batch size"):
         nn.GRUCell(3, 4)(torch.zeros(2, 3), torch.zeros(1, 4))

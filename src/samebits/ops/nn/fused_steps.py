@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from samebits.ops.define.derivatives import Tensors, without_autocast
+from samebits.ops.define.derivatives import Tensors, is_autocast, without_autocast
 from samebits.primitives import recurrence
 from samebits.primitives.dtypes import FLOATS
 
@@ -86,7 +86,8 @@ class Recurrence(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
         steps, wanted = ctx.steps, ctx.needs_input_grad[1:]
         *tensors, kept = ctx.saved_tensors
-        if torch.is_grad_enabled() or not can_fuse(grads):
+        # Inside autocast, a backward pass lowers the products of the single steps.
+        if torch.is_grad_enabled() or is_autocast(kept) or not can_fuse(grads):
             return None, *_by_autograd(steps, tensors, wanted, grads)
         layer = steps.cell, steps.sizes, steps.reverse, tensors[4].dtype
         found = _backward(*layer, *tensors[:3], kept, *(*grads, None)[:3], any(wanted[:3]))
@@ -96,17 +97,18 @@ class Recurrence(torch.autograd.Function):
 def _by_autograd(
     steps: FusedSteps, tensors: Tensors, wanted: Sequence[bool], grads: Tensors
 ) -> Tensors:
-    keeps_graph = torch.is_grad_enabled()
     with torch.enable_grad(), without_autocast(tensors[0]):
         # Views, because one input may have been computed from another.
         inputs = [x.view_as(x) if w else x for x, w in zip(tensors, wanted, strict=True)]
         outputs = steps.single_steps(steps.sizes, steps.reverse, *inputs)
-        pairs = [
-            (y, torch.full_like(y, -0.0) if grad is None else grad)
-            for y, grad in zip(outputs, grads, strict=True)
-            if y.requires_grad
-        ]
-        variables = [x for x, w in zip(inputs, wanted, strict=True) if w]
-        outputs, grads = zip(*pairs, strict=True)
-        found = iter(torch.autograd.grad(outputs, variables, grads, create_graph=keeps_graph))
+    pairs = [
+        (y, torch.full_like(y, -0.0) if grad is None else grad)
+        for y, grad in zip(outputs, grads, strict=True)
+        if y.requires_grad
+    ]
+    outputs, grads = zip(*pairs, strict=True)
+    variables = [x for x, w in zip(inputs, wanted, strict=True) if w]
+    found = iter(
+        torch.autograd.grad(outputs, variables, grads, create_graph=torch.is_grad_enabled())
+    )
     return [next(found) if w else None for w in wanted]
