@@ -122,6 +122,17 @@ def test_few_entries_among_many_places(kernels, dim, shape, count):
     assert torch.equal(target, want)
 
 
+@pytest.mark.parametrize(("lines", "crowd"), [(1, 0), (1, 150_000), (2, 0)])
+def test_a_long_index_is_sorted_in_parts(kernels, lines, crowd):
+    index = integers(0, 50_000, lines * 300_000).view(lines, -1)
+    index[:, :crowd] = 20_000
+    source, target = integers(1, 2**20, index.numel()).view(index.shape), torch.ones(lines, 70_000)
+    want = target.long().scatter_add(1, index, source).double().float()
+    with threads(2):
+        assert sums.add_at(target, 1, index, source.float())
+    assert torch.equal(target, want)
+
+
 def test_adding_in_place_writes_nothing_if_it_fails():
     x, index = torch.ones(3, 2), torch.tensor([[0, 1], [2, 0]])
     assert not sums.add_at(x, 0, index, x[1:])

@@ -1,7 +1,7 @@
 // Chooses the kernel and the order of the loops for a contraction.
+#include "cpu/copy.h"
 #include "cpu/matmul/gemm.h"
 #include "cpu/parallel.h"
-#include "cpu/sums/copy.h"
 #include "cpu/sums/row_sums.h"
 #include "cpu/tiers.h"
 

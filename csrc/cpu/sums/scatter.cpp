@@ -4,9 +4,9 @@
 #include <numeric>
 #include <vector>
 
+#include "cpu/copy.h"
 #include "cpu/parallel.h"
 #include "cpu/scratch.h"
-#include "cpu/sums/copy.h"
 #include "cpu/sums/lists.h"
 #include "cpu/tiers.h"
 
@@ -26,28 +26,36 @@ struct Entry {
   int64_t place;  // of its destination in its bucket
 };
 
-// The entries in order of their bucket, index >> shift: a counting sort.
+// The entries in order of their bucket, index >> shift: a counting sort. It holds as many buckets
+// at a time as have `room` entries together, and at least one.
 class Buckets {
  public:
-  Buckets(const Scatter& scatter, int shift, int64_t first_index = 0)
+  Buckets(const Scatter& scatter, int shift, int64_t room, int64_t first_index = 0)
       : index_{scatter.index.data + first_index, scatter.index.step},
         shift_(shift),
+        entries_(scatter.entries),
         count_(((scatter.destinations - 1) >> shift) + 1),
-        starts_(count_ + 2),
-        sorted_(count_ > 1 ? scatter.entries : 0) {
-    std::fill_n(starts_.data(), count_ + 2, 0);
-    const int64_t entries = scatter.entries, mask = (1 << shift) - 1;
-    if (count_ == 1) {
-      starts_[1] = entries;
-      return;
-    }
+        starts_(count_ + 1),
+        room_(std::max(std::min(room, entries_), find_starts())),
+        sorted_(count_ > 1 ? room_ : 0) {}
+
+  // Sorts the entries of the buckets from `first` on, and returns the end of those that it holds.
+  int64_t hold(int64_t first) {
+    if (count_ == 1) return 1;
+    int64_t* const starts = starts_.data();
+    const int64_t skipped = skipped_ = starts[first], entries = entries_;
+    const int64_t end =
+        std::upper_bound(starts + first, starts + count_ + 1, skipped + room_) - starts - 1;
     const Indices index = index_;
-    for (int64_t i = 0; i < entries; ++i) ++starts_[(index[i] >> shift) + 2];
-    for (int64_t b = 2; b < count_ + 2; ++b) starts_[b] += starts_[b - 1];
+    const int shift = shift_;
     for (int64_t i = 0; i < entries; ++i) {
-      const int64_t d = index[i];
-      sorted_[starts_[(d >> shift) + 1]++] = i << shift | (d & mask);
+      const int64_t d = index[i], b = d >> shift;
+      if (static_cast<uint64_t>(b - first) >= static_cast<uint64_t>(end - first)) continue;
+      sorted_[starts[b]++ - skipped] = i << shift | (d - (b << shift));
     }
+    std::copy_backward(starts + first, starts + end - 1, starts + end);  // each became the next
+    starts[first] = skipped;
+    return end;
   }
 
   int64_t count() const { return count_; }
@@ -56,14 +64,31 @@ class Buckets {
 
   SB_INLINE Entry operator[](int64_t k) const {
     if (count_ == 1) return {k, index_[k]};
-    return {sorted_[k] >> shift_, sorted_[k] & ((1 << shift_) - 1)};
+    const int64_t both = sorted_[k - skipped_];
+    return {both >> shift_, both & ((int64_t{1} << shift_) - 1)};
   }
 
  private:
+  // Returns the size of the largest bucket.
+  int64_t find_starts() {
+    int64_t* const starts = starts_.data();
+    std::fill_n(starts, count_ + 1, 0);
+    if (count_ == 1) return starts[1] = entries_;
+    const Indices index = index_;
+    for (int64_t i = 0, end = entries_, shift = shift_; i < end; ++i)
+      ++starts[(index[i] >> shift) + 1];
+    const int64_t largest = *std::max_element(starts, starts + count_ + 1);
+    std::partial_sum(starts, starts + count_ + 1, starts);
+    return largest;
+  }
+
   const Indices index_;
   const int shift_;
-  const int64_t count_;
-  const Scratch<int64_t> starts_, sorted_;
+  const int64_t entries_, count_;
+  const Scratch<int64_t> starts_;
+  const int64_t room_;
+  const Scratch<int64_t> sorted_;
+  int64_t skipped_ = 0;
 };
 
 Offsets slice_at(const Scatter& scatter, int64_t destination) {
@@ -80,7 +105,8 @@ void sort_entries(const Scatter& scatter, int64_t* order) {
   if (std::is_sorted(order, order + scatter.entries, precedes)) return;
   int shift = 0;
   while (scatter.destinations >> shift > 4 * scatter.entries) ++shift;
-  const Buckets buckets(scatter, shift);
+  Buckets buckets(scatter, shift, scatter.entries);
+  buckets.hold(0);
   for (int64_t k = 0; k < scatter.entries; ++k) order[k] = buckets[k].number;
   for (int64_t b = 0; shift > 0 && b < buckets.count(); ++b) {
     int64_t *begin = order + buckets.start(b), *end = order + buckets.start(b + 1);
@@ -276,15 +302,27 @@ class ElementScatter {
   Tally tally_;
 };
 
+bool is_in_place(const Scatter& scatter) {
+  return scatter.sums.operands[kOut].data == scatter.sums.operands[kBias].data;
+}
+
+// In place, a few more passes over a long index keep the memory well below that of the source.
+int64_t room_for_entries(const Scatter& scatter) {
+  return is_in_place(scatter) ? std::max<int64_t>(scatter.entries / 6, 1 << 17) : scatter.entries;
+}
+
 void scatter_elements(const Scatter& scatter) {
-  const Buckets buckets(scatter, ElementScatter::kShift);
+  Buckets buckets(scatter, ElementScatter::kShift, room_for_entries(scatter));
   const int64_t width = scatter.slice.size();
-  parallel_ranges(buckets.count() * width, 1, [&](int64_t begin, int64_t end) {
-    ElementScatter worker(scatter);
-    for (int64_t job = begin; job < end; ++job) {
-      worker.run(buckets, job / width, Cursor(scatter.slice, job % width).at());
-    }
-  });
+  for (int64_t first = 0, last; first < buckets.count(); first = last) {
+    last = buckets.hold(first);
+    parallel_ranges((last - first) * width, 1, [&](int64_t begin, int64_t end) {
+      ElementScatter worker(scatter);
+      for (int64_t job = begin; job < end; ++job) {
+        worker.run(buckets, first + job / width, Cursor(scatter.slice, job % width).at());
+      }
+    });
+  }
 }
 
 // Each element of the slices has indices of its own.
@@ -293,8 +331,11 @@ void scatter_lines(const Scatter& scatter) {
   parallel_ranges(lines.size(), kGrain / scatter.entries, [&](int64_t begin, int64_t end) {
     ElementScatter worker(scatter);
     for_each_run(lines, begin, end, 1, [&](const Offsets& at, int64_t) {
-      const Buckets buckets(scatter, ElementScatter::kShift, at[kIndex]);
-      for (int64_t b = 0; b < buckets.count(); ++b) worker.run(buckets, b, at);
+      Buckets buckets(scatter, ElementScatter::kShift, room_for_entries(scatter), at[kIndex]);
+      for (int64_t b = 0, held = 0; b < buckets.count(); ++b) {
+        if (b == held) held = buckets.hold(b);
+        worker.run(buckets, b, at);
+      }
     });
   });
 }
@@ -304,7 +345,7 @@ void scatter_lines(const Scatter& scatter) {
 void scatter_totals(Scatter& scatter) {
   if (scatter.destinations == 0 || scatter.slice.size() == 0) return;
   scatter.slice.arrange([](const Axis& axis) { return axis.step[kOut]; });
-  if (scatter.sums.operands[kOut].data != scatter.sums.operands[kBias].data) copy_base(scatter);
+  if (!is_in_place(scatter)) copy_base(scatter);
   if (scatter.entries == 0) return;
   if (scatter.slice.reach(kIndex) != 0) return scatter_lines(scatter);
   scatter.slice.size() < 8 ? scatter_elements(scatter) : scatter_slices(scatter);

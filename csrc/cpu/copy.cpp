@@ -1,4 +1,4 @@
-#include "cpu/sums/copy.h"
+#include "cpu/copy.h"
 
 #include "cpu/elements.h"
 #include "cpu/parallel.h"
