@@ -55,12 +55,16 @@ def _confined(x: Value, size: Value, mode: Mode) -> tuple[Value, Value | float]:
 
 
 @Formula
-def _axis(g: Value, tap: Value, size: Value, *, mode: Mode, slopes: bool) -> tuple[Value, ...]:
-    """Each tap's position (-inf outside), its weight, and that weight's derivative by g."""
-    g = where(isnan(g), -1, g)
-    rate = (size - 1) * 0.5 if mode.aligned else size * 0.5
-    g = minimum(maximum(g, -_FARTHEST), _FARTHEST)
-    x = minimum(maximum(g * rate + (size - 1) * 0.5, -_FARTHEST), _FARTHEST)
+def _coordinate(g: Value, rate: Value, size: Value) -> Value:
+    g = minimum(maximum(where(isnan(g), -1, g), -_FARTHEST), _FARTHEST)
+    return minimum(maximum(g * rate + (size - 1) * 0.5, -_FARTHEST), _FARTHEST)
+
+
+@Formula
+def _axis(
+    x: Value, tap: Value, rate: Value, size: Value, *, mode: Mode, slopes: bool
+) -> tuple[Value, ...]:
+    """Each tap's position (-inf outside), its weight, and that weight's derivative by the grid."""
     if mode.interpolation == CUBIC:
         position = floor(x) + (tap - 1)
         weight, slope = filters.cubic(x - position, -0.75), filters.cubic_slope(x - position, -0.75)
@@ -106,7 +110,9 @@ class Taps:
         for d, size in enumerate(self._sizes):
             g = points[..., dims - 1 - d].view(len(points), *[1] * dims, points.shape[1])
             tap = counting(count, x).view(count, *[1] * (dims - d))
-            self._axes.append(kernel(g.contiguous(), tap, size, dtype=torch.float64))
+            rate = (size - mode.aligned) * 0.5
+            coordinate = _coordinate(g, rate, size, dtype=torch.float64)
+            self._axes.append(kernel(coordinate, tap, rate, size, dtype=torch.float64))
         self._shape = (len(points), *[count] * dims, points.shape[1])
 
     def _run(self, kernel: Formula, dtype: torch.dtype, *operands: Tensor | float) -> Tensor:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from samebits.ops.reductions.quotients import zeros_along
+from samebits.ops.spatial.caching import keep_small
 from samebits.primitives import sums
-from samebits.primitives.bypass import bypass
 
 
 def joined(positions: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
@@ -51,6 +51,11 @@ def summed(
     return from_rows(totals, (*x.shape[: x.ndim - dims], *sizes))
 
 
+@keep_small
+def _counting(count: int, device: torch.device) -> Tensor:
+    return torch.arange(count, device=device)
+
+
 def counting(count: int, like: Tensor) -> Tensor:
-    with bypass():
-        return torch.arange(count, device=like.device)
+    """0, 1, 2 and so on, which nobody may write."""
+    return _counting(count, like.device)
