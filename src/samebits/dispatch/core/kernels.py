@@ -1,15 +1,12 @@
-"""The Python kernels that PyTorch's dispatcher calls."""
+"""The Python kernels that PyTorch's dispatcher calls below autograd."""
 
 import functools
 import math
-import operator
-import re
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from samebits.dispatch.core import (
     capture,
@@ -30,45 +27,19 @@ from samebits.dispatch.core.stock import Call, is_active
 from samebits.dispatch.core.variants import IrregularOutput, variant_of
 from samebits.errors import UnsupportedOpError
 from samebits.ops import cuda
-from samebits.ops.define.declare import BETWEEN_DEVICES, Defer, DeferToCpu, Inputs, is_unchecked
+from samebits.ops.define.declare import BETWEEN_DEVICES, Defer, DeferToCpu, Inputs
 from samebits.ops.untouched import touches_memory
-from samebits.primitives.bypass import bypass, thread
+from samebits.primitives.bypass import thread
 from samebits.primitives.cpu.modes import is_default as _has_default_mode
 from samebits.primitives.nests import leaves, tensors_in
 
 Kernel = Callable[..., Any]
 
-shortcuts_allowed = True
-"""Off while ops are watched: a shortcut calls none."""
-
 _autocast_is_on = torch._C._is_any_autocast_enabled
-_is_tracing, _count_modes = capture.is_tracing, capture.count_modes
-_PLAIN = functools.reduce(
-    operator.or_,
-    (
-        torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
-        for key in (
-            "BackendSelect",
-            "ADInplaceOrView",
-            "AutogradCPU",
-            *map(str.upper, devices.SUPPORTED),
-        )
-    ),
-).raw_repr()
-_PYTHON = torch._C.DispatchKey.Python
+_is_tracing = capture.is_tracing
 _COEFFICIENTS = ("alpha", "beta", "value")
 _input_kinds = devices.input_kinds
 _overlaps_itself = overlap.overlaps_itself
-_BAD_INPUT = (RuntimeError, LookupError, ValueError, TypeError, ArithmeticError, AttributeError)
-# On the CPU, PyTorch reports exhausted memory as a plain RuntimeError.
-_NO_MEMORY = re.compile("DefaultCPUAllocator|bad_alloc|bad allocation")
-
-
-def _may_be_bad_input(error: Exception) -> bool:
-    """If not, PyTorch's kernel must not be tried: some crash where they get no memory."""
-    is_failure = isinstance(error, (torch.OutOfMemoryError, torch.AcceleratorError))
-    is_failure = is_failure or bool(_NO_MEMORY.search(str(error)))
-    return isinstance(error, _BAD_INPUT) and not (is_failure or is_unchecked(error))
 
 
 def _is_complex(values: Any) -> bool:
@@ -264,7 +235,7 @@ class Operator:
         if args and isinstance(args[0], Tensor) and args[0]._is_zerotensor() and not self.written:
             # PyTorch gives such zeros memory before any op but add.Scalar, mul.Scalar and a few.
             return self.kernel(keys, torch.zeros_like(args[0]), *args[1:], **kwargs)
-        if _may_be_bad_input(error):
+        if stock_errors.may_be_bad_input(error):
             self.raise_as_stock(call)
         raise error
 
@@ -342,81 +313,6 @@ def _apart(x: Any, out: Tensor) -> Any:
     ):
         return x.clone()
     return x
-
-
-def is_plain(keys: Any) -> bool:
-    """Whether no transform, subclass or mode stands between here and the device."""
-    return keys.raw_repr() | _PLAIN == _PLAIN
-
-
-def _needs_no_graph(keys: Any, args: tuple[Any, ...]) -> bool:
-    """Whether no gradient, transform, subclass or mode stands between here and the device."""
-    if keys.raw_repr() | _PLAIN != _PLAIN or forward_ad._current_level >= 0 or _autocast_is_on():
-        return False
-    return not (torch.is_grad_enabled() and torch._C._any_requires_grad(*args))
-
-
-def autograd_kernel(name: str, entry: Entry, displaced: stock.StockKernel, on: Inputs) -> Kernel:
-    """The kernel of an op that we take apart above autograd."""
-    implementation = entry.declarations[on].implementation
-    assert implementation
-    function = variant_of(implementation, name, entry.origins.get(on))
-    dense = entry.declarations.get("dense") if schemas.is_composite(name) else None
-    shortcut = dense.implementation if dense and "dense" not in entry.origins else None
-
-    def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if thread.is_bypassed() or (stock.open_blocks and stock.is_chosen()):
-            return displaced(keys, args, kwargs)
-        if not _has_default_mode():
-            return fenv.call_in_default(kernel, keys, *args, **kwargs)
-        if _count_modes() and keys.has(_PYTHON) and capture.is_for_shapes_only():
-            return displaced(keys, args, kwargs)
-        if _is_tracing():
-            with capture.tracer_quiet():
-                return run(keys, args, kwargs, may_skip_ops=False)
-        return run(keys, args, kwargs, shortcuts_allowed)
-
-    def run(keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any], may_skip_ops: bool) -> Any:
-        try:
-            if shortcut and may_skip_ops and _needs_no_graph(keys, args):
-                try:
-                    return shortcut(*args, **kwargs)
-                except NotImplementedError:
-                    pass
-            result = function(*args, **kwargs)
-        except (*_BAD_INPUT, IrregularOutput) as error:
-            is_irregular = isinstance(error, IrregularOutput)
-            if isinstance(error, UnsupportedOpError) or not (
-                is_irregular or _may_be_bad_input(error)
-            ):
-                raise
-            with bypass(), torch.no_grad(), torch.random.fork_rng(devices=[]):
-                try:
-                    _raise_as_stock_above_autograd(name, displaced, (keys, args, kwargs))
-                except _BAD_INPUT as stock_error:
-                    raise stock_error from None
-            if isinstance(error, IrregularOutput):
-                return error.store()
-            if not isinstance(error, NotImplementedError):
-                raise
-            call = (keys, args, kwargs)
-            return refusal.refuse_or_run(name, displaced, call, str(error))
-        if isinstance(result, Defer):
-            return displaced(keys, *result.arguments(args, kwargs))
-        return result
-
-    return kernel
-
-
-def _raise_as_stock_above_autograd(name: str, displaced: stock.StockKernel, call: Call) -> None:
-    keys, args, kwargs = call
-    args = tuple(map(stock_errors.copied, args))
-    kwargs = {keyword: stock_errors.copied(x) for keyword, x in kwargs.items()}
-    if not all(x.is_cpu or x.is_meta for x in tensors_in((*args, *kwargs.values()))):
-        args, kwargs = devices.plain_copy_on_cpu((keys, args, kwargs))
-        schemas.overload(name)(*args, **kwargs)
-    else:
-        displaced(keys, args, kwargs)
 
 
 def cuda_kernel(name: str, entry: Entry) -> Kernel:

@@ -1,6 +1,7 @@
 """Lets PyTorch's kernel judge a call, in its own words, without leaving a trace of it."""
 
 import math
+import re
 from collections.abc import Container, Iterable
 from typing import Any
 
@@ -11,7 +12,7 @@ from samebits.dispatch.core import schemas
 from samebits.dispatch.core.devices import ArgumentKey
 from samebits.dispatch.core.overlap import overlaps_itself
 from samebits.dispatch.core.stock import Call, StockKernel
-from samebits.ops.define.declare import unchecked
+from samebits.ops.define.declare import is_unchecked, unchecked
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS, working_dtype
 
@@ -22,6 +23,16 @@ is_dense = torch.ops.aten.is_non_overlapping_and_dense.default
 _OPERANDS = frozenset(("self", "other", "alpha", "beta", "exponent"))
 _USED_EXACTLY = frozenset(("start", "end", "step"))
 _LARGEST_HALF = torch.finfo(torch.float16).max
+BAD_INPUT = (RuntimeError, LookupError, ValueError, TypeError, ArithmeticError, AttributeError)
+# On the CPU, PyTorch reports exhausted memory as a plain RuntimeError.
+_NO_MEMORY = re.compile("DefaultCPUAllocator|bad_alloc|bad allocation")
+
+
+def may_be_bad_input(error: Exception) -> bool:
+    """If not, PyTorch's kernel must not be tried: some crash where they get no memory."""
+    is_failure = isinstance(error, (torch.OutOfMemoryError, torch.AcceleratorError))
+    is_failure = is_failure or bool(_NO_MEMORY.search(str(error)))
+    return isinstance(error, BAD_INPUT) and not (is_failure or is_unchecked(error))
 
 
 def shares_memory(x: Any, out: Any) -> bool:

@@ -18,7 +18,7 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
-from samebits.dispatch.core import catalogue, kernels, schemas, stock
+from samebits.dispatch.core import above_autograd, catalogue, kernels, schemas, stock
 from samebits.dispatch.core.stock import is_active
 from samebits.ops.define.partials import DERIVATIVES, Derivative
 
@@ -68,7 +68,9 @@ class _Overload:
         """The op below autograd. If nothing lies between, our kernel is called directly."""
         raw = keys.raw_repr()
         if raw not in self._plain_keys:
-            self._plain_keys[raw] = keys & _BELOW_AUTOGRAD if kernels.is_plain(keys) else None
+            self._plain_keys[raw] = (
+                keys & _BELOW_AUTOGRAD if above_autograd.is_plain(keys) else None
+            )
         with _below_autograd():
             if (below := self._plain_keys[raw]) is not None:
                 result = self._operator.kernel(below, *args, **kwargs)

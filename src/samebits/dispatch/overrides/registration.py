@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from samebits.dispatch.core import (
+    above_autograd,
     capture,
     carrier,
     catalogue,
@@ -65,14 +66,14 @@ def _aten_registrations() -> list[Registration]:
             for key, stock_key in _autograd_keys(name).items():
                 displaced = ordering.fixed(name, stock.displaced(name, stock_key))
                 found.append(
-                    (name, key, kernels.autograd_kernel(name, entry, displaced, "autograd"))
+                    (name, key, above_autograd.autograd_kernel(name, entry, displaced, "autograd"))
                 )
         has_cuda_kernel = "cuda" in devices.SUPPORTED and schemas.has_kernel(name, "CUDA")
         if "cuda" in entry.declarations and has_cuda_kernel:
             found.append((name, "CUDA", kernels.cuda_kernel(name, entry)))
         if "cuda autograd" in entry.declarations:
             displaced = stock.displaced(name, "AutogradCUDA")
-            kernel = kernels.autograd_kernel(name, entry, displaced, "cuda autograd")
+            kernel = above_autograd.autograd_kernel(name, entry, displaced, "cuda autograd")
             found.append((name, "AutogradCUDA", kernel))
         if not schemas.is_composite(name) and _needs_kernel(name, entry):
             found.append((name, "BackendSelect", kernels.Operator(name, entry).kernel))

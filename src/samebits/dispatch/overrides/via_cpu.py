@@ -9,7 +9,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.dispatch.core import carrier, catalogue, devices, kernels, schemas, stock
+from samebits.dispatch.core import (
+    above_autograd,
+    carrier,
+    catalogue,
+    devices,
+    kernels,
+    schemas,
+    stock,
+)
 from samebits.dispatch.core.kernels import Kernel
 from samebits.dispatch.core.stock import is_active
 from samebits.dispatch.overrides import autocast, transposes
@@ -122,7 +130,7 @@ def _routes(name: str, key: str, taken: Taken) -> Iterator[Registration]:
             yield _in_place_of(name, above, transposes.kernel(name))
         elif entry and "cuda autograd" in entry.declarations:
             own = stock.displaced(name, above)
-            yield name, above, kernels.autograd_kernel(name, entry, own, "cuda autograd")
+            yield name, above, above_autograd.autograd_kernel(name, entry, own, "cuda autograd")
         elif schemas.has_kernel(name, above) or (
             schemas.has_kernel(name, schemas.COMPOSITE)
             and has_own != schemas.has_kernel(name, "CPU")

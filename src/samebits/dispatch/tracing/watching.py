@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.dispatch.core import devices, kernels, schemas, stock
+from samebits.dispatch.core import above_autograd, devices, kernels, schemas, stock
 from samebits.dispatch.overrides import via_cpu
 from samebits.dispatch.overrides.registration import overriding
 from samebits.dispatch.patches import table
@@ -357,14 +357,14 @@ def watched(watcher: Watcher) -> Iterator[None]:
         for name in schemas.all_names():
             register(name)
         register_functional()
-        kernels.shortcuts_allowed = False
+        above_autograd.shortcuts_allowed = False
         table.apply(Scope.WATCHING)
         _watch_this_thread()
         yield
     finally:
         _watch_this_thread(False)
         table.restore(Scope.WATCHING)
-        kernels.shortcuts_allowed = True
+        above_autograd.shortcuts_allowed = True
         _on_new_op.remove(register)
         _on_new_device.remove(register_functional)
         for library in libraries.values():
