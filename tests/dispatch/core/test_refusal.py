@@ -216,4 +216,5 @@ def test_a_kernel_may_come_from_a_file_whose_name_is_not_text():
         samebits.enable()
         assert torch.ops.garbled.twice(torch.ones(1)).item() == 2
     finally:
+        torch.library._clear_torch_ops_cache(["garbled::twice"])  # torch.export walks that cache
         library.reset()

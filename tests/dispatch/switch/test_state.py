@@ -138,6 +138,7 @@ import signal, sys, threading, torch, samebits
 def press(event, args):
     if event == "import" and args[0].startswith("samebits.ops.") and next(presses, False):
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 presses = iter([False] * 10 + [True])
 sys.addaudithook(press)
 try:

@@ -37,7 +37,7 @@ def far_apart(x):
         lambda x: x.softmax(0),
         lambda x: x.new_zeros(2, 70).index_add(0, torch.arange(9) % 2, x),
         lambda x: x.new_zeros(2).index_add(0, torch.arange(9) % 2, x[:, 0]),
-        lambda x: x.normal_(generator=torch.Generator().manual_seed(0)),
+        lambda x: x.uniform_(generator=torch.Generator().manual_seed(0)),
     ],
 )
 def test_offsets_past_two_to_the_31(call):

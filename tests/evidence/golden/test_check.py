@@ -40,7 +40,7 @@ def test_every_declared_op_and_dtype_has_a_fingerprint():
         "aten::_foreach_sinh_ dense",
         "aten::hspmm sparse complex64",
         "aten::special_entr dense",
-        "aten::tensordot graph float16",
+        "aten::tensordot autograd float16",
     ]
 
 
