@@ -3,12 +3,24 @@
 import contextlib
 import ctypes
 import os
+import re
 
 import numpy as np
 import pytest
 import torch
 
-from samebits.primitives import accumulator, cpu, random, sums, twister
+from samebits.ops.fft.roots import roots
+from samebits.primitives import (
+    accumulator,
+    cpu,
+    fourier,
+    linalg,
+    products,
+    random,
+    recurrence,
+    sums,
+    twister,
+)
 from samebits.primitives import expression as e
 from samebits.primitives.elementwise import Formula, cast
 from support.inputs.layouts import Source, allocate, assert_same_results, batches
@@ -170,6 +182,7 @@ def draws(t):
     twister.integers(state, weights, 1, 5, False)
     twister.categories(state, chosen, weights)
     ranks = twister.ranking(weights, t.random.randint(1, weights.shape[1]))
+    twister.key(state, [])
     return coins, placed, *drawn, integers, order, chosen, ranks, state
 
 
@@ -184,8 +197,53 @@ def accumulate(t):
     return result, accumulator.column_totals(t(t.size(5, least=1), t.size(520)), 3)
 
 
+def factorisations(t):
+    dtype, size, batch = t.pick(F32, F64), t.size(20), t.shape(most=2, room=12)
+    a, b = t(*batch, size, size, dtype=dtype), t(*batch, size, t.size(9), dtype=dtype)
+    routines = (
+        lambda: linalg.solve(a, b, True),
+        lambda: linalg.solve_triangular(a, b, t.chance(0.5), True, t.chance(0.5)),
+        lambda: linalg.cholesky(a, t.chance(0.5)),
+        lambda: linalg.qr(b, True, t.chance(0.5)),
+        lambda: linalg.svd(b, t.chance(0.5), True),
+        lambda: linalg.eigh(a, t.chance(0.5), True),
+    )
+    try:
+        return t.pick(*routines)()
+    except torch.linalg.LinAlgError:  # of values that are not finite
+        return ()
+
+
+def transform(t):
+    dtype, lines, length = t.pick(F32, F64), t.size(9, least=1), t.size(70, least=1)
+    real, pairs = t(lines, length, dtype=dtype), t(length, lines, 2, dtype=dtype).contiguous()
+    return (
+        fourier.transform(real, [1], fourier.FROM_REAL, length // 2 + 1, 1.0, roots),
+        fourier.transform(pairs, [0], fourier.FORWARD, length, 3.0, roots),
+    )
+
+
+def running_product(t):
+    shape = t.shape(least=1)
+    x, grad, dim = t(*shape), t(*shape), t.dim(shape) % len(shape)
+    return products.running(x, dim, t.dtype), products.gradient(grad, x, dim)
+
+
+def recurrent_layer(t):
+    cell, gates = t.pick(("rnn_tanh", 1), ("lstm", 4), ("gru", 3))
+    width, batch, dtype = t.size(20, least=1), t.size(5, least=1), t.pick(F32, F64)
+    steps = cell, [batch] * 3, t.chance(0.5)
+    weights = t(width, gates * width, dtype=dtype), None, None
+    inputs, h = t(3 * batch, gates * width, dtype=dtype), t(batch, width, dtype=dtype)
+    c = t(batch, width, dtype=dtype) if cell == "lstm" else None
+    *results, kept = recurrence.run(*steps, *weights, inputs, h, c, True)
+    grad = t(3 * batch, width, dtype=dtype)
+    return results, recurrence.gradient(*steps, dtype, *weights, kept, grad, None, None, True)
+
+
 CASES = (total, dot, matmul, masked_matmul, norm, variance, running_total, scatter_total)
 CASES += (add_at, formula, row_formula, function, casts, draws, accumulate)
+CASES += (factorisations, transform, running_product, recurrent_layer)
 
 
 @pytest.fixture
@@ -220,7 +278,8 @@ def test_the_cases_reach_every_entry_point_that_takes_a_tensor(monkeypatch):
     signatures = {name: getattr(module, name).__doc__ or "" for name in dir(module)}
     takers = {name for name, text in signatures.items() if text.startswith(f"{name}(")}
     takers = {name for name in takers if "object" in signatures[name].partition("->")[0]}
-    takers = {name for name in takers if not name.startswith("plan_")}  # which touch no element
+    # Plans touch no element, and revisions take Python's functions and numbers.
+    takers = {name for name in takers if not re.match("plan_|revise_|unrevised|mend_numbers", name)}
     assert takers - reached == {"dtype_code", "set_declined"}
 
 

@@ -1,11 +1,14 @@
 """Writes by index, segments and embeddings."""
 
+import torch
+
 from samebits.evidence.golden.case import case
 from samebits.evidence.golden.recipes import blank, integers, listed, mask, rows, ties, uniform
 
 _BASE, _INDEX, _SOURCE = uniform(12, 5), integers(41, high=4), rows(41)
 _EACH = integers(12, 41, high=4)
 
+case("cat", _BASE, _SOURCE.of(torch.float32), call=lambda *xs: torch.cat(xs, 1))
 case("index_add", _BASE, 1, _INDEX, _SOURCE, alpha=0.3)
 case("index_add/rows", uniform(9, 67), 0, integers(300, high=8), uniform(300, 67))
 case("scatter_add", _BASE, 1, _EACH, _SOURCE)

@@ -30,7 +30,7 @@ case(
     "addmm/complex", uniform(5), _A, _B, beta=0.3j, alpha=1 + 2j, dtypes=["complex64", "complex128"]
 )
 case("baddbmm", uniform(7, 5), _BATCH_A, _BATCH_B, **_SCALED)
-_WIDENED: dict[str, Any] = {"dtypes": ["bfloat16", "float16"]}
+_WIDENED: dict[str, Any] = {"dtypes": ["float32", "bfloat16", "float16"]}
 case("mm.dtype", _A, _B, torch.float32, **_WIDENED)
 case("bmm.dtype", _BATCH_A, _BATCH_B, torch.float32, **_WIDENED)
 case("addmm.dtype", uniform(5), _A, _B, torch.float32, **_SCALED, **_WIDENED)
