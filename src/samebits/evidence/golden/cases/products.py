@@ -7,6 +7,7 @@ from torch import Tensor
 
 from samebits.evidence.golden.case import case
 from samebits.evidence.golden.recipes import integers, listed, rows, spiked, ties, uniform
+from samebits.primitives.dtypes import working_dtype
 
 _A, _B = uniform(7, 33), uniform(33, 5)
 _BATCH_A, _BATCH_B = uniform(3, 7, 33), uniform(3, 33, 5)
@@ -30,11 +31,22 @@ case(
     "addmm/complex", uniform(5), _A, _B, beta=0.3j, alpha=1 + 2j, dtypes=["complex64", "complex128"]
 )
 case("baddbmm", uniform(7, 5), _BATCH_A, _BATCH_B, **_SCALED)
-_WIDENED: dict[str, Any] = {"dtypes": ["float32", "bfloat16", "float16"]}
-case("mm.dtype", _A, _B, torch.float32, **_WIDENED)
-case("bmm.dtype", _BATCH_A, _BATCH_B, torch.float32, **_WIDENED)
-case("addmm.dtype", uniform(5), _A, _B, torch.float32, **_SCALED, **_WIDENED)
-case("baddbmm.dtype", uniform(7, 5), _BATCH_A, _BATCH_B, torch.float32, **_SCALED, **_WIDENED)
+
+
+def _widened(name: str, *args: Any, **options: Any) -> None:
+    """A product with `out_dtype`, which is float32 for 16-bit factors and else their own."""
+
+    def call(*tensors: Tensor, **scalars: float) -> Tensor:
+        dtype = working_dtype(tensors[0].dtype)
+        return getattr(torch.ops.aten, name).dtype(*tensors, dtype, **scalars)
+
+    case(f"{name}.dtype", *args, call=call, **options)
+
+
+_widened("mm", _A, _B)
+_widened("bmm", _BATCH_A, _BATCH_B)
+_widened("addmm", uniform(5), _A, _B, **_SCALED)
+_widened("baddbmm", uniform(7, 5), _BATCH_A, _BATCH_B, **_SCALED)
 case("addbmm", uniform(7, 5), _BATCH_A, _BATCH_B, **_SCALED)
 case("addmv", uniform(7), _A, uniform(33), **_SCALED)
 case("addr", uniform(7, 5), uniform(7), uniform(5), **_SCALED)
