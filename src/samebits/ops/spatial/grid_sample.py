@@ -95,11 +95,6 @@ _whole_product = wide_formula(lambda one, *factors: filters.whole(_product(*fact
 _rounded_product = wide_formula(_product)
 
 
-def _as_integers(whole: Tensor) -> Tensor:
-    with bypass():  # they are in range
-        return whole.long()
-
-
 class Taps:
     """The neighbours of the points (N, points, dims), as tensors (N, taps, points)."""
 
@@ -134,7 +129,7 @@ class Taps:
         operands: list[Tensor | float] = [weights.view(self._shape), math.prod(self._sizes)]
         for d, axis in enumerate(self._axes):
             operands += [axis[0], math.prod(self._sizes[d + 1 :])]
-        return _as_integers(self._run(_flat_position, torch.float64, *operands))
+        return self._run(_flat_position, torch.float64, *operands).long()
 
 
 def _check(x: Tensor, grid: Tensor, dims: int, mode: Mode) -> None:
@@ -176,7 +171,7 @@ def _sample(x: Tensor, grid: Tensor, mode: Mode) -> Tensor:
         if mode.interpolation == NEAREST:
             flat[..., part] = values[:, :, 0]
         else:
-            totals = _as_integers(sums.total(weights, (1,), keepdim=True, dtype=torch.float64))
+            totals = sums.total(weights, (1,), keepdim=True, dtype=torch.float64).long()
             sums.dot(values, weights[:, None], (2,), divisor=totals, out=flat[..., part])
     return result
 
