@@ -55,6 +55,7 @@ case("prod", uniform(70, low=0.5, high=1.55))
 case("prod/gradient", uniform(9), grad=True)
 case("prod.dim_int/gradient", ties(5, 7), 1, grad=True)
 case("cumprod/gradient", _SHORT, 1, grad=True)
+case("cumprod_backward", _SHORT, _SHORT, 1, _SHORT.constant(), grad=True)
 
 _ORDERS = 0, 1, 2, 3, 0.5, -1.5, math.inf, -math.inf
 case(

@@ -29,6 +29,7 @@ _pooling(2)
 _pooling(3)
 case("avg_pool2d/divisor", uniform(1, 7, 9), [3, 3], [2, 2], [0, 0], False, True, -7, grad=True)
 case("max_pool1d", ties(2, 2, 11), [3], [2], [1], grad=True)
+case("max_pool1d/no-gradient", ties(2, 2, 11), [3], [2], [1])
 case("col2im", spiked(2, 12, 20), [7, 5], [3, 2], [1, 2], [1, 1], [2, 1])
 
 for _dims, _sizes in _SIZES.items():
