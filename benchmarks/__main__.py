@@ -2,13 +2,16 @@
 
 import argparse
 import contextlib
+import operator
 import platform
 import re
+import statistics
 import time
 import warnings
 from pathlib import Path
 from typing import NamedTuple
 
+import families
 import memory
 import models
 import page
@@ -26,15 +29,17 @@ IS_LINUX = platform.system() == "Linux"
 ROUNDS = 3  # at least
 SECONDS_A_CASE = 6
 SECONDS_A_TURN = 0.25
+SECONDS_A_SMALL_TURN = 0.03
+FAMILY_COLUMNS = "Family", "Times stock", "Slowest workload", "Its ratio"
 TIME_COLUMNS = "Work", "Stock, ms", "samebits, ms", "Times stock", "Target", "Left tier 1"
 MEMORY_COLUMNS = "Peak memory of the process", "Stock, MB", "samebits, MB", "Times stock"
 
 console = Console(width=130, highlight=False)
 
 
-def best_time(work):
+def best_time(work, seconds=SECONDS_A_TURN):
     """The shortest of as many calls as fit in a turn."""
-    times, deadline = [], time.perf_counter() + SECONDS_A_TURN
+    times, deadline = [], time.perf_counter() + seconds
     while len(times) < 2 or time.perf_counter() < deadline:
         start = time.perf_counter()
         work()
@@ -75,6 +80,28 @@ def measure(case):
     return Timing(case.name, min(stock), min(ours), case.target, undecided / max(outputs, 1))
 
 
+def measure_family(workloads):
+    """Each workload's time over stock's, by its name."""
+
+    def turn():
+        return [best_time(work, SECONDS_A_SMALL_TURN) for work in works]
+
+    torch.manual_seed(0)
+    names, works = zip(*workloads(), strict=True)
+    stock, ours = [], []
+    for _ in range(ROUNDS):
+        require_stock()
+        stock.append(turn())
+        with samebits.enabled():
+            ours.append(turn())
+    return dict(zip(names, map(operator.truediv, map(min, *ours), map(min, *stock)), strict=True))
+
+
+def family_cells(family, ratios):
+    slowest, mean = max(ratios, key=ratios.get), statistics.geometric_mean(ratios.values())
+    return family, f"{mean:.2f}", slowest, f"{ratios[slowest]:.2f}"
+
+
 def peak_cells(name):
     stock, ours = memory.peaks(name)
     return name.removeprefix("memory: "), f"{stock:.0f}", f"{ours:.0f}", f"{ours / stock:.2f}"
@@ -110,6 +137,10 @@ def main():
     timings = [measure(case) for case in track(cases, "Timing", auto_refresh=False, transient=True)]
     times = [timing.cells() for timing in timings]
     show(TIME_COLUMNS, times)
+    sweep = {k: measure_family(f) for k, f in families.FAMILIES.items() if wanted(f"family: {k}")}
+    everything = {f"{k}: {name}": x for k, ratios in sweep.items() for name, x in ratios.items()}
+    means = [family_cells(*row) for row in (*sweep.items(), ("all", everything)) if row[1]]
+    show(FAMILY_COLUMNS, means)
     peaks = [peak_cells(name) for name in memory.CASES if wanted(name) and IS_LINUX]
     show(MEMORY_COLUMNS, peaks)
     if wanted("start-up"):
@@ -118,8 +149,9 @@ def main():
         )
         console.print(start_up)
     if options.publish:
-        tables = page.markdown(TIME_COLUMNS, times), page.markdown(MEMORY_COLUMNS, peaks)
-        page.publish(timings, [f"Measured on {hardware()}.", *tables, start_up])
+        tables = (TIME_COLUMNS, times), (FAMILY_COLUMNS, means), (MEMORY_COLUMNS, peaks)
+        paragraphs = f"Measured on {hardware()}.", *(page.markdown(*t) for t in tables), start_up
+        page.publish(timings, sweep, paragraphs)
 
 
 main()

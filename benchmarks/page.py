@@ -1,4 +1,4 @@
-"""Writes the benchmark's results into docs/performance.md, and draws their chart."""
+"""Writes the benchmark's results into docs/performance.md, and draws their charts."""
 
 import re
 from pathlib import Path
@@ -15,6 +15,11 @@ def markdown(columns, rows):
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
+def save(figure, name):
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "samebits"}):
+        figure.savefig(DOCS / name, metadata={"Date": None, "Creator": None})
+
+
 def draw(timings):
     rows = [row for row in reversed(timings) if row.target and row.target <= 3]
     figure = Figure(figsize=(8, 0.27 * len(rows) + 0.8), layout="constrained")
@@ -26,12 +31,24 @@ def draw(timings):
     axes.set_xlabel("time over stock PyTorch's")
     axes.margins(y=0.01)
     axes.legend(loc="center right")
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "samebits"}):
-        figure.savefig(DOCS / "performance.svg", metadata={"Date": None, "Creator": None})
+    save(figure, "performance.svg")
 
 
-def publish(timings, paragraphs):
+def draw_families(sweep):
+    figure = Figure(figsize=(8, 0.27 * len(sweep) + 0.8), layout="constrained")
+    axes = figure.subplots()
+    points = [(x, family) for family in reversed(sweep) for x in sweep[family].values()]
+    axes.scatter(*zip(*points, strict=True), color="#3b6ea5", alpha=0.7)
+    axes.axvline(1, color="grey", linewidth=0.8)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set_xlabel("time over stock PyTorch's, a point for each workload")
+    save(figure, "families.svg")
+
+
+def publish(timings, sweep, paragraphs):
     draw(timings)
+    draw_families(sweep)
     page = DOCS / "performance.md"
     measured = "\n\n".join([START, *paragraphs, END])
     page.write_text(re.sub(f"{START}.*{END}", lambda _: measured, page.read_text(), flags=re.S))
