@@ -70,11 +70,19 @@ def starve():
         yield name, [errors, samebits.fingerprint(result) == samebits.fingerprint(call())]
 
 
+def from_mpfr(function, x):
+    cpu.native.set_first_tier(3)
+    try:
+        return function(x)
+    finally:
+        cpu.native.set_first_tier(1)
+
+
 def interrupt():
     """None of these would end within minutes."""
     hard = torch.tensor([1e300, 1.0, 1e-300, -1e300, -1.0], dtype=torch.float64)
     x = torch.rand(1 << 21, dtype=torch.float64) * 900 + 100
-    last_is_slow = torch.cat([torch.zeros(7 * len(x)), x.float()])
+    last_is_slow = torch.cat([torch.zeros(7 << 16), -1e4 * x[: 1 << 16].float()])
     window = torch.randn(1 << 22).as_strided((1000, 1 << 21), (1, 1))
     ones = hard.new_ones(6 << 16).as_strided((5 << 16, 999), (1, 1))
     index = torch.zeros(1, dtype=torch.int64).expand(1 << 18)
@@ -87,9 +95,9 @@ def interrupt():
             hard.new_zeros(1, 1 << 16), 0, index, hard[:, None].expand(5, 1 << 16),
             rows=torch.arange(len(index)) % 5),
         "formula": lambda: Formula(lambda v: row_sum(exp(v)))(x[:4096].expand(1 << 22, -1), dim=1),
-        "MPFR": lambda: torch.special.bessel_y1(x),
-        "MPFR in one thread's share": lambda: torch.special.bessel_y1(last_is_slow),
-        "MPFR series": lambda: torch.special.modified_bessel_k0(x / 25),
+        "MPFR": lambda: from_mpfr(torch.special.bessel_y1, x),
+        "MPFR in one thread's share": lambda: torch.special.airy_ai(last_is_slow),
+        "MPFR series": lambda: from_mpfr(torch.special.modified_bessel_k0, x / 25),
         "eigenvalues": lambda: torch.linalg.eigvals(x[: 1200**2].view(1200, 1200)),
         "singular values": lambda: torch.linalg.svdvals(x.as_strided((2000, 2000), (999, 1))),
         "a batch of factorisations": lambda: torch.linalg.eigvalsh(
