@@ -97,7 +97,7 @@ int group_size(const Layout& layout, int width) {
 }
 
 // A number, or a 0-dim CPU tensor. An integer is rounded once.
-uint64_t word_of_scalar(const Operand& operand, bool wide) {
+uint64_t word_of_scalar(const JobOperand& operand, bool wide) {
   if (operand.is_number) return word_of(operand.number, wide);
   const DefaultArithmetic arithmetic;
   const auto read = [&](auto value) {
@@ -154,7 +154,7 @@ void DevicePlan::describe(const Program& program, const Job& job, const nb::obje
   Layout layout{};
   Views views;
   for (int i = 0; i < program.operand_count; ++i) {
-    const Operand& operand = job.operands[i];
+    const JobOperand& operand = job.operands[i];
     const bool is_number = operand.is_number || by_value_[i];
     views.all[views.count++] = is_number ? nullptr : &operand.view;
     if (is_number) layout.tensors[i].word = word_of_scalar(operand, job.wide);

@@ -197,7 +197,7 @@ nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle
   Dtype common = Dtype::boolean;
   bool mixed = false, any_float = false, any_float64 = false;
   for (int i = 0; i < program.operand_count; ++i) {
-    Operand& operand = job.operands[i];
+    JobOperand& operand = job.operands[i];
     if (PyComplex_Check(operands[i].ptr())) unsupported("a complex number");
     any_float |= PyFloat_Check(operands[i].ptr());
     if ((operand.is_number = is_number(operands[i]))) continue;
@@ -255,7 +255,7 @@ nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle
     are_aligned &= is_aligned(out);
     job.in_order |= packing_of(out) == Packing::may_repeat;
     for (int k = 0; k < program.operand_count; ++k) {
-      Operand& operand = job.operands[k];
+      JobOperand& operand = job.operands[k];
       if (operand.is_number) continue;
       if (is_overwritten(operand.view, out) ||
           (plan && plan->must_keep(operand.view, out, program.results[i]->per_row))) {
@@ -296,7 +296,7 @@ nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle
   {
     const DefaultArithmetic arithmetic;
     for (int i = 0; i < program.operand_count; ++i) {
-      Operand& operand = job.operands[i];
+      JobOperand& operand = job.operands[i];
       if (operand.is_number) {
         operand.number = read_number(operands[i], !float64);
       } else {

@@ -190,7 +190,7 @@ void revise_powers(nb::type_object target, nb::handle revise) {
 // Whether PyTorch may store this wrongly. Its way leads through double, and to a `narrow` dtype
 // through float too, where a tie of 11 bits or fewer ends in 12 zeros. Its range check for integer
 // dtypes lets 2^63 and 2^64 pass.
-bool is_doubtful(PyObject* object, bool narrow) {
+bool may_be_stored_wrongly(PyObject* object, bool narrow) {
   if (PyFloat_Check(object)) {
     const double x = PyFloat_AS_DOUBLE(object);
     if (!narrow) return x == 0x1p63 || x == 0x1p64;
@@ -204,13 +204,13 @@ bool is_doubtful(PyObject* object, bool narrow) {
   return overflow || n > limit || n < -limit;
 }
 
-// Nested lists and tuples with `mend` applied to each doubtful entry: `data` itself if it gave
+// Nested lists and tuples with `mend` applied to each such entry: `data` itself if it gave
 // them all back.
 nb::object mend_numbers(nb::handle data, bool narrow, nb::handle mend, int depth) {
   constexpr int kDeepest = 128;  // as in PyTorch's constructors
   PyObject* const object = data.ptr();
   if (!PyList_Check(object) && !PyTuple_Check(object)) {
-    return is_doubtful(object, narrow) ? mend(data) : nb::borrow(data);
+    return may_be_stored_wrongly(object, narrow) ? mend(data) : nb::borrow(data);
   }
   require(depth < kDeepest, "too many dimensions");
   nb::object result = nb::borrow(data);

@@ -28,7 +28,7 @@ inline int64_t run_stride(const View& view) { return view.strides[view.ndim - 1]
 inline bool is_uniform(const View& view) { return view.ndim == 1 && view.strides[0] == 0; }
 
 // A place in a coalesced view that moves on in logical order.
-class Cursor {
+class ViewCursor {
  public:
   void start(const View& view, int64_t position) {
     view_ = &view, offset_ = 0;

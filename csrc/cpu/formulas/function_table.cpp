@@ -16,7 +16,7 @@ namespace {
 using Wide = Interleaved<Interleaved<Doubles>>;
 static_assert(kEstimateStep == Wide::size);
 
-// Doubles, or twins of them, from as many floats.
+// Doubles, or interleaved vectors of them, from as many floats.
 template <class V>
 SB_INLINE V load_widened(const float* from) {
   if constexpr (std::is_same_v<V, Doubles>) {

@@ -62,12 +62,12 @@ void estimate_steps(const Function& function, const float* x, const float* y, fl
   const double error = function.estimate(x, y, estimates, count);
   for (int i = 0; i < count; i += Floats::size) {
     Floats result;
-    const Floats::Mask doubtful = round_estimates<kDtype>(estimates + i, error, result);
-    if (__builtin_expect(any(doubtful), false)) {
+    const Floats::Mask is_undecided = round_estimates<kDtype>(estimates + i, error, result);
+    if (__builtin_expect(any(is_undecided), false)) {
       const Floats argument = Floats::load(x + i);
       const auto defined =
           (argument >= function.domain.lowest) & (argument <= function.domain.highest);
-      unsigned lanes = lanes_of(function.binary ? doubtful : doubtful & defined);
+      unsigned lanes = lanes_of(function.binary ? is_undecided : is_undecided & defined);
       for (; lanes; lanes &= lanes - 1) {
         const int j = i + __builtin_ctz(lanes);
         if (position + j < size) undecided.add(position + j, x[j], y[j]);

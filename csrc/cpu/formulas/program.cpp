@@ -91,7 +91,7 @@ class Interpreter {
   void start(int64_t row) {
     for (int reg = 0; reg < program_.register_count; ++reg) registers_[reg] = buffer(reg);
     for (int i = 0; i < program_.operand_count; ++i) {
-      const Operand& operand = job_.operands[i];
+      const JobOperand& operand = job_.operands[i];
       if (operand.is_number) {
         std::fill_n(buffer(i), capacity_, static_cast<T>(operand.number));
       } else if (length_ > 0 && is_uniform(operand.view) &&
@@ -269,7 +269,7 @@ class Interpreter {
   const int64_t length_, block_rows_, capacity_, pitch_;
   Scratch<T, 12 * kBlockBytes> memory_;
   const T* registers_[kMaxRegisters];
-  Cursor operands_[kMaxOperands], results_[kMaxResults];
+  ViewCursor operands_[kMaxOperands], results_[kMaxResults];
   int varying_[kMaxOperands], varying_count_ = 0;
   int periodic_[kMaxOperands], periodic_count_ = 0;
   uint64_t constants_ = 0;  // a bit for each register
@@ -302,8 +302,9 @@ bool runs_across(View view) {
 // views.
 bool take_columns(const Program& program, Job& job, int64_t length, Columns& columns) {
   if (job.in_order || length < 2 || length > kLongestColumn) return false;
-  const Operand *operands = job.operands, *end = operands + program.operand_count;
-  const Operand* first = std::find_if(operands, end, [](const Operand& x) { return !x.is_number; });
+  const JobOperand *operands = job.operands, *end = operands + program.operand_count;
+  const JobOperand* first =
+      std::find_if(operands, end, [](const JobOperand& x) { return !x.is_number; });
   if (first == end || !runs_across(first->view)) return false;
   const auto take = [](View& view) { return view.strides[--view.ndim]; };
   for (int i = 0; i < program.operand_count; ++i) {
@@ -325,7 +326,7 @@ bool look_up(const Program& program, const Job& job, int64_t count) {
   const uint16_t* table = half_table(program.steps[0].function, out.dtype);
   if (!table) return false;
   parallel_ranges(count, kWorthTable, [&](int64_t begin, int64_t end) {
-    Cursor cursor;
+    ViewCursor cursor;
     cursor.start(x, begin);
     cursor.take_runs(end - begin, [&](const char* address, int64_t done, int64_t run) {
       const int64_t from_stride = run_stride(x), to_stride = run_stride(out);

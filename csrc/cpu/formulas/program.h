@@ -24,7 +24,7 @@ struct Program {
 };
 
 // An operand is a tensor, broadcast to the job's shape, or else a number.
-struct Operand {
+struct JobOperand {
   View view;
   bool is_number;
   double number;
@@ -36,7 +36,7 @@ struct Job {
   bool by_rows;   // the last dimension is the row that the row steps reduce
   bool wide;      // work in double, not float
   bool in_order;  // a result repeats addresses, so the last in logical order has to win
-  Operand operands[kMaxOperands];
+  JobOperand operands[kMaxOperands];
   View results[kMaxResults];
 };
 

@@ -41,7 +41,8 @@ SB_INLINE void map_as_doubles(T* out, int64_t count, Function function, const So
 
 // Floats that round to a 16-bit dtype as the exact a * b + c does. Every boundary of that rounding
 // is a float, so the nearest float is on the same side of each unless it is one itself. In bfloat16
-// a boundary ends in 0x8000, and in float16 in twelve or more zeros.
+// a boundary ends in 0x8000, and in float16 in twelve or more zeros. The rounding can wait for the
+// store, as only a result has such a dtype, and no step reads a result.
 void fma_for_halves(const float* a, const float* b, const float* c, float* out, int64_t count,
                     Dtype dtype) {
   const auto once = [dtype](auto x, auto y, auto z) { return fma_rounded_to(x, y, z, dtype); };
@@ -173,7 +174,7 @@ void run_horner(const T* start, const T* x, const T* coefficients, int degree, T
 }
 
 template <class T>
-void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, Block block,
+void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, BlockShape block,
               Dtype dtype, Tally& tally) {
   const auto [rows, length, in_columns] = block;
   const auto add = in_columns ? sum_columns<T> : add_rows<T>;
@@ -217,9 +218,9 @@ void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, Bloc
 
 template void run_horner(const float*, const float*, const float*, int, float*, int64_t);
 template void run_horner(const double*, const double*, const double*, int, double*, int64_t);
-template void run_step(const Step&, const float*, const float*, const float*, float*, Block, Dtype,
-                       Tally&);
-template void run_step(const Step&, const double*, const double*, const double*, double*, Block,
+template void run_step(const Step&, const float*, const float*, const float*, float*, BlockShape,
                        Dtype, Tally&);
+template void run_step(const Step&, const double*, const double*, const double*, double*,
+                       BlockShape, Dtype, Tally&);
 
 }  // namespace samebits

@@ -7,7 +7,7 @@
 namespace samebits {
 
 // `rows` rows of `length` values: one row after another, or as the columns of columns.h.
-struct Block {
+struct BlockShape {
   int64_t rows, length;
   bool in_columns;
 };
@@ -15,7 +15,7 @@ struct Block {
 // Functions, Opcode::narrow and the fma of floats round straight to `dtype`. `out` may be one of
 // the sources, but not in a row step or an expansion.
 template <class T>
-void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, Block block,
+void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, BlockShape block,
               Dtype dtype, Tally& tally);
 
 // The steps total = fma(total, x, coefficients[k]) from `start`, without a trip to memory between
