@@ -21,6 +21,7 @@ from support.oracles.oracle import F32, F64, FORMATS, rounded
 SOURCE = """
 #include <initializer_list>
 #include "arithmetic/finish.h"
+#include "cpu/formulas/table_cores.h"
 #include "cpu/formulas/bessel.h"
 using namespace samebits;
 using B = Ball<double>;
@@ -54,6 +55,15 @@ ROUGH(rough_exp, bessel::times_exp(R(1.0), a).value)
 ROUGH(rough_log, bessel::logarithm(a))
 ROUGH(rough_sin, bessel::wave(a).sin)
 OPERATION(ball_sin, B, bessel::wave(a).sin)
+// The cores of tier 1 for float64, with the same ball in every lane.
+#define TABLED(name, ...) \\
+  OPERATION(name, B, [](Ball<Quick> a) { \\
+    const Ball<Quick> result = __VA_ARGS__; \\
+    return B({result.hi.first[0], result.lo.first[0]}, result.radius.first[0]); \\
+  }({{a.hi, a.lo}, a.radius}))
+TABLED(ball_tabled_exp, core::exp(a).ball())
+TABLED(ball_tabled_log, core::log(a))
+TABLED(ball_tabled_erfc, core::tabled_gaussian_tail(a))
 OPERATION(sum_sum, C, (a.add(b), a))
 OPERATION(sum_add_product, C, (a.add_product(b.hi, c.hi), a))
 OPERATION(sum_times, C, times(a, b.hi))
@@ -182,6 +192,29 @@ def test_functions_of_rough_balls():
         t, shift = x / 16, shift / 256
         truths = [precise("expm1", s) / Fraction(s) for s in (t - shift, t + shift)]
         assert assert_encloses("rough_polynomial", [(t, 0, shift)], truths)
+
+
+@pytest.mark.parametrize(
+    ("name", "x"),
+    [("exp", 0.3465), ("exp", -40.0), ("log", 0.7072), ("log", 1.4143), ("erfc", 6.9922)],
+)
+def test_a_tabled_core_carries_the_radius(name, x):
+    """Where its slope is steepest. No whole function passes in a radius that is tight."""
+    shift = 2.0**-41
+    truths = [precise(name, x + side * shift) for side in (-1, 1)]
+    assert assert_encloses(f"ball_tabled_{name}", [(x, 0, shift)], truths)
+
+
+@pytest.mark.parametrize(
+    ("name", "ball"),
+    [
+        *(("exp", (x, 0, radius)) for x, radius in [(1001, 0), (-1001, 0), (1, 2.0**-38)]),
+        *(("log", (x, 0, 0)) for x in (0, -1, 5e-324, 2.0**-1023, 2.0**1023, math.inf, math.nan)),
+        ("log", (1, 0, 2.0**-38)),
+    ],
+)
+def test_a_tabled_core_claims_nothing_outside_its_domain(name, ball):
+    assert not assert_encloses(f"ball_tabled_{name}", [ball], [])
 
 
 def test_a_wave_follows_the_low_part():

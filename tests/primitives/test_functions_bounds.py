@@ -103,6 +103,20 @@ def test_the_cores_with_tables(name, kernels):
     widths_of_balls(name, 1, table_points(name))
 
 
+@pytest.mark.parametrize("x", [5e-324, 2.0**-1023, 2.0**-1001, 2.0**1001, 2.0**1023, 1.7e308])
+def test_a_power_does_not_saturate_early_beyond_the_logarithms_table(x, kernels):
+    for logarithm in (-744.3, 709.7):
+        hi, _, radius, _ = cpu.native.enclose_function("pow", x, logarithm / math.log(x), 1)
+        assert radius != 0, hi
+
+
+def test_a_whole_power_that_underflows_is_not_called_exact(kernels):
+    """The square is just above half the smallest subnormal, or its low part is lost."""
+    for x in (math.sqrt(2) * 2.0**-538, (1 + 2.0**-30) * 2.0**-520):
+        hi, lo, radius, _ = cpu.native.enclose_function("pow", x, 2.0, 1)
+        assert abs(Fraction(x) ** 2 - Fraction(hi) - Fraction(lo)) <= radius
+
+
 @pytest.mark.parametrize("name", [*ACTIVATIONS, "erfinv"])
 def test_the_last_tier_bounds_composites_from_both_sides(name):
     bound, _ = mpfr._COMPOSITES[name]

@@ -188,6 +188,7 @@ _ESTIMATES = [
     ("1.5 * e", "expm1 sinh tanh erfc gelu", {}),
 ]
 ROUGH_BALLS, OF_ROUGH_BALLS = alone("rough_balls"), alone("functions_of_rough_balls")
+TABLED_RADIUS, TABLED_DOMAIN = alone("a_tabled_core_carries"), alone("a_tabled_core_claims")
 BESSEL = tests("primitives/test_bessel", "estimates")
 SWEEP = tests("primitives/test_functions_sweep", "a_few_stretches")
 HALVES = tests("primitives/test_functions", "every_16_bit_input_without_mpfr[*-silu]")
@@ -228,6 +229,16 @@ FUNCTIONS = [
         ("abs(r), Quick(«0x1.2p-50»)", cores("erfc", "gelu")),
         ("tail.hi * «0x1p-92»", cores("erfc"), VERY_GENEROUS),
         ("abs(x) < «0x1p20»", cores("sin", "cos"), GROWS),
+        ("«1.5» * spread", TABLED_RADIUS),
+        ("«1.25» * t.radius", TABLED_RADIUS),
+        ("abs(x.hi) <= «1000.0»", TABLED_DOMAIN, GROWS),
+        ("x.radius <= «0x1p-40»", TABLED_DOMAIN, GROWS),
+        ("spread <= «0x1p-40»", TABLED_DOMAIN, GROWS),
+        ("x.hi > «0x1p-1000»", TABLED_DOMAIN, ZERO),
+    ),
+    *in_file(
+        "csrc/cpu/formulas/float64_tier.cpp",
+        ("two_product(x, x), «kRadiusFloor»}", within_bounds("a_whole_power"), ZERO),
     ),
     *in_file(
         "csrc/cpu/formulas/rough_ball.h",

@@ -2,7 +2,7 @@
 // short series stand in for four of the cores. They give balls of about 2^-65.
 //
 // In the derivations, a product and a sum count as two roundings, fused or not. Each bound leaves
-// a tenth for the higher orders, and the floor of the radii covers underflow.
+// a twentieth for the higher orders, and the floor of the radii covers underflow.
 #pragma once
 
 #include "arithmetic/functions/cores.h"
@@ -75,9 +75,12 @@ SB_INLINE Exponential<Quick> exp(Ball<Quick> x) {
   return {{two_sum(sum.hi, low), select(inside, radius, Quick(infinity()))}, k};
 }
 
-// With x = m 2^k and any integer j, log x is 128 k + j steps of log(2) / 128, plus log(m T) + tau
-// for the row -j. A cubic guesses the j that brings m T = 1 + r closest to 1. The head of r is
-// exact, and smaller than a step.
+// With x = m 2^k, log x is 128 k + j steps of log(2) / 128, plus log(m T) + tau for the row -j. A
+// cubic guesses the j that brings m T = 1 + r closest to 1. It rises from -63.9 to 64.2 over the
+// range of m, so the row exists. The head of r is exact, and smaller than a step.
+//
+// enclosure::pow saturates on the centre alone, even under an infinite radius. That is sound: for
+// any other normal x the centre is as accurate or NaN, and a subnormal x reads as a larger one.
 //
 // The terms from r^2 on err by 7.1 u: 2 from r, 1 from its square, 1.01 from the series, 0.03 for
 // the terms left out, and 3 from the product and the sums. They are at most 0.502 r^2, which makes
@@ -145,7 +148,7 @@ SB_INLINE Rotation<Quick> rotation(Quick x) {
 // q = -2 r^2. The head of r is exact, and D times it is below an eighth of E.
 //
 // The series is summed at that head. With s = |p| + |q| < 0.11, the sizes of the terms of c add up
-// to 0.52 s. The first, p / 2, errs by u, and the others, with those left out, by 1.5 u s. The last
+// to 0.52 s. The first, p / 2, errs by u s / 2, the others and those left out by 1.5 u s. The last
 // sum of c, two products, two more sums and D.lo add 6 u of 0.52 s: so far 5.2 u s |D r|.
 //
 // The low part of t, below u t, takes the slope D (1 + p + p^2 / 2). That is off by
