@@ -12,7 +12,7 @@ from torch import Tensor
 from samebits.ops.define.axes import broadcast_shape
 from samebits.ops.define.declare import Defer, exact, formula, require
 from samebits.primitives import sums
-from samebits.primitives.dtypes import is_integral, result_type, scalar
+from samebits.primitives.dtypes import FLOATS, is_integral, result_type, scalar
 
 formula.composed("_trilinear", "Products of pairs, each exact, from left to right.")
 exact.composed("_grouped_mm", "One matrix product for each group.")
@@ -183,6 +183,14 @@ def matmul(a: Tensor, b: Tensor) -> Tensor | Defer:
     right = b.flatten(0, -3)
     product = torch.bmm(a.flatten(0, -3), right)
     return _reshaped(product, a.shape[:-2] + product.shape[1:])
+
+
+@exact("matmul")
+def matmul_without_graph(a: Tensor, b: Tensor) -> Tensor:
+    """a @ b. The gradient of a factor that is broadcast is one exact sum over the whole batch."""
+    if a.ndim < 2 or b.ndim < 2 or a.dtype is not b.dtype or a.dtype not in FLOATS:
+        raise NotImplementedError
+    return sums.matmul(a, b)
 
 
 @formula("linalg_multi_dot", on="autograd")

@@ -87,7 +87,7 @@ def pow_tensor(x: Operand, y: Operand, *, out: Tensor | None = None) -> Tensor:
     return _pow_integers(x, y, dtype, out)
 
 
-def _has_doubtful_logarithm(base: float) -> bool:
+def _has_undecided_logarithm(base: float) -> bool:
     """Whether a C library's error, of a few ulps, could change its rounding to float32."""
     if not 0 < base < math.inf:
         return False
@@ -105,7 +105,7 @@ def differentiable_pow_of_number(base: complex, y: Tensor) -> Tensor | Defer:
         return torch.pow(y.new_full((), base, dtype=dtype), y)
     # The power reads only the base's float32, which a neighbour with a safe logarithm shares.
     neighbours = (scalar(base, dtype) * (1 + k * 2.0**-32) for k in itertools.count())
-    while _has_doubtful_logarithm(base):
+    while _has_undecided_logarithm(base):
         base = next(neighbours)
     return Defer(base, y)
 
