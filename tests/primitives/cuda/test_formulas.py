@@ -400,6 +400,8 @@ def declared():
     for kernel in [x for x in gc.get_objects() if type(x) is Formula]:
         if not getattr(kernel.formula, "__module__", "").startswith("samebits"):
             continue
+        if kernel.formula is e.complex_product:  # a step that ops take only on the CPU
+            continue
         for count in range(1, 17):
             try:
                 on_cpu(kernel.formula, *[torch.empty(0)] * count)
