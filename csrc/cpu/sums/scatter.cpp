@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 #include <vector>
 
 #include "cpu/copy.h"
@@ -36,8 +37,14 @@ class Buckets {
         entries_(scatter.entries),
         count_(((scatter.destinations - 1) >> shift) + 1),
         starts_(count_ + 1),
-        room_(std::max(std::min(room, entries_), find_starts())),
-        sorted_(count_ > 1 ? room_ : 0) {}
+        room_(std::min(room, entries_)),
+        sorted_(std::in_place, count_ > 1 ? room_ : 0) {
+    // The room is taken before the index is read, so that an absurd length fails at once.
+    if (const int64_t largest = find_starts(); largest > room_) {
+      room_ = largest;
+      if (count_ > 1) sorted_.emplace(room_);
+    }
+  }
 
   // Sorts the entries of the buckets from `first` on, and returns the end of those that it holds.
   int64_t hold(int64_t first) {
@@ -51,7 +58,7 @@ class Buckets {
     for (int64_t i = 0; i < entries; ++i) {
       const int64_t d = index[i], b = d >> shift;
       if (static_cast<uint64_t>(b - first) >= static_cast<uint64_t>(end - first)) continue;
-      sorted_[starts[b]++ - skipped] = i << shift | (d - (b << shift));
+      (*sorted_)[starts[b]++ - skipped] = i << shift | (d - (b << shift));
     }
     std::copy_backward(starts + first, starts + end - 1, starts + end);  // each became the next
     starts[first] = skipped;
@@ -64,7 +71,7 @@ class Buckets {
 
   SB_INLINE Entry operator[](int64_t k) const {
     if (count_ == 1) return {k, index_[k]};
-    const int64_t both = sorted_[k - skipped_];
+    const int64_t both = (*sorted_)[k - skipped_];
     return {both >> shift_, both & ((int64_t{1} << shift_) - 1)};
   }
 
@@ -86,8 +93,8 @@ class Buckets {
   const int shift_;
   const int64_t entries_, count_;
   const Scratch<int64_t> starts_;
-  const int64_t room_;
-  const Scratch<int64_t> sorted_;
+  int64_t room_;
+  std::optional<Scratch<int64_t>> sorted_;
   int64_t skipped_ = 0;
 };
 
