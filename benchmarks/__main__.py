@@ -6,6 +6,7 @@ import operator
 import platform
 import re
 import statistics
+import threading
 import time
 import warnings
 from pathlib import Path
@@ -67,6 +68,8 @@ class Timing(NamedTuple):
 def measure(case):
     torch.manual_seed(0)
     work = case.prepare()
+    for thread in threading.enumerate()[1:]:  # loading a model starts some
+        thread.join(10)
     reference = case.reference() if case.reference else work
     stock, ours, deadline = [], [], time.perf_counter() + SECONDS_A_CASE
     while len(ours) < ROUNDS or (case.target and time.perf_counter() < deadline):

@@ -1,5 +1,6 @@
 """One row of the benchmark, and the stock side of its comparison."""
 
+import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from samebits.dispatch import switch
 
 def require_stock():
     """Kernels that stay after `disable()` would slow stock down, and flatter the ratio."""
-    assert not switch.has_kernels(), "another thread has kept samebits' kernels registered"
+    assert not switch.has_kernels(), f"other threads have kept our kernels: {threading.enumerate()}"
 
 
 class Case(NamedTuple):

@@ -3,12 +3,14 @@
 import functools
 
 import torch
+import tqdm
 import transformers
 from case import Case
 from torch import nn
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
+tqdm.tqdm.monitor_interval = 0  # its thread would keep our kernels registered
 
 
 @functools.lru_cache(maxsize=1)
