@@ -114,7 +114,7 @@ class ShortSums {
   SB_INLINE Doubles divisors(int64_t at, int count) const {
     if (count == kLanes && sums_.lane_step[kDivisor] == 1) {
       const Words64 words = Words64::load(sums_.operands[kDivisor].as<uint64_t>() + at);
-      if (all(words >> 52 == 0)) return from_bits(words | to_bits(0x1p52)) - 0x1p52;
+      if (all((words >> 52) == 0)) return from_bits(words | to_bits(0x1p52)) - 0x1p52;
     }
     return divisors_of(sums_, at, count);
   }
