@@ -7,20 +7,12 @@
 #include "cpu/formulas/columns.h"
 #include "cpu/formulas/complex_product.h"
 #include "cpu/formulas/functions.h"
+#include "cpu/map.h"
 #include "cpu/sums/row_sums.h"
 #include "cpu/vector.h"
 
 namespace samebits {
 namespace {
-
-template <class T, class Function, class... Source>
-SB_INLINE void map(T* out, int64_t count, Function function, const Source*... sources) {
-  using V = Vec<T>;
-  int64_t i = 0;
-#pragma GCC unroll 4
-  for (; i <= count - V::size; i += V::size) function(V::load(sources + i)...).store(out + i);
-  for (; i < count; ++i) out[i] = function(sources[i]...);
-}
 
 template <Opcode kOpcode, int kSources, class T>
 SB_INLINE void map_plain(T* out, int64_t count, const T* a, const T* b, const T* c) {

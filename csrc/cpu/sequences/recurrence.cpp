@@ -5,20 +5,13 @@
 #include "arithmetic/functions/names.h"
 #include "arithmetic/steps.h"
 #include "cpu/formulas/functions.h"
+#include "cpu/map.h"
 #include "cpu/parallel.h"
 #include "cpu/scratch.h"
 #include "cpu/sums/sums.h"
 
 namespace samebits {
 namespace {
-
-template <class T, class Function, class... Source>
-SB_INLINE void map(T* out, int64_t count, Function function, const Source*... sources) {
-  using V = Vec<T>;
-  int64_t i = 0;
-  for (; i <= count - V::size; i += V::size) function(V::load(sources + i)...).store(out + i);
-  for (; i < count; ++i) out[i] = function(sources[i]...);
-}
 
 constexpr auto kSum = [](auto x, auto y) { return x + y; };
 constexpr auto kProduct = [](auto x, auto y) { return x * y; };
