@@ -51,6 +51,10 @@ build/samples-here.json: $(VENV)/developed
 	$(BIN)/python tools/samples.py save build/samples $(ARGS)
 	$(BIN)/python tools/samples.py run build/samples $@
 
+.PHONY: model-families
+model-families:
+	$(PYTHON) tools/platforms.py libraries tools/model_families $(ARGS)
+
 golden-on-%:
 	$(PYTHON) tools/platforms.py $* tools/golden.py $(ARGS)
 

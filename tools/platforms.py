@@ -36,6 +36,9 @@ class Platform:
     optimisation: str = "-O3"
     python: str = "3.11"
     torch: str = "2.13.0"
+    on_torch: tuple[str, ...] = ()
+    """Packages that require PyTorch. pip would fetch it again, so it fetches no dependencies."""
+    libraries: tuple[str, ...] = ()
 
     @property
     def is_arm(self) -> bool:
@@ -59,6 +62,12 @@ PLATFORMS = {
     "torch-2.14": Platform(torch="2.14.1"),
     "torch-2.15": Platform(torch="2.15.0"),
     "torch-2.16": Platform(torch="2.16.0"),
+    # torchvision's extension loads only beside the very build of PyTorch that it was made for.
+    "libraries": Platform(
+        torch="2.14.1",
+        on_torch=("torchvision==0.29.1", "timm==1.0.32"),
+        libraries=("diffusers==0.43.0", "transformers==5.27.1"),
+    ),
 }
 
 _FAMILIES = {"g++": "gcc", "clang++": "clang"}
@@ -218,6 +227,10 @@ def environment(name: str, target: Platform, build: Path) -> Path:
     torch = [f"torch=={target.torch}", *["--no-deps"] * target.is_arm]
     path = [CHECKOUT / "src", packages(target, f"torch-{target.torch}", torch)]
     path += [packages(target, "libraries", libraries)]
+    if target.on_torch:
+        path += [packages(target, "on-torch", [*target.on_torch, "--no-deps"])]
+    if target.libraries:
+        path += [packages(target, "model-libraries", list(target.libraries))]
     write(site / "samebits.pth", "".join(f"{entry}\n" for entry in path) + "import this_build\n")
     write(site / "this_build.py", _FINDER.format(build=str(build)))
     metadata = f"Metadata-Version: 2.1\nName: samebits\nVersion: {project('version')}\n"
