@@ -45,6 +45,16 @@ endif()
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
 file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
 
+# AMX needs an assembler that knows it, and Linux's way of asking for its registers.
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  include(CheckCXXSourceCompiles)
+  check_cxx_source_compiles("int main() { asm(\"tdpbssd %tmm2, %tmm1, %tmm0\"); }" SAMEBITS_AMX)
+endif()
+if(SAMEBITS_AMX)
+  set_source_files_properties(csrc/cpu/matmul/residues/tiles.cpp PROPERTIES
+                              COMPILE_DEFINITIONS SAMEBITS_AMX)
+endif()
+
 foreach(isa IN LISTS SAMEBITS_ISAS)
   set(module _${isa})
   set(flags ${flags_${isa}} ${common_flags})

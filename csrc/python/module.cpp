@@ -18,6 +18,7 @@ void bind_products(nb::module_& module);
 void bind_programs(nb::module_& module);
 void bind_random(nb::module_& module);
 void bind_recurrence(nb::module_& module);
+void bind_residues(nb::module_& module);
 void bind_revision(nb::module_& module);
 void bind_sums(nb::module_& module);
 
@@ -51,6 +52,7 @@ SB_MODULE(SAMEBITS_MODULE, module) {
   bind_programs(module);
   bind_random(module);
   bind_recurrence(module);
+  bind_residues(module);
   bind_revision(module);
   bind_sums(module);
 }

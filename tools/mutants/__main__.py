@@ -57,7 +57,8 @@ def build():
     """Gives the instruction set. The copy borrows the baseline module, to probe the processor."""
     from samebits.primitives import cpu
 
-    name, baseline = cpu.requested(), importlib.import_module(f"{cpu.__name__}._baseline").__file__
+    name = cpu.instruction_set_of(cpu.requested())
+    baseline = importlib.import_module(f"{cpu.__name__}._baseline").__file__
     write_copy(
         {"csrc/mutation.h": HERE / "mutation.h", f"{KERNELS}/{Path(baseline).name}": Path(baseline)}
     )

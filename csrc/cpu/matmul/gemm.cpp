@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cpu/matmul/pack.h"
+#include "cpu/matmul/residues/tier.h"
 #include "cpu/parallel.h"
 #include "cpu/sums/unbounded.h"
 #include "cpu/tiers.h"
@@ -441,12 +442,19 @@ struct Cuts {
 }  // namespace
 
 void multiply(const MatrixProduct& product) {
-  const auto cut = [](const Axes& axes, int panel) {
-    return Cuts{axes.size(), panel, ceil_div(axes.size(), kTileSize)};
+  if (multiply_by_residues(product)) return;
+  multiply_in_doubles(product, {0, product.batches.size()}, {0, product.rows.size()},
+                      {0, product.columns.size()});
+}
+
+void multiply_in_doubles(const MatrixProduct& product, Range batches, Range all_rows,
+                         Range all_columns) {
+  const auto cut = [](Range lines, int panel) {
+    return Cuts{lines.count, panel, ceil_div(lines.count, kTileSize)};
   };
-  Cuts rows = cut(product.rows, kPanelRows), columns = cut(product.columns, kPanelColumns);
-  const int64_t batches = product.batches.size(), threads = thread_count();
-  const auto tiles = [&] { return batches * rows.count * columns.count; };
+  Cuts rows = cut(all_rows, kPanelRows), columns = cut(all_columns, kPanelColumns);
+  const int64_t threads = thread_count();
+  const auto tiles = [&] { return batches.count * rows.count * columns.count; };
   const auto tile_terms = [&] {
     return (rows.size / rows.count + 8) * (columns.size / columns.count + 8) * product.sums.length;
   };
@@ -462,8 +470,8 @@ void multiply(const MatrixProduct& product) {
     Tile tile(product);
     for (int64_t t = task * per_task; t < std::min(tiles(), (task + 1) * per_task); ++t) {
       const int64_t i = t % rows.count, j = t / rows.count % columns.count;
-      tile.run(t / (rows.count * columns.count), rows.start(i), rows.length(i), columns.start(j),
-               columns.length(j));
+      tile.run(batches.first + t / (rows.count * columns.count), all_rows.first + rows.start(i),
+               rows.length(i), all_columns.first + columns.start(j), columns.length(j));
     }
   });
 }

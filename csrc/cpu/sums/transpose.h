@@ -1,4 +1,4 @@
-// Exchanges lanes between vectors of doubles.
+// Exchanges lanes between vectors.
 #pragma once
 
 #include "arithmetic/compensated.h"
@@ -7,28 +7,28 @@
 namespace samebits {
 
 // Cuts x and y into blocks of kBlock lanes, and alternates their even blocks, or their odd ones.
-template <int kBlock, int kOdd, size_t... kLane>
-SB_INLINE Doubles interleave(Doubles x, Doubles y, std::index_sequence<kLane...>) {
-#define SB_SOURCE_LANES (kLane & kBlock ? kLanes + kLane - kBlock : kLane) + kOdd* kBlock...
+template <int kBlock, int kOdd, class V, int... kLane>
+SB_INLINE V interleave(V x, V y, std::integer_sequence<int, kLane...>) {
+#define SB_SOURCE_LANES (kLane & kBlock ? V::size + kLane - kBlock : kLane) + kOdd* kBlock...
 #ifdef __clang__
-  return Doubles::of(__builtin_shufflevector(x.raw, y.raw, SB_SOURCE_LANES));
+  return V::of(__builtin_shufflevector(x.raw, y.raw, SB_SOURCE_LANES));
 #else
-  return Doubles::of(__builtin_shuffle(x.raw, y.raw, Words64::Raw{SB_SOURCE_LANES}));
+  return V::of(__builtin_shuffle(x.raw, y.raw, typename V::Mask::Raw{SB_SOURCE_LANES}));
 #endif
 #undef SB_SOURCE_LANES
 }
-template <int kBlock, int kOdd>
-SB_INLINE Doubles interleave(Doubles x, Doubles y) {
-  return interleave<kBlock, kOdd>(x, y, std::make_index_sequence<kLanes>());
+template <int kBlock, int kOdd, class V>
+SB_INLINE V interleave(V x, V y) {
+  return interleave<kBlock, kOdd>(x, y, std::make_integer_sequence<int, V::size>());
 }
 
-template <int kBlock = 1>
-SB_INLINE void transpose(Doubles (&rows)[kLanes]) {
-  if constexpr (kBlock < kLanes) {
-#pragma GCC unroll 8
-    for (int i = 0; i < kLanes; ++i) {
+template <int kBlock = 1, class V>
+SB_INLINE void transpose(V (&rows)[V::size]) {
+  if constexpr (kBlock < V::size) {
+#pragma GCC unroll 16
+    for (int i = 0; i < V::size; ++i) {
       if (i & kBlock) continue;
-      const Doubles x = rows[i], y = rows[i + kBlock];
+      const V x = rows[i], y = rows[i + kBlock];
       rows[i] = interleave<kBlock, 0>(x, y);
       rows[i + kBlock] = interleave<kBlock, 1>(x, y);
     }

@@ -4,6 +4,7 @@ import enum
 import functools
 import importlib
 import os
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,10 @@ import torch
 from samebits.primitives.cpu import mpfr, openmp
 
 INSTRUCTION_SETS = ("baseline", "avx2", "avx512", "neon")
+
+MATRIX_UNITS = {"amx": "amx", "amx-model": "model"}
+"""Kernels that add products of bytes to the fastest instruction set. The model runs anywhere,
+slowly, and takes products of every size, so that tests reach it."""
 
 Allocator = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
 
@@ -28,6 +33,8 @@ native: Any = None
 """The extension module in use. `select` replaces it, so read it as `cpu.native` on each call."""
 
 instruction_set = ""
+kernels = ""
+"""The instruction set again, or else one of `MATRIX_UNITS`."""
 
 
 def _empty(sizes: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
@@ -50,22 +57,53 @@ def runnable() -> list[str]:
     return load("baseline").runnable_instruction_sets()
 
 
+@functools.cache
+def _has_amx() -> bool:
+    return bool(load("baseline").request_amx())
+
+
+@functools.cache
+def _amx_is_right() -> bool:
+    is_right = bool(load(runnable()[-1]).agrees_with_model("amx"))
+    if not is_right:
+        warnings.warn(
+            "This processor's AMX tiles failed samebits' self-test, so matrix products stay in "
+            "float64, with the same bits but more slowly.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return is_right
+
+
+def available() -> list[str]:
+    """The kernels that this machine can use, from the slowest to the fastest."""
+    return runnable() + ["amx"] * (_has_amx() and _amx_is_right())
+
+
 def requested() -> str:
-    """The instruction set that SAMEBITS_KERNELS names, or else the fastest."""
-    available = runnable()
-    name = os.environ.get("SAMEBITS_KERNELS") or available[-1]
-    if name not in available:
-        problem = "is not supported by this processor" if name in INSTRUCTION_SETS else "is unknown"
+    """The kernels that SAMEBITS_KERNELS names, or else the fastest."""
+    name = os.environ.get("SAMEBITS_KERNELS")
+    if not name or (name == "amx" and _has_amx()):
+        return available()[-1]
+    if name not in (*runnable(), "amx-model"):
+        is_known = name in (*INSTRUCTION_SETS, *MATRIX_UNITS)
+        problem = "is not supported by this machine" if is_known else "is unknown"
+        choices = ", ".join([*available(), "amx-model"])
         raise RuntimeError(
-            f"SAMEBITS_KERNELS={name!r} {problem}. Unset it, or use one of: {', '.join(available)}."
+            f"SAMEBITS_KERNELS={name!r} {problem}. Unset it, or use one of: {choices}."
         )
     return name
 
 
+def instruction_set_of(name: str) -> str:
+    return runnable()[-1] if name in MATRIX_UNITS else name
+
+
 def select(allocator: Allocator = _empty) -> None:
     """Put the requested kernels in use; they get their results' memory from `allocator`."""
-    global native, instruction_set
+    global native, instruction_set, kernels
     name = requested()
-    module = load(name)
+    module = load(instruction_set_of(name))
     module.set_allocator(allocator)
-    native, instruction_set = module, name
+    module.use_matrix_unit(MATRIX_UNITS.get(name, ""), name == "amx-model")
+    native, instruction_set, kernels = module, instruction_set_of(name), name
