@@ -4,12 +4,14 @@ Each imports what it needs when called, so that commands which only read receipt
 PyTorch, and so that a PyTorch we cannot hook is an error of `enable`, not of the import.
 """
 
+import contextlib
 import functools
 import importlib.metadata
 import platform
+import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any, Literal, Protocol, TypeVar
@@ -28,9 +30,25 @@ class Block(Protocol):
     def __call__(self, function: F) -> F: ...
 
 
+@contextlib.contextmanager
+def _ctrl_c_deferred() -> Iterator[None]:
+    handler, presses = signal.getsignal(signal.SIGINT), []
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    try:
+        signal.signal(signal.SIGINT, lambda *press: presses.append(press))
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    if presses:
+        handler(*presses[0])
+
+
 @functools.cache
 def _switch() -> ModuleType:
-    import torch
+    with _ctrl_c_deferred():  # PyTorch cannot be imported again after half an attempt
+        import torch
 
     try:
         return _import_switch()
