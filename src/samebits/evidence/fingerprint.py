@@ -35,16 +35,30 @@ def _field(tag: str, content: bytes) -> bytes:
     return b"%s:%d:%s" % (tag.encode(), len(content), content)
 
 
-def _encode(obj: Any) -> Iterator[Any]:
-    if isinstance(obj, Tensor):
-        yield from _encode_tensor(obj.detach())
-    elif isinstance(obj, torch.optim.Optimizer):
+def contents(obj: Any) -> Any:
+    """The tensor, container or plain value that stands for an object."""
+    if isinstance(obj, torch.optim.Optimizer):
         state = obj.state_dict()
         groups = [
             {key: value for key, value in group.items() if key not in _ROUTE_OPTIONS}
             for group in state["param_groups"]
         ]
-        yield from _encode(state | {"param_groups": groups})
+        return state | {"param_groups": groups}
+    if isinstance(obj, (Tensor, Mapping, list, tuple, set, frozenset, type)):
+        return obj
+    if isinstance(obj, np.ndarray):
+        return torch.from_numpy(obj.astype(obj.dtype.newbyteorder("="), "C"))
+    if callable(getattr(obj, "state_dict", None)):
+        return contents(obj.state_dict())
+    if dataclasses.is_dataclass(obj):
+        return {f.name: getattr(obj, f.name) for f in dataclasses.fields(obj)}
+    return obj.item() if isinstance(obj, np.generic) else obj
+
+
+def _encode(obj: Any) -> Iterator[Any]:
+    obj = contents(obj)
+    if isinstance(obj, Tensor):
+        yield from _encode_tensor(obj.detach())
     elif isinstance(obj, Mapping):
         yield _field("map", b"%d" % len(obj))
         for encoded, key in sorted(((b"".join(_encode(k)), k) for k in obj), key=lambda p: p[0]):
@@ -57,14 +71,8 @@ def _encode(obj: Any) -> Iterator[Any]:
     elif isinstance(obj, (set, frozenset)):
         yield _field("set", b"%d" % len(obj))
         yield from sorted(b"".join(_encode(item)) for item in obj)
-    elif isinstance(obj, np.ndarray):
-        yield from _encode_tensor(torch.from_numpy(obj.astype(obj.dtype.newbyteorder("="), "C")))
-    elif callable(getattr(obj, "state_dict", None)) and not isinstance(obj, type):
-        yield from _encode(obj.state_dict())
-    elif dataclasses.is_dataclass(obj) and not isinstance(obj, type):
-        yield from _encode({f.name: getattr(obj, f.name) for f in dataclasses.fields(obj)})
     else:
-        yield _encode_plain(obj.item() if isinstance(obj, np.generic) else obj)
+        yield _encode_plain(obj)
 
 
 def _double(x: float) -> bytes:
@@ -102,7 +110,7 @@ def _encode_tensor(x: Tensor) -> Iterator[Any]:
     elif x.layout in (torch.strided, torch._mkldnn):  # type: ignore[attr-defined]
         header = f"{str(x.dtype).removeprefix('torch.')}[{','.join(map(str, x.shape))}]"
         yield _field("tensor", header.encode())
-        yield from map(_canonical_bytes, _chunks(x.to_dense() if x.is_mkldnn else x))
+        yield from map(canonical_words, _chunks(x.to_dense() if x.is_mkldnn else x))
     else:
         yield from _encode_sparse(x.cpu())
 
@@ -126,7 +134,8 @@ def _chunks(x: Tensor) -> Iterator[Tensor]:
             yield from _chunks(part)
 
 
-def _canonical_bytes(x: Tensor) -> Any:
+def canonical_words(x: Tensor) -> Any:
+    """The bits of the elements, or of their two parts, as a flat array. A NaN is all ones."""
     x = torch.zeros_like(x, device="cpu") if x._is_zerotensor() else x  # such a one has no memory
     x = fetched(x).resolve_conj().resolve_neg()
     x = (torch.view_as_real(x) if x.is_complex() else x).contiguous().view(-1)
@@ -135,4 +144,4 @@ def _canonical_bytes(x: Tensor) -> Any:
     words = x.as_strided(x.shape, (1,)).view(_WORDS[x.element_size()])
     if x.is_floating_point() and (not_numbers := x.isnan()).any():
         words = words.masked_fill(not_numbers, 255 if words.dtype is torch.uint8 else -1)
-    return words.numpy().data
+    return words.numpy()
