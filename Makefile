@@ -19,6 +19,10 @@ test-models: $(VENV)/developed
 test-export: $(VENV)/developed
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n 2 --dist loadfile -m export $(ARGS)
 
+.PHONY: test-classroom
+test-classroom: $(VENV)/developed
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n 2 --dist loadfile -m classroom $(ARGS)
+
 test-cuda: $(VENV)/developed
 	CHECK_PTX=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n 2 --dist loadfile -m "" -k cuda $(ARGS)
 

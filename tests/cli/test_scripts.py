@@ -87,7 +87,7 @@ def test_killing_the_command_ends_the_script(script, folder, number):
         (["run", "--record", "crash.py", "crash.py"], "would overwrite this script"),
         (["run", "--record", "absent/r", "crash.py"], "cannot write the receipt"),
         (["check", "--python", "absent", "crash.py"], "absent: no such interpreter"),
-        (["run", "work.ipynb"], "a notebook is no script"),
+        (["run", "work.ipynb"], "work.ipynb: not a notebook"),
         (["check", "crash.py"], "the script exited with status 1"),
         (["ops", "crash.py"], "the list is incomplete"),
     ],

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from samebits.cli import check, demo, diff, info, ops, run, verify
+from samebits.cli import check, demo, diff, grade, info, ops, run, verify
 
 app = typer.Typer(
     help="Unmodified PyTorch gives the exact result, rounded once: the same bits everywhere.",
@@ -16,6 +16,7 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(info.info)
 app.command()(diff.diff)
+app.command()(grade.grade)
 for command in (run.run, check.check, verify.verify, ops.ops):
     # All that follows the script is the script's.
     app.command(context_settings={"allow_interspersed_args": False})(command)

@@ -7,10 +7,11 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
 
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _GRACE_SECONDS = 5
 _PASSED_ON = [
     getattr(signal, name)
@@ -76,15 +77,64 @@ def ending(process: subprocess.Popen[bytes]) -> Iterator[None]:
             os.killpg(process.pid, number) if os.name == "posix" else process.terminate()
 
     try:
-        with _handling(_PASSED_ON[:3], lambda number, _: sys.exit(128 + number)):
+        with exiting_on_signals():
             yield
     finally:
-        send(signal.SIGTERM)  # first, so that a launcher can end the ranks outside its group
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(_GRACE_SECONDS)
-        if process.poll() is None:
+        with _signals_deferred():  # an impatient second Ctrl-C must not leave them running
+            send(signal.SIGTERM)  # first, so that a launcher can end the ranks outside its group
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_GRACE_SECONDS)
             send(getattr(signal, "SIGKILL", signal.SIGTERM))
             process.wait()
+
+
+def exiting_on_signals() -> contextlib.AbstractContextManager[None]:
+    """Ctrl-C, a closed terminal and `kill` all raise SystemExit, so that clean-up runs."""
+    return _handling(_PASSED_ON[:4], lambda number, _: sys.exit(128 + number))
+
+
+@contextlib.contextmanager
+def _signals_deferred() -> Iterator[None]:
+    caught: list[int] = []
+    with _handling(_PASSED_ON[:4], lambda number, _: caught.append(number)):
+        yield
+    if caught:
+        sys.exit(128 + caught[0])
+
+
+def _children() -> set[int]:
+    found = set()
+    for pid in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
+        with contextlib.suppress(OSError, IndexError):  # it has just ended
+            status = Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].split()
+            if int(status[1]) == os.getpid():
+                found.add(int(pid))
+    return found
+
+
+@contextlib.contextmanager
+def ending_orphans() -> Iterator[None]:
+    """On the way out, ends the descendants that have left their process group, as daemons do.
+
+    Only Linux can make them our children once their parents are gone.
+    """
+    if sys.platform != "linux":
+        yield
+        return
+    prctl, spared = ctypes.CDLL(None).prctl, _children()
+    prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    try:
+        yield
+    finally:
+        with _signals_deferred():
+            while orphans := _children() - spared:
+                for pid in orphans:
+                    try:
+                        os.kill(pid, signal.SIGKILL)
+                        os.waitpid(pid, 0)
+                    except OSError:  # it has become another user's
+                        spared.add(pid)
+            prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
 
 
 def exit_as(status: int) -> NoReturn:

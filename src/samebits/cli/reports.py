@@ -129,6 +129,19 @@ def headline(report: Report) -> str:
     return f"The runs {verb}{place}" + (f", after {index:,} equal ops." if index else ".")
 
 
+def remarks_on(run: Report) -> list[str]:
+    """How a run ended early, or stepped outside samebits."""
+    remarks = [_MODES[run["mode"]]] if run["mode"] in _MODES else []
+    if not run["complete"]:
+        ending = describe(run["status"]) if run["status"] else "was killed, or is still running"
+        remarks.append(f"is incomplete: the script {ending}")
+    for use in run["exemptions"]:
+        times = f", {use['count']:,} times" * (use["count"] > 1)
+        place = f" at {use['at']}" if use["at"] else ""
+        remarks.append(_EXEMPTIONS[use["kind"]].format(op=use["op"]) + place + times)
+    return remarks
+
+
 def show_remarks(report: Report, runs: list[Report]) -> None:
     """What a reader has to know before trusting the verdict."""
     for name, (a, b) in report["differing_versions"].items():
@@ -136,15 +149,7 @@ def show_remarks(report: Report, runs: list[Report]) -> None:
     if not report["same_script"]:
         say("Note: the two scripts are not the same text.", "yellow")
     for run in runs:
-        remarks = [_MODES[run["mode"]]] if run["mode"] in _MODES else []
-        if not run["complete"]:
-            ending = describe(run["status"]) if run["status"] else "was killed, or is still running"
-            remarks.append(f"is incomplete: the script {ending}")
-        for use in run["exemptions"]:
-            times = f", {use['count']:,} times" * (use["count"] > 1)
-            place = f" at {use['at']}" if use["at"] else ""
-            remarks.append(_EXEMPTIONS[use["kind"]].format(op=use["op"]) + place + times)
-        for remark in remarks:
+        for remark in remarks_on(run):
             say(f"Note: {run['name']} {remark}.", "yellow")
 
 

@@ -29,7 +29,7 @@ def run(
     ] = False,
     is_module: ModuleFlag = False,
 ) -> None:
-    """Run a script as Python would, with samebits on, also in the processes that it starts."""
+    """Run a script or notebook with samebits on, also in the processes that it starts."""
     script = Script.named(words, is_module)
     mode = "stock" if stock else "warn" if warn else "samebits"
     if record:
@@ -58,7 +58,8 @@ def _record(script: Script, mode: str, named: Path) -> int:
     target = Path(os.path.realpath(named))
     if target.exists() and not target.is_file():
         fail(plain(f"{named}: cannot write the receipt: not a regular file"))
-    if target.exists() and (target.suffix == ".py" or target == Path(script.name).resolve()):
+    is_code = target.suffix.lower() in (".py", ".ipynb") or target == Path(script.name).resolve()
+    if target.exists() and is_code:
         fail(plain(f"{named}: --record would overwrite this script; name the receipt first"))
     spare = target.with_name(f"{target.name}.incomplete")
     journal, facts = spare if _is_worth_keeping(target) else target, script.facts(mode)

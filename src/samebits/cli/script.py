@@ -1,8 +1,10 @@
 """The program that a command runs, and the environment that puts samebits into it."""
 
 import dataclasses
+import functools
 import hashlib
 import importlib.metadata
+import json
 import os
 import platform
 import sys
@@ -14,14 +16,17 @@ import typer
 import samebits
 from samebits.cli.output import fail, plain
 from samebits.evidence.receipts.session import Session
+from samebits.integrations import notebooks
+from samebits.integrations.notebooks.reading import NotebookError, code_cells, is_notebook
 
 _STARTUP = str(Path(__file__).with_name("startup"))
+_NOTEBOOK_RUNNER = str(Path(notebooks.__file__).with_name("__main__.py"))
 
 Words = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="SCRIPT [ARGS]",
-        help="The script. All that follows it is the script's.",
+        help="The script or notebook. All that follows it is the script's.",
         show_default=False,
     ),
 ]
@@ -34,6 +39,7 @@ class Script:
     name: str
     arguments: list[str]
     is_module: bool
+    folder: Path = Path()  # the working directory
 
     @staticmethod
     def named(words: list[str] | None, is_module: bool) -> "Script":
@@ -42,9 +48,26 @@ class Script:
         name, *arguments = words
         if not (is_module or os.path.exists(name)):
             fail(f"{plain(name)}: no such script")
-        if not is_module and name.lower().endswith(".ipynb"):  # its JSON may pass for Python
-            fail(f"{plain(name)}: a notebook is no script; see `jupyter nbconvert --to script`")
-        return Script(name, arguments, is_module)
+        script = Script(name, arguments, is_module)
+        try:
+            script.source_digest  # noqa: B018  # a damaged notebook is refused before any run
+        except NotebookError as error:
+            fail(plain(f"{name}: {error}"))
+        return script
+
+    @property
+    def is_notebook(self) -> bool:
+        return not self.is_module and is_notebook(self.name)
+
+    @functools.cached_property
+    def source_digest(self) -> str:
+        """Of the lines, whatever their ends; for a notebook, of those of its code cells."""
+        path, source = self.folder / self.name, self.name.encode(errors="surrogatepass")
+        if self.is_notebook:
+            source = json.dumps([cell.source for cell in code_cells(path)]).encode()
+        elif not self.is_module and path.is_file() and os.access(path, os.R_OK):
+            source = b"\n".join(path.read_bytes().splitlines())
+        return hashlib.sha256(source).hexdigest()
 
     @property
     def words(self) -> list[str]:
@@ -55,9 +78,6 @@ class Script:
 
     def facts(self, mode: str) -> dict[str, str]:
         """A receipt's header. The arguments stay out of it: they may be paths, or secrets."""
-        source = self.name.encode(errors="surrogatepass")
-        if not self.is_module and os.path.isfile(self.name) and os.access(self.name, os.R_OK):
-            source = b"\n".join(Path(self.name).read_bytes().splitlines())
         return {
             "mode": mode,
             "samebits": importlib.metadata.version("samebits"),
@@ -65,11 +85,12 @@ class Script:
             "python": platform.python_version(),
             "platform": f"{platform.system()} {platform.machine()}",
             "script": f"-m {self.name}" if self.is_module else Path(self.name).name,
-            "source": hashlib.sha256(source).hexdigest(),
+            "source": self.source_digest,
         }
 
     def command(self) -> list[str]:
-        return [sys.executable, *self.words]
+        # By its path: with -m, a file of the working directory could hide a module of Python's.
+        return [sys.executable, *[_NOTEBOOK_RUNNER] * self.is_notebook, *self.words]
 
 
 def environment(session: Session) -> dict[str, str]:

@@ -3,11 +3,13 @@
 import collections
 import contextlib
 import dataclasses
+import math
 import os
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, NoReturn
@@ -29,10 +31,12 @@ class Outcome:
     receipt: Receipt | None  # None if the interpreter could not even start to record
     status: int
     has_departed: bool
+    has_timed_out: bool
     output: list[str]  # the last lines of a quiet run
+    errors: list[str]  # and those of its standard error
 
     def fail(self, subject: str) -> NoReturn:
-        for line in self.output:
+        for line in (*self.output, *self.errors):
             typer.echo(plain(line), err=True)
         fail(plain(f"{subject} {processes.describe(self.status)}"))
 
@@ -63,6 +67,7 @@ def trial(
     python: str = "",
     expected: Path | None = None,
     stdin: Any = None,
+    timeout: float = math.inf,
 ) -> Outcome:
     """`output` says where the script's goes: "shown", "stderr", or "quiet" but for its end."""
     departed, facts = path.with_suffix(".departed"), script.facts(mode)
@@ -80,29 +85,39 @@ def trial(
     streams: dict[str, Any] = {"stdout": 2} if output == "stderr" else {}
     # Under a progress line, the output has to pass through Rich, which prints it above the line.
     if output == "quiet" or (errors.is_terminal and (output == "stderr" or sys.stdout.isatty())):
-        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        stderr = subprocess.PIPE if output == "quiet" else subprocess.STDOUT
+        streams = {"stdout": subprocess.PIPE, "stderr": stderr}
         variables = {"PYTHONUNBUFFERED": "1", **(variables or {})}
     settings = {**settings, **(variables or {})}  # type: ignore[assignment]
-    process = processes.start(command, settings, stdin=stdin, start_new_session=True, **streams)  # type: ignore[arg-type]
-    kept: collections.deque[str] = collections.deque(maxlen=_LINES_KEPT)
-    reader = threading.Thread(target=_relay, args=(process.stdout, kept, output), daemon=True)
+    streams |= {"stdin": stdin, "cwd": script.folder}
+    kept = [collections.deque[str](maxlen=_LINES_KEPT) for _ in range(2)]
+    deadline = time.monotonic() + timeout
     with progress(label) as show:
+        process = processes.start(command, settings, start_new_session=True, **streams)  # type: ignore[arg-type]
         with processes.ending(process):
-            reader.start()
+            readers = [
+                threading.Thread(target=_relay, args=(stream, lines, output), daemon=True)
+                for stream, lines in zip((process.stdout, process.stderr), kept, strict=True)
+            ]
+            for reader in readers:
+                reader.start()
             for count in _op_counts(journal):
                 if count:
                     show(count)
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(_POLL_SECONDS)
-                if process.returncode is not None or departed.exists():
+                has_ended = process.returncode is not None or departed.exists()
+                if has_ended or time.monotonic() > deadline:
                     break
-        reader.join(1)
-    status = process.returncode or int(departed.exists())
+        for reader in readers:
+            reader.join(1)
+    status = process.returncode or int(departed.exists() or not has_ended)
     if not python:
         with path.open("wb") as out:
             seal(journal, out, facts, status)
         journal.unlink()
-    return Outcome(read(path) if path.exists() else None, status, departed.exists(), list(kept))
+    receipt = read(path) if path.exists() else None
+    return Outcome(receipt, status, departed.exists(), not has_ended, *map(list, kept))
 
 
 def _relay(stream: IO[bytes] | None, kept: collections.deque[str], output: str) -> None:

@@ -3,6 +3,7 @@
 import collections
 import functools
 import os
+import re
 import sys
 import sysconfig
 import threading
@@ -21,6 +22,7 @@ _FRAMEWORK = (
     f"{PurePath(__file__).parents[2]}{os.sep}",
 )
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_CELL = re.compile(r"\.ipynb, cell \d+$", re.IGNORECASE)  # as a notebook's cells are compiled
 _RUN_BACKWARD = torch.autograd.graph._engine_run_backward.__code__
 _next_node = torch._C._autograd._get_sequence_nr
 
@@ -32,7 +34,7 @@ class CallSite(NamedTuple):
 
 
 class _File(NamedTuple):
-    label: str  # empty for PyTorch's, Python's and our own
+    label: str  # what comes before a line's number; empty for PyTorch's, Python's and our own
     is_users: bool
 
 
@@ -66,13 +68,23 @@ def _file(frame: FrameType) -> _File:
 
 def _described(name: str, package: object) -> _File:
     """A file is named from its top package down, so the name is the same on every machine."""
+    if _CELL.search(name):
+        return _File(f"{name}, line ", True)
     parts = PurePath(name).parts
     is_installed = "site-packages" in parts or "dist-packages" in parts
     is_pythons = name.startswith(("<frozen", _STANDARD_LIBRARY)) and not is_installed
     if is_pythons or name.startswith(_FRAMEWORK):
         return _File("", False)
     depth = 2 + package.count(".") if package and isinstance(package, str) else 1
-    return _File("/".join(parts[-depth:]), not (is_installed or name.startswith("<")))
+    return _File("/".join(parts[-depth:]) + ":", not (is_installed or name.startswith("<")))
+
+
+def is_users(frame: FrameType) -> bool:
+    return (_files.get(frame.f_code.co_filename) or _file(frame)).is_users
+
+
+def label(frame: FrameType, line: int) -> str:
+    return f"{_file(frame).label}{line}"
 
 
 def here() -> CallSite:
@@ -87,9 +99,9 @@ def here() -> CallSite:
             return CallSite(site.line, site.module, node_name)
         file = _files.get(code.co_filename) or _file(frame)
         if file.is_users:
-            return CallSite(f"{file.label}:{frame.f_lineno}", _thread.module, node_name)
+            return CallSite(f"{file.label}{frame.f_lineno}", _thread.module, node_name)
         if file.label and not library_line:
-            library_line = f"{file.label}:{frame.f_lineno}"
+            library_line = f"{file.label}{frame.f_lineno}"
         frame = frame.f_back
     if node and (site := _forward_site(node)):  # autograd's thread for a device
         return CallSite(site.line, site.module, node_name)
@@ -106,7 +118,7 @@ def entry_line() -> str:
 def _users_line(frame: FrameType | None) -> str:
     while frame and not _file(frame).is_users:
         frame = frame.f_back
-    return f"{_file(frame).label}:{frame.f_lineno}" if frame else ""
+    return label(frame, frame.f_lineno) if frame else ""
 
 
 def _forward_site(node: Any) -> CallSite | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from samebits.evidence.receipts import changes
 from samebits.evidence.receipts.comparison import Parting, first_parting
-from samebits.evidence.receipts.receipt import BATCH, GATHERS, UNSEEDED, Receipt, Record
+from samebits.evidence.receipts.receipt import ARRAYS, BATCH, GATHERS, UNSEEDED, Receipt, Record
 
 _OUTSIDE = "different data came in from outside PyTorch"
 
@@ -39,7 +39,7 @@ def differing_versions(a: Receipt, b: Receipt) -> dict[str, tuple[str, str]]:
 def emptiness(receipt: Receipt) -> Cause | None:
     """Why a receipt that has been checked shows nothing, however well another agrees with it."""
     if not receipt.count:
-        return Cause("empty", "the script ran no PyTorch op")
+        return Cause("empty", "the script ran no PyTorch op, and no NumPy value is recorded")
     if receipt.count == receipt.stock_count:
         return Cause("empty", "every op ran outside samebits, inside stock() or after disable()")
     return None
@@ -85,9 +85,12 @@ def _cause(x: Record | None, y: Record | None, a: Receipt, b: Receipt) -> Cause:
     def differs(key: str) -> bool:
         return own.get(key) != other.get(key)
 
-    has_moved = differs("at") and a.header["source"] == b.header["source"]
+    has_moved = x.op != ARRAYS and differs("at") and a.header["source"] == b.header["source"]
     if x.op != y.op or has_moved:
         return Cause("path", "the runs took different paths", at)
+    if x.op == ARRAYS:
+        why = "no seed, other data, or a function that is not covered, such as np.linalg.svd"
+        return Cause("data", f"this line's NumPy values differ: {why}", at)
     if UNSEEDED in (own.get("draw"), other.get("draw")):
         return _no_seed(at)
     if differs("draw"):

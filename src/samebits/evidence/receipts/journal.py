@@ -61,6 +61,17 @@ class Journal:
     def _forked(self) -> None:
         self._has_inherited_rank = _is_rank()
 
+    @property
+    def is_root(self) -> bool:
+        """Whether this is the script's own process."""
+        return os.getpid() == self._root
+
+    def has_ops(self) -> bool:
+        """From any process of the run."""
+        with contextlib.suppress(FileNotFoundError), self.path.open("rb") as lines:
+            return any(line.startswith(b"[") for line in lines)
+        return False
+
     def _append(self, line: str) -> None:
         rest = line.encode()
         while rest:  # only a full disk cuts a write short, and it then fails the next
@@ -68,7 +79,7 @@ class Journal:
 
     def _lane(self) -> str | None:
         """Ops have an order that repeats only in the main thread of the script and of each rank."""
-        is_root = os.getpid() == self._root
+        is_root = self.is_root
         if not is_root and (torch.utils.data.get_worker_info() or is_starting_up()):
             return None
         thread = threading.current_thread()

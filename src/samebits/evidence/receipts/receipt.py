@@ -29,6 +29,8 @@ DEPARTURE = "departure"
 STOCK = {"stock": "yes"}
 """The last detail of an op that ran outside samebits, in a run that had it on."""
 BATCH = "DataLoader"
+ARRAYS = "NumPy"
+"""The op of what a statement assigns or returns, in a program without PyTorch."""
 GATHERS = frozenset(
     f"aten::{op}"
     for op in ("index", "_unsafe_index", "index_select", "embedding", "gather", "take")

@@ -29,6 +29,7 @@ from samebits.dispatch.tracing.watching import (
 )
 from samebits.evidence.digests import LEAF
 from samebits.evidence.receipts import provenance
+from samebits.evidence.receipts.arrays import ArrayTracer
 from samebits.evidence.receipts.journal import Journal
 from samebits.evidence.receipts.provenance import mixed
 from samebits.evidence.receipts.receipt import BATCH, GATHERS, STOCK, UNSEEDED, Record
@@ -145,6 +146,7 @@ class Recorder:
         self._thread = _Thread()
         self._chance_seed = torch.initial_seed()  # PyTorch's own pick, if it was just imported
         self._has_drawn_unseeded = False
+        self._arrays = ArrayTracer(marks_stock=marks_stock)
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
@@ -166,7 +168,16 @@ class Recorder:
             if self._hashing:
                 stack.enter_context(boundaries.shown_to(self))
             stack.enter_context(watched(self._watch))
+            if self._hashing and self._journal.is_root:
+                self._arrays.start()
+                stack.callback(self._write_arrays)
             yield
+
+    def _write_arrays(self) -> None:
+        records = self._arrays.stop()
+        if records and self._journal.is_root and not self._journal.has_ops():
+            for record in records:
+                self._journal.write(record)
 
     def _note(self, kind: str, op: str = "") -> None:
         self._journal.note(kind, op=op, at=call_sites.here().line)
@@ -256,6 +267,8 @@ class Recorder:
         self._write(op.family, inputs, shapes[1], choice.hex())
 
     def _write(self, op: str, inputs: _Inputs, outputs: str, digest: str) -> None:
+        if self._arrays.is_on:
+            self._arrays.stop()
         site = call_sites.here()
         where = {"at": site.line, "module": site.module, "backward": site.node}
         details = {key: text for key, text in where.items() if text} | inputs.details

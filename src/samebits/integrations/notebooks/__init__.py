@@ -1,0 +1,1 @@
+"""Reads a Jupyter notebook, and runs it as a program. Both need the extra `notebook`."""
