@@ -15,7 +15,6 @@ from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, is_integral, result_type, scalar
 
 formula.composed("_trilinear", "Products of pairs, each exact, from left to right.")
-exact.composed("_grouped_mm", "One matrix product for each group.")
 
 
 def _check(a: Tensor, b: Tensor, dims: tuple[int, int]) -> None:

@@ -1,4 +1,4 @@
-"""Other libraries' ops that the user has declared reproducible."""
+"""Other libraries' ops that are known to be reproducible, or that the user has declared so."""
 
 import threading
 from contextlib import AbstractContextManager
@@ -8,6 +8,11 @@ import torch
 
 allowed: set[str] = set()
 """Names of whole ops, and of single overloads with a dot, as in "mylib::myop." for the default."""
+
+_ONLY_CALL_OURS = frozenset(
+    ("transformers::grouped_mm_fallback", "transformers::grouped_mm_fallback_backward")
+)
+"""Their kernels are loops over `torch.mm`, in Python."""
 
 
 def allow(op: Any) -> str:
@@ -35,7 +40,7 @@ def allow(op: Any) -> str:
 
 def is_allowed(name: str) -> bool:
     op, _, overload = name.partition(".")
-    return op in allowed or f"{op}.{overload}" in allowed
+    return op in _ONLY_CALL_OURS or op in allowed or f"{op}.{overload}" in allowed
 
 
 class _Thread(threading.local):

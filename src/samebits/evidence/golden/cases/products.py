@@ -69,6 +69,11 @@ case("einsum/one-term", "ij,jk->ik", [ties(9, 1), ties(1, 9)])
 case("einsum/three", "ij,jk,kl->il", [_A, _B, uniform(5, 4)])
 case("_trilinear", uniform(4, 3), uniform(2, 3, 5), uniform(4, 5), [1, 3], [0], [1, 2], [2, 3])
 case("_grouped_mm", uniform(16, 16), uniform(2, 16, 8), listed([8, 16], torch.int32))
+_ENDS = listed([2, 2, 4], torch.int32)
+case("_grouped_mm/rows", _A, _BATCH_B, _ENDS, grad=True)
+case("_grouped_mm/columns", _BATCH_A, _B, _ENDS, grad=True)
+case("_grouped_mm/terms", _A, _B, _ENDS, grad=True)
+case("_grouped_mm/batch", _BATCH_A, _BATCH_B, grad=True)
 
 
 def _convolution(
