@@ -91,8 +91,8 @@ def promoted(operands: tuple[Any, ...], dtype: torch.dtype) -> list[Any]:
 identity, _wide_identity = Formula(lambda x: x), wide_formula(lambda x: x)
 
 
-def _sticky(x: Tensor) -> Tensor:
-    """64-bit integers that fit a double and round to 16 bits as the given ones do."""
+def sticky(x: Tensor) -> Tensor:
+    """64-bit integers that fit a double and round to 16 bits or 8 as the given ones do."""
     bits = x.view(torch.int64)
     is_long = bits >> 53 != (bits >> 63 if x.dtype is torch.int64 else 0)
     return torch.where(is_long & (bits & 2047 != 0), bits & -2048 | 2048, bits).view(x.dtype)
@@ -103,6 +103,6 @@ def cast(x: Tensor, dtype: torch.dtype, out: Tensor | None = None) -> Tensor:
     if x.dtype is dtype and out is None:
         return x
     if dtype in HALVES and x.dtype in (torch.int64, torch.uint64):
-        x = _sticky(x)
+        x = sticky(x)
     is_long = x.element_size() >= 4 and x.dtype is not torch.float32
     return (_wide_identity if is_long and dtype in HALVES else identity)(x, dtype=dtype, out=out)

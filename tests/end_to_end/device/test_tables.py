@@ -66,7 +66,7 @@ def test_a_cuda_kernel_takes_no_composite_from_the_cpu():
     "name",
     """cudnn_convolution cudnn_convolution_transpose cudnn_batch_norm cudnn_grid_sampler _cudnn_rnn
     _cudnn_ctc_loss _fused_dropout _thnn_fused_lstm_cell _thnn_fused_gru_cell _fused_adam_
-    _fused_sgd_ _flash_attention_forward _efficient_attention_forward _scaled_mm batch_norm_stats
+    _fused_sgd_ _flash_attention_forward _efficient_attention_forward batch_norm_stats
     _scaled_dot_product_cudnn_attention _conv_depthwise2d""".split(),  # noqa: SIM905
 )
 def test_vendor_kernels_are_refused(name):

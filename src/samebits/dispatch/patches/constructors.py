@@ -20,6 +20,7 @@ from samebits.dispatch.patches.table import ClassRevision, Revision, add, patch
 from samebits.ops.elementwise.casts import fill_value
 from samebits.primitives import cpu
 from samebits.primitives.bypass import bypass
+from samebits.primitives.float8 import FLOAT8S, ready_for
 
 _REASON = "PyTorch rounds the numbers twice, before any op runs."
 _ROUNDED_ONCE = (torch.float64, torch.complex128, torch.bool)
@@ -49,6 +50,9 @@ def _is_narrow(dtype: torch.dtype) -> bool:
 
 def _prepared(dtype: torch.dtype, data: Any) -> Any:
     """`data` itself if PyTorch stores it rightly."""
+    if dtype in FLOAT8S:  # where the rule for overflow depends on the version too
+        wide = torch.tensor(_prepared(torch.float32, data), dtype=torch.float64, device="cpu")
+        return ready_for(dtype, wide).tolist()
     return cpu.native.mend_numbers(data, _is_narrow(dtype), functools.partial(_mended, dtype))
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from samebits.ops.define.declare import Defer, between_devices, exact, require
 from samebits.primitives.dtypes import FLOATS, HALVES, is_integral, round_number
 from samebits.primitives.elementwise import cast, identity
+from samebits.primitives.float8 import FLOAT8S, ready_for
 
 # PyTorch's range check lets these floats pass, and each processor then converts them its own way.
 _JUST_TOO_LARGE = {torch.int64: 2.0**63, torch.uint64: 2.0**64}
@@ -19,7 +20,10 @@ between_devices("_to_copy copy fill masked_fill")
 
 @exact("copy_")
 def copy_(x: Tensor, source: Tensor | float, non_blocking: bool = False) -> Tensor | Defer:
-    """Rounded once, to nearest even. Float to integer truncates and saturates, and NaN gives 0."""
+    """Rounded once, to nearest even. Float to integer truncates and saturates, and NaN gives 0.
+    float8_e4m3fn saturates, and the other 8-bit floats overflow to infinity, or else to NaN.
+    float8_e8m0fnu drops the sign, and its ties go up.
+    """
     if not isinstance(source, Tensor):
         return _copy_number(x, source)
     if (_is_lazy(source) or (non_blocking and _is_lazy(x))) and x.device != source.device:
@@ -36,6 +40,10 @@ def copy_(x: Tensor, source: Tensor | float, non_blocking: bool = False) -> Tens
         if source.is_cpu and non_blocking:
             return x.copy_(source.to(x.device, non_blocking=True))
         return Defer(x, source.to(to), non_blocking)
+    if to in FLOAT8S:
+        return Defer(x, ready_for(to, source.real.resolve_neg())) if source.numel() else Defer()
+    if given in FLOAT8S:  # float32 holds them all
+        return Defer() if to is torch.float32 else x.copy_(source.float())
     if to.is_complex or given.is_complex:
         return _copy_complex(x, source)
     if source.is_neg() or x.is_neg():
@@ -57,11 +65,15 @@ def _copy_number(x: Tensor, number: complex) -> Tensor | Defer:
         return Defer(x, rounded) if x.ndim else identity(rounded, dtype=x.dtype, out=x)
     if isinstance(number, int) and is_integral(x.dtype):
         return Defer()
+    return x.copy_(_as_tensor(number))
+
+
+def _as_tensor(number: complex) -> Tensor:
     widest = torch.int64 if isinstance(number, int) else torch.float64
     dtype = torch.complex128 if isinstance(number, complex) else widest
     if isinstance(number, int) and number >= 2**63:
         dtype = torch.uint64
-    return x.copy_(torch.tensor(number, dtype=dtype, device="cpu"))
+    return torch.tensor(number, dtype=dtype, device="cpu")
 
 
 def _copy_complex(x: Tensor, source: Tensor) -> Defer:
@@ -83,9 +95,20 @@ def fill_value(value: Any, dtype: torch.dtype) -> Any:
             return _like(value, rounded, dtype)
         if math.isfinite(rounded) and not isinstance(value, Tensor):
             return math.nextafter(rounded, number)  # still out of range, where PyTorch may raise
+    if dtype in FLOAT8S and isinstance(value, (int, float)):
+        return _float8_value(value, dtype)
     if isinstance(value, float) and value == _JUST_TOO_LARGE.get(dtype):
         return torch.iinfo(dtype).max
     return value
+
+
+def _float8_value(number: float, dtype: torch.dtype) -> float:
+    rounded = torch.empty((), dtype=dtype, device="cpu").copy_(_as_tensor(number)).item()
+    info = torch.finfo(dtype)
+    if info.min <= number <= info.max:
+        return rounded
+    # Still out of range, where PyTorch may raise. If it does not, no version rounds these amiss.
+    return math.nextafter(rounded, number) if math.isfinite(rounded) else number
 
 
 def _like(value: Any, number: float, dtype: torch.dtype) -> Any:
@@ -93,7 +116,7 @@ def _like(value: Any, number: float, dtype: torch.dtype) -> Any:
 
 
 def _is_known(dtype: torch.dtype) -> bool:
-    return dtype in FLOATS or dtype.is_complex or is_integral(dtype)
+    return dtype in FLOATS or dtype in FLOAT8S or dtype.is_complex or is_integral(dtype)
 
 
 @exact("fill_.Scalar", "fill_.Tensor")

@@ -123,6 +123,8 @@ def registrations():
 def _converts(call):
     dtypes = {x.dtype for x in call.operands if x.device != "number"} - {"Bool"}
     if call.family == "copy":
+        if {dtype.partition("8_")[0] for dtype in dtypes} == {"Float"} and "Float" in dtypes:
+            return False  # between float32 and 8 bits: primitives/float8.py leaves it no choice
         parts = {dtype.removeprefix("Complex") for dtype in dtypes}
         return len(parts) > 1 and "sparse" not in call.flags and call.operands[0].numel > 0
     if call.family == "cat":

@@ -1,4 +1,4 @@
-"""Quantisation has no reproducible kernels, and some of its ops hide theirs in composites."""
+"""Quantised tensors have no reproducible kernels, and some ops hide theirs in composites."""
 
 from samebits.ops.define.declare import refuse_composites
 

@@ -1,0 +1,1 @@
+"""Training for few bits, and products of 8-bit floats."""
