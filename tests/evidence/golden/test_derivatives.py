@@ -31,7 +31,7 @@ WITHOUT = {
         |histogramdd|linalg_(ldl_factor|matrix_rank)|requires_grad|set|smm|sspaddmm""",
     "PyTorch's own derivative raises": r"vander",
     "refused": r"""fbgemm_\w+|quantized_\w+|_wrapped_\w+|_rowwise_prune|_saturate_weight_to_fp16
-        |choose_qparams_optimized|fused_moving_avg_obs_fake_quant|slow_conv3d|thnn_conv2d""",
+        |choose_qparams_optimized|slow_conv3d|thnn_conv2d""",
     "not for dense tensors in a CPU's memory": r"_?pin_memory|nested_to_padded_tensor",
     "PyTorch's test of itself": r"_test_\w+",
 }
