@@ -139,6 +139,25 @@ void draw_bernoulli(const Rows& rows, Stream stream, Bernoulli distribution) {
 
 }  // namespace
 
+void philox_blocks(const uint64_t* pairs, int64_t count, int64_t length, uint64_t* halves) {
+  parallel_ranges(count * length, kGrain, [&](int64_t begin, int64_t end) {
+    while (begin < end) {
+      const int64_t row = begin / length, column = begin % length;
+      const uint64_t key = pairs[2 * row], first = pairs[2 * row + 1] + column;
+      const int blocks = std::min({end - begin, length - column, int64_t{kChunkBlocks}});
+      const int batched = blocks - blocks % kBatchBlocks;
+      uint64_t* to = halves + 2 * begin;
+      encrypt({key, 0}, first, batched, to);
+      for (int i = batched; i < blocks; ++i) {
+        uint64_t low = first + i, high = 0;
+        philox<1>(key, &low, &high);
+        to[2 * i] = low, to[2 * i + 1] = high;
+      }
+      begin += blocks;
+    }
+  });
+}
+
 void draw(const Rows& rows, Stream stream, Distribution distribution, double p) {
   switch (distribution) {
     case Distribution::uniform:

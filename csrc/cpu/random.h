@@ -16,4 +16,8 @@ struct Rows {
 
 void draw(const Rows& rows, Stream stream, Distribution distribution, double p);
 
+// For each pair of a key and a counter in `pairs`, `length` blocks of stream 0 from that counter
+// on.
+void philox_blocks(const uint64_t* pairs, int64_t count, int64_t length, uint64_t* halves);
+
 }  // namespace samebits

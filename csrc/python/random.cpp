@@ -68,6 +68,18 @@ Elements read_indices(nb::handle tensor) {
 
 int64_t* indices_of(Elements indices) { return reinterpret_cast<int64_t*>(indices.data); }
 
+void fill_blocks(nb::handle tensor, nb::handle keys) {
+  const Elements out = read_indices(tensor), pairs = read_indices(keys);
+  require(pairs.count > 0 && pairs.count % 2 == 0 && out.count % pairs.count == 0,
+          "expected pairs of a key and a counter, and as many blocks for each");
+  require(out.at(out.count) <= pairs.data || pairs.at(pairs.count) <= out.data,
+          "the keys must not share memory with the result");
+  run_kernel(4.0 * out.count, [&] {
+    philox_blocks(reinterpret_cast<const uint64_t*>(pairs.data), pairs.count / 2,
+                  out.count / pairs.count, reinterpret_cast<uint64_t*>(out.data));
+  });
+}
+
 // Runs a kernel on a generator's state, which it moves on, and tells how many words it took.
 template <class Kernel>
 int64_t with_twister(nb::handle tensor, int64_t elements, const Kernel& kernel) {
@@ -162,6 +174,7 @@ int64_t twister_key(nb::handle state, nb::list keys) {
 void bind_random(nb::module_& module) {
   module.def("draw", fill, nb::arg("out"), nb::arg("key"), nb::arg("stream"),
              nb::arg("distribution"), nb::arg("p"), nb::arg("starts").none());
+  module.def("philox_blocks", fill_blocks);
   module.def("twister_uniform", twister_floats<draw_uniform, double, double>);
   module.def("twister_exponential", twister_floats<draw_exponential, double>);
   module.def("twister_normal", twister_normal);

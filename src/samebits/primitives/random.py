@@ -42,6 +42,16 @@ def fill(
     return out if is_plain else out.copy_(drawn)
 
 
+def blocks(keys: Tensor, count: int) -> Tensor:
+    """For (..., 2) int64 keys and counters, (..., count, 2): the halves of as many blocks of each
+    key's stream 0, from that counter on. It wraps at 2^64.
+    """
+    out = keys.new_empty((*keys.shape[:-1], count, 2))
+    if out.numel():
+        backend.of(keys).philox_blocks(out, keys.contiguous())
+    return out
+
+
 def _starts(
     parts: Sequence[range], shape: Sequence[int], last: int, device: torch.device
 ) -> Tensor:

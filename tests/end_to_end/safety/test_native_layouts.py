@@ -183,7 +183,8 @@ def draws(t):
     twister.categories(state, chosen, weights)
     ranks = twister.ranking(weights, t.random.randint(1, weights.shape[1]))
     twister.key(state, [])
-    return coins, placed, *drawn, integers, order, chosen, ranks, state
+    blocks = random.blocks(t.index(2**62, t.size(5), 2).clone(), t.size(600))
+    return coins, placed, blocks, *drawn, integers, order, chosen, ranks, state
 
 
 def accumulate(t):

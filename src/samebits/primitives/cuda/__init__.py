@@ -17,6 +17,7 @@ running_product_gradient = via_cpu.running_product_gradient
 recurrence = via_cpu.recurrence
 recurrence_gradient = via_cpu.recurrence_gradient
 draw = Primitive("random", "draw")
+philox_blocks = via_cpu.philox_blocks
 accumulate = Primitive("accumulator", "accumulate")
 linalg = via_cpu.linalg
 

@@ -16,6 +16,7 @@ running_product_gradient = Carried("running_product_gradient")
 recurrence = Carried("recurrence")
 recurrence_gradient = Carried("recurrence_gradient")
 draw = Carried("draw", writes=0)
+philox_blocks = Carried("philox_blocks", writes=0)
 linalg = Carried("linalg")
 accumulate = Carried("accumulate", writes=0)
 

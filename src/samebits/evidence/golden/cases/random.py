@@ -94,3 +94,13 @@ case("rrelu_with_noise", _PLANES, blank(5, 7, 9), 0.1, 0.3, True, grad=True, wri
 case("rrelu_with_noise/evaluation", _PLANES, blank(5, 7, 9), 0.1, 0.3, False, grad=True)
 case("rrelu_with_noise_functional", _PLANES, blank(5, 7, 9), 0.1, 0.3, True)
 case("rrelu_with_noise_backward", _PLANES, _PLANES, chances(5, 7, 9), 0.1, 0.3, True, False)
+
+_KEYS = listed([[[7, -3]], [[-(2**62), 11]]]).then(lambda x: x.view(torch.uint64))
+_KEY, _BATCH = _KEYS.then(lambda x: x[0, 0]), blank(2, 43)
+case("_philox_key_split", _KEYS, 19, dtypes=["uint64"])
+case("_philox_key_fold_in", _KEYS, -5, dtypes=["uint64"])
+case("_philox_key_fold_in.Tensor", _KEYS, _KEY.then(lambda x: x[0]), dtypes=["uint64"])
+for _op in "_philox_uniform", "_philox_normal":
+    _in_place_and_not(_op, _KEY, -0.3, 1.7)
+    case(f"{_op}_/batch", _BATCH, _KEYS)
+_in_place_and_not("_philox_uniform.Tensor", _KEY, uniform(43), positive(7, 1))
