@@ -73,7 +73,8 @@ SKIPS = {
     "bare": "(?i)sparse|has no torch.(float64|complex128)|_efficientzerotensor",
     "mps": "(?i)sparse|float64|complex128",
 }
-LAZY_RAISES = """polygamma_ _pack_padded_sequence/ unsafe_chunk/ unsafe_split.*/ istft/
+LAZY_RAISES = """.*/jagged
+    polygamma_ _pack_padded_sequence/ unsafe_chunk/ unsafe_split.*/ istft/
     slice_inverse/ linalg_vector_norm/derivatives-(-1|0.5|1.5)$ special_i[01]e/"""
 """Stock PyTorch raises the same errors."""
 

@@ -26,6 +26,7 @@ FUNCTIONAL = ("Lazy", "XLA")
 """Of those, the ones whose views and writes PyTorch turns into copies."""
 
 _LAYOUTS = {"": "dense", "Sparse": "sparse", "SparseCsr": "sparse"}
+_DENSE_LAYOUTS = None, torch.strided, torch.jagged  # a factory takes the last for strided
 _PREFIXES = {"CPU": "", "CUDA": "cuda ", **dict.fromkeys(CARRIED, "carried ")}
 _CPU_KEYS = {
     layout + device: torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, f"{layout}CPU"))
@@ -56,7 +57,7 @@ def input_kind(keys: Any, kwargs: dict[str, Any]) -> str:
             (keys & BELOW).highestPriorityTypeId().name, "other"
         )
     if inputs == "factory":
-        inputs = "dense" if kwargs.get("layout") in (None, torch.strided) else "other"
+        inputs = "dense" if kwargs.get("layout") in _DENSE_LAYOUTS else "other"
     device = kwargs.get("device")
     if device is None or device.type == "cpu":
         return inputs

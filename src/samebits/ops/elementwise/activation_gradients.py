@@ -16,6 +16,7 @@ from torch import Tensor
 
 from samebits.ops.define.declare import Defer, exact, formula
 from samebits.ops.define.derivatives import is_differentiated
+from samebits.ops.jagged.sequences import is_jagged, with_values
 from samebits.primitives.dtypes import HALVES
 
 Op = Callable[..., Any]
@@ -24,6 +25,9 @@ Op = Callable[..., Any]
 def _in_float32(op: Op, *, in_place: bool) -> Op:
     def replacement(x: Tensor, *args: Any) -> Tensor | Defer:
         """The same value. A 16-bit input is differentiated in float32; a zero gradient is +0."""
+        if is_jagged(x) and is_differentiated(x):  # whose mish_backward is in separate ops too
+            result = with_values(x, op((x.clone() if in_place else x).values(), *args))
+            return x.copy_(result) if in_place else result
         if x.dtype not in HALVES or not is_differentiated(x):
             return Defer()
         result = op(x.float(), *args).to(x.dtype)

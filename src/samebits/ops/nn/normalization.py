@@ -1,7 +1,7 @@
 """Normalisations of each sample by itself: layer, group, RMS and weight normalisation."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from samebits.ops.define.declare import Defer, formula, require, require_safe
 from samebits.ops.define.derivatives import is_differentiated
+from samebits.ops.jagged.sequences import is_jagged, over_last
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, HALVES, result_type, working_dtype
 from samebits.primitives.elementwise import Formula, cast
@@ -177,6 +178,11 @@ def native_layer_norm_backward(
     )
 
 
+def _of_jagged(norm: Callable[..., Tensor], x: Tensor, shape: Sequence[int], *rest: Any) -> Tensor:
+    require(len(_rows(x, shape)), "a batch of jagged sequences cannot be normalised as one")
+    return over_last(lambda dense: norm(dense, dense.shape[-len(shape) :], *rest), x, len(shape))
+
+
 @formula("layer_norm", on="autograd")
 def layer_norm(
     x: Tensor,
@@ -187,6 +193,8 @@ def layer_norm(
     cudnn_enable: bool = True,
 ) -> Any:
     """`native_layer_norm`, with the statistics of 16-bit input kept in float32."""
+    if is_jagged(x):
+        return _of_jagged(torch.layer_norm, x, shape, weight, bias, eps)
     if x.is_nested:
         return Defer()
     return torch.native_layer_norm(x, shape, widened(x, weight, shape), bias, eps)[0]
@@ -343,6 +351,8 @@ def rms_norm(
     x: Tensor, shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
     """x * rsqrt(mean(x * x) + eps) * weight, from left to right."""
+    if is_jagged(x):
+        return _of_jagged(torch.rms_norm, x, shape, weight, eps)
     return fused_rms_norm(x, shape, weight, eps)[0]
 
 
