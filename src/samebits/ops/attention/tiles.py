@@ -162,6 +162,11 @@ class Attention:
         self.working = working_dtype(q.dtype)
         self.tile, self.strip = (GPU_TILE, GPU_STRIP) if q.is_cuda else (TILE, STRIP)
         self.gain = None if seed is None else kept_gain(dropout)
+        self._whole, self._firsts = self.groups, (0, 0)
+
+    def place_in(self, batch: int, key_heads: int, first_sample: int, first_head: int) -> None:
+        """These inputs are some samples and key heads of a larger call, whose dropout they get."""
+        self._whole, self._firsts = (batch, key_heads, self.groups[2]), (first_sample, first_head)
 
     def is_shared(self, x: Tensor | None) -> bool:
         """Whether it is broadcast over some of the batch."""
@@ -234,7 +239,10 @@ class Attention:
         if present is not None:
             operands += (present,)
         if self.dropout_keys is not None:
-            shape, index = (*self.groups, self.length, self.width), (*tile[:2], _ALL, *tile[2:])
+            places = zip(self._firsts, self.groups, tile[:2], strict=False)
+            parts = [range(first, first + count)[part] for first, count, part in places]
+            shape = *self._whole, self.length, self.width
+            index = *(slice(part.start, part.stop) for part in parts), _ALL, *tile[2:]
             operands += (
                 random.keep_mask(self.dropout_keys, self.dropout, shape, index, self.q.device),
             )

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from samebits.ops.define.declare import Defer, require
 from samebits.primitives.dtypes import FLOATS, is_integral
@@ -30,6 +31,13 @@ def reduced_dims(x: Tensor, dim: Dims) -> list[int]:
 
 def reduced_shape(x: Tensor, dims: Sequence[int], keepdim: bool) -> list[int]:
     return [1 if d in dims else n for d, n in enumerate(x.shape) if keepdim or d not in dims]
+
+
+def blank(x: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """An empty tensor to go with x: a DTensor if x is one, but one that `vmap` does not batch."""
+    if is_traceable_wrapper_subclass(x):
+        return x.new_empty(shape, dtype=dtype)
+    return torch.empty(shape, dtype=dtype, device=x.device)
 
 
 def broadcast_shape(*shapes: Sequence[int]) -> tuple[int, ...]:

@@ -102,8 +102,7 @@ def nll_loss2d(x: Tensor, target: Tensor, *options: Any) -> tuple[Tensor, Tensor
     return _nll(x, target, *options)
 
 
-@formula("nll_loss_backward", "nll_loss2d_backward")
-def nll_loss_backward(
+def target_gradients(
     grad: Tensor,
     x: Tensor,
     target: Tensor,
@@ -111,8 +110,8 @@ def nll_loss_backward(
     reduction: int,
     ignored: int,
     total_weight: Tensor,
-) -> Tensor:
-    """-grad / total_weight * weight[target] at the target, and 0 elsewhere."""
+) -> tuple[Tensor, Tensor]:
+    """Each sample's class, and the gradient of its score there."""
     require(x.ndim in (1, 2, 4), "the input must have 1, 2 or 4 dimensions")
     labels = _Labels(x, target, weight, ignored)
     if reduction == NONE and x.ndim > 1:
@@ -124,10 +123,15 @@ def nll_loss_backward(
     if reduction == MEAN:  # 16 bits cannot hold a count
         total = labels.total_weight(torch.float32) if x.dtype in HALVES else total_weight
     values = _picked_gradient(grad, labels.weight, labels.counts, total, dtype=x.dtype)
+    return labels.index, values.expand_as(labels.index)
+
+
+@formula("nll_loss_backward", "nll_loss2d_backward")
+def nll_loss_backward(grad: Tensor, x: Tensor, *options: Any) -> Tensor:
+    """-grad / total_weight * weight[target] at the target, and 0 elsewhere."""
+    index, values = target_gradients(grad, x, *options)
     with bypass():  # each value is copied to a position of its own
-        return x.new_zeros(x.shape).scatter_(
-            labels.dim, labels.index, values.expand_as(labels.index)
-        )
+        return x.new_zeros(x.shape).scatter_(min(x.ndim - 1, 1), index, values)
 
 
 @formula("cross_entropy_loss", on="autograd")

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from samebits.ops.define.axes import blank
 from samebits.ops.define.declare import Defer, formula, require, require_safe
 from samebits.ops.define.derivatives import is_differentiated
 from samebits.ops.jagged.sequences import is_jagged, over_last
@@ -50,7 +51,7 @@ def widened(x: Tensor, weight: Tensor | None, shape: Sequence[int]) -> Tensor | 
     if x.dtype not in HALVES:
         return weight
     if weight is None:
-        return torch.ones(shape, dtype=torch.float32, device=x.device)
+        return torch.ones_like(blank(x, shape, torch.float32))
     return weight.float() if weight.dtype is x.dtype else weight
 
 
@@ -83,11 +84,24 @@ is_far = Formula(lambda mean, rstd: abs(mean) * rstd > FAR)
 
 
 @Formula
+def _standardise(x: Value, mean: Value, rstd: Value, *, corrected: bool) -> Value:
+    d = x - mean
+    return (d - row_mean(where(is_far.formula(mean, rstd), d, 0)) if corrected else d) * rstd
+
+
+def standardised(x: Tensor, lead: int, mean: Tensor, rstd: Tensor) -> Tensor:
+    """What a weight's gradient is made of, for rows that follow `lead` dimensions."""
+    rows = (t.flatten(lead) for t in (x, mean, rstd))
+    kernel = _standardise.given(corrected=True)
+    return kernel(*rows, dtype=working_dtype(x.dtype), dim=-1).view(x.shape)
+
+
+@Formula
 def _gradient(
     grad: Value, x: Value, mean: Value, rstd: Value, *weight: Value, corrected: bool, keeps: bool
 ) -> Any:
-    d, h = x - mean, grad * weight[0] if weight else grad
-    z = (d - row_mean(where(is_far.formula(mean, rstd), d, 0)) if corrected else d) * rstd
+    h = grad * weight[0] if weight else grad
+    z = _standardise.formula(x, mean, rstd, corrected=corrected)
     dx = fma(z, -row_mean(h, z), h - row_mean(h)) * rstd
     return (dx, z) if keeps else dx
 

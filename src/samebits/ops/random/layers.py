@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
+from samebits.ops.define.axes import blank
 from samebits.ops.define.declare import Defer, formula, random, require
 from samebits.ops.random import generators, samples
 from samebits.ops.random.keys import fill_coins, require_float
@@ -46,7 +47,7 @@ def native_dropout_backward(grad: Tensor, mask: Tensor, scale: float) -> Tensor:
 def _draw_mask(x: Tensor, shape: Sequence[int], p: float) -> Tensor:
     """Drawn out of place, so that `vmap` can give each sample its own even if x is shared."""
     require(x.is_floating_point(), f"dropout expects a floating-point tensor, but got {x.dtype}")
-    return torch.bernoulli(torch.empty(shape, dtype=torch.bool, device=x.device), 1 - p)
+    return torch.bernoulli(blank(x, shape, torch.bool), 1 - p)
 
 
 @random("native_dropout", on="autograd")

@@ -7,7 +7,7 @@ that gives the image, so its gradients are the other two again.
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -29,6 +29,8 @@ from samebits.primitives.dtypes import FLOATS
 
 aten = torch.ops.aten
 Sizes = Sequence[int]
+Dot = Callable[..., Tensor]
+"""`sums.dot`, or one whose terms lie on several ranks, which must all make the same calls."""
 
 
 def _grouped(x: Tensor, dim: int, groups: int, *gaps: tuple[int, int]) -> Tensor:
@@ -46,12 +48,18 @@ def _per_channel(bias: Tensor | None, groups: int, trailing: int) -> Tensor | No
     return None if bias is None else _grouped(bias, 0, groups, (2, trailing))
 
 
-def _response(
-    image: Tensor, kernel: Tensor, bias: Tensor | None, slides: Slides, groups: int, out: Tensor
+def response_of(
+    image: Tensor,
+    kernel: Tensor,
+    bias: Tensor | None,
+    slides: Slides,
+    groups: int,
+    out: Tensor,
+    dot: Dot = sums.dot,
 ) -> Tensor:
     """Terms are (N, groups, O, C, *taps, *windows)."""
     dims = len(slides)
-    sums.dot(
+    dot(
         _grouped(windows(image, slides), 1, groups, (2, 1)),
         _grouped(kernel, 0, groups, (3 + dims, dims)),
         range(3, 4 + dims),
@@ -62,10 +70,12 @@ def _response(
     return out
 
 
-def _kernel(image: Tensor, response: Tensor, slides: Slides, groups: int, out: Tensor) -> Tensor:
+def kernel_of(
+    image: Tensor, response: Tensor, slides: Slides, groups: int, out: Tensor, dot: Dot = sums.dot
+) -> Tensor:
     """Terms are (N, groups, O, C, *taps, *windows)."""
     dims = len(slides)
-    sums.dot(
+    dot(
         _grouped(windows(image, slides), 1, groups, (2, 1)),
         _grouped(response, 1, groups, (3, 1 + dims)),
         (0, *range(-dims, 0)),
@@ -75,8 +85,14 @@ def _kernel(image: Tensor, response: Tensor, slides: Slides, groups: int, out: T
     return out
 
 
-def _image(
-    response: Tensor, kernel: Tensor, bias: Tensor | None, slides: Slides, groups: int, out: Tensor
+def image_of(
+    response: Tensor,
+    kernel: Tensor,
+    bias: Tensor | None,
+    slides: Slides,
+    groups: int,
+    out: Tensor,
+    dot: Dot = sums.dot,
 ) -> Tensor:
     """For each phase, terms are (N, groups, O, C, *widths, *taps, *counts).
 
@@ -86,7 +102,8 @@ def _image(
     dims, sizes = len(slides), response.shape[2:]
     bias = _per_channel(bias, groups, 2 * dims)
     turned = [d - dims for d, s in enumerate(slides) if s.taps > 1]
-    turns_data = bool(turned) and kernel.numel() > response.numel() + 2 * out.numel()
+    is_large = dot is sums.dot and kernel.numel() > response.numel() + 2 * out.numel()
+    turns_data = bool(turned) and is_large
     if turns_data:
         response = response.flip(list(range(-dims, 0)))
     for chosen in itertools.product(*map(phases, out.shape[2:], slides)):
@@ -103,7 +120,7 @@ def _image(
             sources = tuple(p.over_windows() for p in chosen)
             if any(p.taps > 1 for p in chosen):
                 taps = taps.flip(turned)
-        block = sums.dot(
+        block = dot(
             _grouped(windows(response, sources), 1, groups, (3, 1 + dims)),
             _grouped(taps, 0, groups, (3 + 2 * dims, dims)),
             (2, *range(-2 * dims, -dims)),
@@ -117,7 +134,7 @@ def _image(
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(
+def plan(
     shape: Sizes, kernel: Sizes, transposed: bool, groups: int, *options: Sizes
 ) -> tuple[tuple[int, ...], Slides]:
     """Checks the arguments, and gives the result's shape and the windows over the image."""
@@ -171,7 +188,7 @@ def convolution(
     if x.dtype not in FLOATS:
         raise NotImplementedError
     options = map(tuple, (stride, padding, dilation, output_padding))
-    shape, slides = _plan(x.shape, weight.shape, transposed, groups, *options)
+    shape, slides = plan(x.shape, weight.shape, transposed, groups, *options)
     require(weight.dtype is x.dtype, "the input and the weight have different dtypes")
     if bias is not None:
         require(bias.dtype is x.dtype, "the input and the bias have different dtypes")
@@ -180,7 +197,7 @@ def convolution(
     out = empty(shape, x, format_of(x, weight))
     if not out.numel():
         return out
-    return (_image if transposed else _response)(x, weight, bias, slides, groups, out)
+    return (image_of if transposed else response_of)(x, weight, bias, slides, groups, out)
 
 
 @exact("convolution_backward")
@@ -201,7 +218,7 @@ def convolution_backward(
     if x.dtype not in FLOATS:
         raise NotImplementedError
     options = map(tuple, (stride, padding, dilation, output_padding))
-    shape, slides = _plan(x.shape, weight.shape, transposed, groups, *options)
+    shape, slides = plan(x.shape, weight.shape, transposed, groups, *options)
     require(grad.shape == shape, f"expected a gradient of shape {list(shape)}")
     require(grad.dtype is weight.dtype is x.dtype, "the tensors have different dtypes")
     if not grad.numel():
@@ -210,11 +227,13 @@ def convolution_backward(
     of_input = of_weight = of_bias = None
     if wanted[0]:
         out = empty(x.shape, x, format_of(x, weight))
-        of_input = (_response if transposed else _image)(grad, weight, None, slides, groups, out)
+        of_input = (response_of if transposed else image_of)(
+            grad, weight, None, slides, groups, out
+        )
     if wanted[1]:
         image, response = (grad, x) if transposed else (x, grad)
         out = empty(weight.shape, x, format_of(weight))
-        of_weight = _kernel(image, response, slides, groups, out)
+        of_weight = kernel_of(image, response, slides, groups, out)
     if wanted[2]:
         of_bias = sums.total(grad, (0, *range(2, grad.ndim)))
     return of_input, of_weight, of_bias
