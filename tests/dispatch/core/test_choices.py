@@ -127,3 +127,15 @@ def test_a_backward_pass_takes_the_block_to_other_contexts():
             (x * 2).backward()
     (x * 2).backward()
     assert seen == [False, True, True]
+
+
+@pytest.mark.parametrize("block", [samebits.stock, samebits.enabled])
+def test_an_exception_leaves_a_block_in_a_generator(block):
+    def steps():
+        with block():
+            yield
+            raise KeyError
+        yield
+
+    with pytest.raises(KeyError):
+        list(steps())

@@ -5,6 +5,7 @@ generator shares its caller's context, so a block that it may hold across a `yie
 frame instead, and applies while that frame is on the stack. Blocks may end in any order.
 """
 
+import collections
 import contextlib
 import contextvars
 import dataclasses
@@ -101,7 +102,9 @@ class Block(io.IOBase):
         holder = holding_generator(sys._getframe(1)) if self._may_yield else None
         if holder is None:
             _entered.set((*filter(_is_open, _entered.get()), choice))
-        self.close = functools.partial(blocks.pop, choice, None)  # type: ignore[assignment, method-assign]
+        # `__exit__` returns what `close` does, and a holder would swallow the exception.
+        closing = map(blocks.pop, [choice], [None])
+        self.close = functools.partial(collections.deque(maxlen=0).extend, closing)  # type: ignore[assignment, method-assign]
         blocks[choice] = holder
 
 
