@@ -55,7 +55,11 @@ build/samples-here.json: $(VENV)/developed
 	$(BIN)/python tools/samples.py save build/samples $(ARGS)
 	$(BIN)/python tools/samples.py run build/samples $@
 
-.PHONY: model-families
+.PHONY: test-torchvision model-families
+test-torchvision:
+	$(PYTHON) tools/platforms.py libraries -m pytest -q -m "" tests/ops/torchvision \
+		tests/end_to_end/test_torchvision.py $(ARGS)
+
 model-families:
 	$(PYTHON) tools/platforms.py libraries tools/model_families $(ARGS)
 

@@ -41,6 +41,9 @@ def listed_ops() -> list[ListedOp]:
         )
         op = family if is_whole else min(overloads, key=_is_derived)
         listed.append(ListedOp(op, inputs, kind, definition, overloads))
+    for name, entry in sorted(catalogue.libraries().items()):
+        declaration = entry.declarations["dense"]
+        listed.append(ListedOp(name, "", declaration.kind.value, declaration.definition, [name]))
     return listed
 
 

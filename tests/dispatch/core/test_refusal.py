@@ -109,6 +109,7 @@ def test_another_librarys_compiled_composite_is_refused_until_it_is_allowed(monk
 def test_every_declaration_names_an_op():
     names = {name.removeprefix("aten::") for name in schemas.all_names()}
     names |= {f"{schemas.family(name)}.*" for name in catalogue.aten()} | absent_ops()
+    names |= catalogue.libraries().keys()  # checked where their library is installed
     assert [name for name, _ in ops.declarations() if name not in names] == []
 
 
@@ -120,7 +121,7 @@ def test_every_declaration_has_a_definition():
 def test_implementations_repeat_their_schemas_defaults():
     wrong = []
     for (name, _), declaration in ops.declarations().items():
-        if declaration.implementation is None or name in absent_ops():
+        if declaration.implementation is None or name in absent_ops() or "::" in name:
             continue
         function = getattr(declaration.implementation, "formula", declaration.implementation)
         parameters = inspect.signature(function).parameters

@@ -60,6 +60,12 @@ def aten() -> dict[str, Entry]:
     return dict(entries)
 
 
+@functools.cache
+def libraries() -> dict[str, Entry]:
+    """The entries of other libraries' ops that we have declared, whether or not they are loaded."""
+    return {name: Entry({on: d}) for (name, on), d in ops.declarations().items() if "::" in name}
+
+
 def _derives(variant: str, name: str, on: Inputs) -> bool:
     if on == "cuda autograd":
         return False

@@ -269,7 +269,8 @@ class Operator:
     def is_allowed(self) -> bool:
         if self.name.startswith("aten::"):
             return False
-        return foreign.is_allowed(self.name) or schemas.is_composite(self.name)
+        is_judged_above = schemas.is_composite(self.name) and not self.entry.declarations
+        return is_judged_above or foreign.is_allowed(self.name)
 
 
 class CudaOperator(Operator):

@@ -18,9 +18,10 @@ def handle(name: str) -> Any:
 
 
 def overload(name: str) -> Any:
-    """The callable of a full ATen name."""
-    packet, _, which = name.removeprefix("aten::").partition(".")
-    return getattr(getattr(torch.ops.aten, packet), which or "default")
+    """The callable of a full name. Without a namespace it is ATen's."""
+    namespace, _, rest = name.rpartition("::")
+    packet, _, which = rest.partition(".")
+    return getattr(getattr(getattr(torch.ops, namespace or "aten"), packet), which or "default")
 
 
 def new_library(namespace: str) -> Any:

@@ -30,6 +30,7 @@ _FLOAT32_UNLESS_TOLD = """prod prod.dim_int softmax.int log_softmax.int cumprod 
 _WIDEST = (
     "addcdiv addcmul atan2 bilinear cross dot vdot grid_sampler index_put tensordot scatter_add"
 )
+_FLOAT32_AND_BACK = "roi_align roi_pool ps_roi_align ps_roi_pool deform_conv2d"  # torchvision's
 
 Policy = Callable[[str, Any, tuple[Any, ...], dict[str, Any]], Any]
 """Gets the type of device, the op and its arguments."""
@@ -98,6 +99,14 @@ def _norm(device: str, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     return torch.ops.aten.norm.ScalarOpt_dim_dtype(x, p, dims, keepdim, dtype=dtype)
 
 
+_float32 = _casting(lambda *_: torch.float32)
+
+
+def _float32_and_back(device: str, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    result, dtype = _float32(device, op, args, kwargs), args[0].dtype
+    return result.to(dtype) if isinstance(result, Tensor) else (result[0].to(dtype), *result[1:])
+
+
 def _banned(*_: Any) -> Any:
     raise RuntimeError(
         "binary_cross_entropy and BCELoss are unsafe to autocast, and samebits follows CUDA's "
@@ -109,7 +118,7 @@ _POLICIES: dict[str, Policy] = {
     f"aten::{name}": policy
     for names, policy in (
         (_LOWER_PRECISION, _casting(lambda device, _: torch.get_autocast_dtype(device))),
-        (_FLOAT32, _casting(lambda *_: torch.float32)),
+        (_FLOAT32, _float32),
         (_WIDEST, _casting(_widest)),
         (_FLOAT32_UNLESS_TOLD, _float32_unless_told),
         ("norm.Scalar norm.ScalarOpt_dim", _norm),
@@ -117,6 +126,8 @@ _POLICIES: dict[str, Policy] = {
     )
     for name in names.split()
 }
+_POLICIES["torchvision::nms"] = _float32
+_POLICIES |= {f"torchvision::{name}": _float32_and_back for name in _FLOAT32_AND_BACK.split()}
 
 
 def _kernel(name: str, backend: str) -> Callable[..., Any]:
@@ -152,7 +163,7 @@ def kernels_of(backend: str, names: Iterable[str]) -> list[tuple[str, str, Calla
 
 
 def kernels() -> list[tuple[str, str, Callable[..., Any]]]:
-    names = schemas.all_names()
+    names = [name for name in schemas.all_names() if name.startswith("aten::")]
     return [found for kind in devices.SUPPORTED for found in kernels_of(kind.upper(), names)]
 
 

@@ -113,9 +113,12 @@ class Registrations:
         self._taken.add((name, key))
 
     def guard(self, names: Iterable[str], *, again: bool = False) -> None:
-        """Refuses ops of other libraries, and those that joined ATen late."""
+        """Takes over or refuses the ops of other libraries, and those that joined ATen late."""
         with _lock, overriding():
             for name in names:
+                if name in catalogue.libraries():
+                    self._take_over(name)
+                    continue
                 if (again or name not in self._guarded) and _is_unknown(name):
                     kernel = collectives.kernel_of(name)
                     kernel = kernel or kernels.Operator(name, catalogue.Entry()).kernel
@@ -124,6 +127,20 @@ class Registrations:
                 if name not in self._guarded_composites and _is_unreviewed_composite(name):
                     self.register(name, schemas.COMPOSITE, composites.guard(name))
                     self._guarded_composites.add(name)
+
+    def _take_over(self, name: str) -> None:
+        """For another library's op that we have declared."""
+        if not _is_judged(name):
+            return
+        entry = catalogue.libraries()[name]
+        if (name, "BackendSelect") not in self._taken:
+            for backend in (*map(str.upper, devices.SUPPORTED), *self.carried):
+                for registration in autocast.kernels_of(backend, [name]):
+                    self.register(*registration)
+            self.register(name, "BackendSelect", kernels.Operator(name, entry).kernel)
+        if schemas.is_composite(name) and (name, schemas.COMPOSITE) not in self._taken:
+            operator = kernels.Operator(name, entry, stock.displaced(name, "CPU"))
+            self.register(name, schemas.COMPOSITE, operator.kernel)
 
     def guard_all(self) -> None:
         """ATen's ops do not change once they are there, and a generator's steps each come here."""

@@ -155,13 +155,17 @@ def _takeover(name: str, key: str, taken: Taken) -> Iterator[Registration]:
 
 def registrations(key: str, names: Iterable[str], taken: Taken) -> list[Registration]:
     """Those that the device still lacks for these ops."""
-    names = [name for name in names if name.startswith(("aten::", "samebits::")) and _is_op(name)]
+    names = [name for name in names if _is_ours(name) and _is_op(name)]
     found = [
         x for name in names for x in (*_routes(name, key, taken), *_takeover(name, key, taken))
     ]
     return found + autocast.kernels_of(
         key, [n for n in names if (n, f"Autocast{key}") not in taken]
     )
+
+
+def _is_ours(name: str) -> bool:
+    return name.startswith(("aten::", "samebits::")) or name in catalogue.libraries()
 
 
 def _is_op(name: str) -> bool:

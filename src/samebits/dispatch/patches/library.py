@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from samebits.dispatch.core import devices, schemas
+from samebits.dispatch.core import catalogue, devices, schemas
 from samebits.dispatch.overrides.registration import overriding, registrations
 from samebits.dispatch.patches.table import patch
 
@@ -39,6 +39,9 @@ def _after_impl(
         with overriding():
             impl(library, op, fn, dispatch_key, **kwargs)
         return registrations.note_kernel(_full_name(library, op), key)
+    if key.startswith("Autocast") and _full_name(library, op) in catalogue.libraries():
+        with overriding():  # our policy for these ops is the library's own
+            return impl(library, op, fn, dispatch_key, **kwargs)
     if key not in ("BackendSelect", schemas.COMPOSITE, ""):
         return impl(library, op, fn, dispatch_key, **kwargs)
     is_factory = key == "BackendSelect"

@@ -72,7 +72,7 @@ class OpCase:
 
     @property
     def is_available(self) -> bool:
-        return self.op == "optim" or find_op(self.op) is not None
+        return self.op == "optim" or "::" in self.op or find_op(self.op) is not None
 
     def run(self, inputs: Inputs) -> tuple[list[Any], list[Any]]:
         """The arguments, and the results."""

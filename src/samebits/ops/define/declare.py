@@ -58,6 +58,7 @@ class _Declarer:
     def __call__(self, *overloads: str, on: Inputs = "dense") -> Callable[[F], F]:
         """Declares a function as the overloads named, such as "add.Tensor" or "mm".
 
+        Another library's has its namespace, as in "torchvision::nms", and is for dense inputs.
         It gets the schema's arguments, less those left at their defaults, and its docstring is
         the op's definition. In-place and out= overloads derive from it; if it has a keyword `out`,
         it is offered their destination, and may write and return that.
@@ -98,14 +99,19 @@ def above_transforms(names: str) -> None:
     ABOVE_TRANSFORMS.update(f"aten::{name}" for name in names.split())
 
 
-def refuse_composites(overloads: str, reason: str) -> None:
-    """Refuses composites that compute by themselves, where no kernel of ours would see it."""
+def refuse(overloads: str, reason: str, on: Inputs = "dense") -> None:
+    """Refuses ops whatever their inputs, and says why."""
 
-    def refuse(*args: Any, **kwargs: Any) -> Any:
+    def decline(*args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(reason)
 
     for name in overloads.split():
-        _add(name, "autograd", Declaration(Kind.REFUSED, reason, refuse))
+        _add(name, on, Declaration(Kind.REFUSED, reason, decline))
+
+
+def refuse_composites(overloads: str, reason: str) -> None:
+    """Refuses composites that compute by themselves, where no kernel of ours would see it."""
+    refuse(overloads, reason, on="autograd")
 
 
 class Defer:

@@ -1,0 +1,141 @@
+"""With torchvision itself, for `make test-torchvision`."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import samebits
+from samebits.dispatch.core import catalogue, schemas
+from samebits.primitives import cpu
+from support.oracles import detection
+from support.oracles.oracle import BF16, F32, F64, assert_same_bits, data
+
+pytestmark = [pytest.mark.torchvision, pytest.mark.usefixtures("on")]
+
+TESTS = Path(__file__).parents[1]
+CALLS = {
+    "roi_align": lambda ops, x, rois: ops.roi_align(x, rois, (2, 3), 0.7, 2),
+    "roi_align adaptive": lambda ops, x, rois: ops.roi_align(x, rois, (2, 3), 0.7, aligned=True),
+    "roi_pool": lambda ops, x, rois: ops.roi_pool(x, rois, (2, 3), 0.7),
+    "ps_roi_align": lambda ops, x, rois: ops.ps_roi_align(x, rois, (2, 3), 0.7),
+    # torchvision's gradient is wrong for bins that reach the last row or column.
+    "ps_roi_pool": lambda ops, x, rois: ops.ps_roi_pool(x, rois.clamp(max=8), (2, 3), 0.7),
+    "deform_conv2d": lambda ops, x, _: ops.deform_conv2d(
+        x,
+        x[:, :, 1:].repeat(1, 2, 1, 1)[:, :, :4, :5].round(decimals=1),
+        x[:, :6, :2, :3],
+        x[0, :2, 0, 0],
+        stride=(3, 2),
+        padding=1,
+        mask=x[:, :, :4, :5],
+    ),
+}
+
+
+@pytest.fixture
+def ops():
+    from torchvision import ops
+
+    return ops
+
+
+def boxes_of(seed, count, dtype=F32):
+    corners = data(seed, count, 2, dtype=dtype, exp=2) + 2
+    return torch.cat([corners, corners + data(seed + 1, count, 2, dtype=dtype, exp=3).abs() + 1], 1)
+
+
+def with_gradient(call, ops, dtype, device="cpu", rois_dtype=None):
+    x = data(1, 2, 12, 9, 10, dtype=dtype).to(device).requires_grad_()
+    rois = torch.cat([torch.arange(20)[:, None] % 2, boxes_of(2, 20, rois_dtype or dtype)], 1)
+    y = call(ops, x, rois.to(device))
+    return y, torch.autograd.grad(y, x, data(4, *y.shape, dtype=y.dtype).to(device))[0]
+
+
+def test_every_op_is_declared(ops):
+    names = {name for name in schemas.all_names() if name.startswith(("torchvision::", "image::"))}
+    without_arithmetic = {"torchvision::_cuda_version", "image::read_file", "image::write_file"}
+    without_arithmetic |= {"image::_jpeg_version", "image::_is_compiled_against_turbo"}
+    assert names - without_arithmetic == set(catalogue.libraries())
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_results_and_gradients_are_near_stock(ops, name):
+    ours = with_gradient(CALLS[name], ops, F64)
+    with samebits.stock():
+        torch.testing.assert_close(ours, with_gradient(CALLS[name], ops, F64), rtol=0, atol=1e-12)
+
+
+def test_boxes_agree_with_stock(ops):
+    boxes, scores = boxes_of(1, 700), data(3, 700).round(decimals=1)
+    rotated = torch.cat([boxes[:40].abs(), data(4, 40, 1, exp=9)], 1).double()
+    ours = ops.nms(boxes, scores, 0.5), ops.box_iou(rotated, rotated.flip(0), "cxcywhr")
+    with samebits.stock():
+        stock = ops.nms(boxes, scores, 0.5), ops.box_iou(rotated, rotated.flip(0), "cxcywhr")
+    torch.testing.assert_close(ours, stock)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_autocast_computes_in_float32(ops, name):
+    def widened(ops, x, rois):
+        return CALLS[name](ops, x.float(), rois).bfloat16()
+
+    def in_autocast(ops, x, rois):
+        with torch.autocast("cpu"):
+            return CALLS[name](ops, x, rois)
+
+    if name == "deform_conv2d":  # its arguments are made from x, and must be the same
+        x, weight, offset = (
+            data(1, 1, 2, 5, 5, dtype=BF16),
+            data(2, 2, 2, 2, 2),
+            data(3, 1, 8, 4, 4),
+        )
+        with torch.autocast("cpu"):
+            found = ops.deform_conv2d(x, offset, weight)
+        return assert_same_bits(found, ops.deform_conv2d(x.float(), offset, weight).bfloat16())
+    results = (with_gradient(call, ops, BF16, rois_dtype=F32) for call in (in_autocast, widened))
+    for found, wanted in zip(*results, strict=True):
+        assert_same_bits(found, wanted)
+
+
+def test_batched_nms_takes_each_class_alone_even_when_traced_or_scripted(ops):
+    """Moved apart by class, these boxes would lose most of their bits."""
+    boxes, scores, labels = (
+        boxes_of(1, 1010),
+        data(3, 1010).round(),
+        torch.arange(1010) % 101 * 9999,
+    )
+    kept = []
+    for own in torch.arange(1010).view(10, 101).T:
+        kept += own[detection.nms(boxes[own], scores[own], 0.3)].tolist()
+    kept.sort(key=lambda i: (-scores[i].item(), i))
+
+    def suppress(boxes, scores, labels):
+        return ops.batched_nms(boxes, scores, labels, 0.3)
+
+    traced = torch.jit.trace(suppress, (boxes[:5], scores[:5], labels[:5]))
+    for function in suppress, traced, torch.jit.script(suppress):
+        assert function(boxes, scores, labels).tolist() == kept
+    few = boxes[:300], scores[:300], torch.arange(300) % 3
+    ours = suppress(*few)
+    assert_same_bits(torch.compile(suppress)(*few), ours)
+    with samebits.stock():
+        assert_same_bits(suppress(*few), ours)
+
+
+def test_one_digest_on_every_instruction_set_and_thread_count():
+    def digests(arguments, **variables):
+        command = [sys.executable, TESTS / "support/processes/detection_digests.py", *arguments]
+        done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    wanted = digests(["3", "first"])
+    assert len(wanted.split()) == 2
+    for i, name in enumerate(cpu.runnable()):
+        others = {"ATEN_CPU_CAPABILITY": name if name.startswith("avx") else "default"}
+        others |= {"JSIMD_FORCENONE": "1"} if name == "baseline" else {}  # libjpeg-turbo's
+        assert digests([str(1 + i % 2)], SAMEBITS_KERNELS=name, **others) == wanted
