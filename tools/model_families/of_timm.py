@@ -7,8 +7,9 @@ import torch
 from passes import backward
 
 SIZES = "test zepto atto femto pico nano xxs xs tiny ti t0 t b0 m0 small s0 s 050 base b"
-MODELS = {}
-SIDES = {}
+MODELS = {"byoanet": "sebotnet33ts_256", "cait": "cait_xxs24_224"}
+SIDES = {"byoanet": 256, "crossvit": 240, "deepseek_vit": 28, "efficientformer": 224}
+SIDES |= dict.fromkeys(("inception_resnet_v2", "inception_v3", "inception_v4"), 80)
 
 
 def _rank(name):

@@ -6,9 +6,9 @@ import functools
 import torch
 from passes import backward
 from torchvision import models
-from torchvision.models import video
+from torchvision.models import detection, video
 
-SIDES = {"alexnet": 64, "inception": 80, "optical_flow.raft": 128, "video.s3d": 64}
+SIDES = {"alexnet": 64, "inception": 80, "optical_flow.raft": 128}
 DETECTOR = {"min_size": 64, "max_size": 64, "num_classes": 2}
 TWO_STAGES = DETECTOR | {"rpn_post_nms_top_n_train": 4, "rpn_post_nms_top_n_test": 2}
 OPTIONS = {
@@ -19,7 +19,6 @@ OPTIONS = {
     "detection.mask_rcnn": TWO_STAGES,
     "detection.fcos": DETECTOR | {"score_thresh": 0.0},
     "detection.retinanet": DETECTOR | {"score_thresh": 0.0},
-    "detection.ssd": {"num_classes": 2},
     "detection.ssdlite": {"num_classes": 2},
 }
 # Their smallest published models are large, or need large inputs.
@@ -28,9 +27,15 @@ TINY = {
     "maxvit": lambda: models.MaxVit((32, 32), 8, 2, [8, 16], [1, 1], 4, 0.1),
     "video.mvit": lambda: video.MViT(
         (32, 32),
-        4,
-        [video.mvit.MSBlockConfig(1, 8, 16, [3, 3, 3], [3, 3, 3], [1, 2, 2], [1, 2, 2])],
+        8,
+        [video.mvit.MSBlockConfig(1, 8, 8, [3, 3, 3], [3, 3, 3], [1, 2, 2], [1, 2, 2])] * 2,
         *(True, False, True, True),
+    ),
+    "detection.ssd": lambda: detection.ssd.SSD(
+        torch.nn.Conv2d(3, 8, 8, 8),
+        detection.anchor_utils.DefaultBoxGenerator([[2]]),
+        (32, 32),
+        2,
     ),
     "video.s3d": lambda: video.S3D().features,
 }
@@ -50,7 +55,7 @@ def _build(family, name):
 
 def _run(family, name):
     model, side = _build(family, name), SIDES.get(family, 32)
-    inputs = [torch.rand(2, 3, *[4] * family.startswith("video"), side, side)]
+    inputs = [torch.rand(2, 3, *[8] * family.startswith("video"), side, side)]
     if family.startswith("optical_flow"):
         inputs = [inputs[0][:1], inputs[0][1:], 2]
     if not family.startswith("detection"):

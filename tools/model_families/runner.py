@@ -2,6 +2,7 @@
 
 import contextlib
 import multiprocessing
+import os
 import resource
 import signal
 import time
@@ -18,6 +19,7 @@ import samebits
 from samebits.dispatch.core import refusal
 
 MEMORY = 6 << 30
+_BELOW_MODELS = tuple(os.path.join(package.__path__[0], "") for package in (samebits, torch))
 
 _families = {}  # the child inherits them, so they need not be picklable
 
@@ -39,7 +41,8 @@ def _attempt(name, seconds, on_stock):
             torch.manual_seed(0)
             _families[name]()
     except Exception as caught:
-        frame = traceback.extract_tb(caught.__traceback__)[-1]
+        frames = traceback.extract_tb(caught.__traceback__)
+        frame = [f for f in frames if not f.filename.startswith(_BELOW_MODELS)][-1]
         message = " ".join(str(caught).split())[:200]
         error = f"{type(caught).__name__} at {Path(frame.filename).name}:{frame.lineno}: {message}"
     return tuple(sorted(set(refused))), error, time.process_time() - start
