@@ -11,6 +11,7 @@
 namespace samebits {
 
 void bind_accumulate(nb::module_& module);
+void bind_fast_paths(nb::module_& module);
 void bind_fourier(nb::module_& module);
 void bind_functions(nb::module_& module);
 void bind_linalg(nb::module_& module);
@@ -45,6 +46,7 @@ SB_MODULE(SAMEBITS_MODULE, module) {
   bind_tensors(module);
   bind_tiers(module);
   bind_accumulate(module);
+  bind_fast_paths(module);
   bind_fourier(module);
   bind_functions(module);
   bind_linalg(module);

@@ -1,19 +1,15 @@
 // Checks a program and its operands, broadcasts them, and lays out the results as PyTorch would.
+#include "python/programs.h"
+
 #include <algorithm>
 #include <numeric>
 
 #include "cpu/formulas/functions.h"
 #include "cpu/formulas/program.h"
 #include "python/device_plan.h"
-#include "python/tensor.h"
 
 namespace samebits {
 namespace {
-
-// The members of cpu.Declined. These references are never given back.
-struct {
-  nb::handle elsewhere, mixed, integers;
-} declined;
 
 int sources_needed(const Step& step) {
   if (step.opcode == Opcode::function && is_binary(step.function)) return 2;
@@ -81,14 +77,6 @@ void broadcast_with(Shape& shape, const Shape& other) {
             "the operands' shapes cannot be broadcast together");
     if (size == 1) size = other.sizes[d];
   }
-}
-
-void expand_to(View& view, const Shape& shape) {
-  for (int d = shape.ndim - 1, own = view.ndim - 1; d >= 0; --d, --own) {
-    view.strides[d] = own >= 0 && view.sizes[own] == shape.sizes[d] ? view.strides[own] : 0;
-    view.sizes[d] = shape.sizes[d];
-  }
-  view.ndim = shape.ndim;
 }
 
 // Dimensions from the outermost in memory to the innermost.
@@ -320,11 +308,6 @@ nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle
   return nb::tuple(list);
 }
 
-nb::object run_here(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle outs,
-                    nb::handle dim, bool wide) {
-  return run(std::move(code), std::move(operands), dtypes, outs, dim, wide, nullptr);
-}
-
 // What `run` gives, and DevicePlan::launch.
 nb::tuple plan_launch(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle outs,
                       nb::handle dim, bool wide, nb::handle allocator, bool keeps_operands) {
@@ -335,13 +318,26 @@ nb::tuple plan_launch(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb:
 
 }  // namespace
 
+void expand_to(View& view, const Shape& shape) {
+  for (int d = shape.ndim - 1, own = view.ndim - 1; d >= 0; --d, --own) {
+    view.strides[d] = own >= 0 && view.sizes[own] == shape.sizes[d] ? view.strides[own] : 0;
+    view.sizes[d] = shape.sizes[d];
+  }
+  view.ndim = shape.ndim;
+}
+
+nb::object run_on_cpu(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle outs,
+                      nb::handle dim, bool wide) {
+  return run(std::move(code), std::move(operands), dtypes, outs, dim, wide, nullptr);
+}
+
 void bind_programs(nb::module_& module) {
   nb::list opcodes;
 #define SB_NAME(name, sources) opcodes.append(#name);
   SB_OPCODES(SB_NAME)
 #undef SB_NAME
   module.attr("opcodes") = opcodes;
-  module.def("run_program", run_here, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
+  module.def("run_program", run_on_cpu, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
              nb::arg().none(), nb::arg());
   module.def("set_declined", [](nb::handle kinds) {
     const auto member = [&](const char* name) { return nb::object(kinds.attr(name)).release(); };

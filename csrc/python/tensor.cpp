@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <chrono>
 
+#include "python/stable_abi.h"
+
 namespace samebits {
 namespace {
 
@@ -66,27 +68,46 @@ int64_t span_of(const View& view) {
 
 const char* end_of(const View& view) { return view.data + span_of(view) * size_of(view.dtype); }
 
-uint64_t size_from(nb::handle object, nb::handle method) {
-  return nb::cast<uint64_t>(call_method(object, method));
+int64_t size_from(nb::handle object, nb::handle method) {
+  return nb::cast<int64_t>(call_method(object, method));
 }
 
 // PyTorch lets a storage be freed or shrunk under its tensors, and its own kernels then crash. A
 // view of one without memory has its offset for an address.
-void require_memory(nb::handle tensor, const View& view) {
-  const uint64_t size = size_of(view.dtype), offset = size_from(tensor, torch.storage_offset);
-  const uint64_t bytes = size_from(call_method(tensor, torch.untyped_storage), torch.nbytes);
-  const bool has_memory = reinterpret_cast<uintptr_t>(view.data) > offset * size;
-  require(has_memory && (offset + span_of(view)) * size <= bytes,
-          "a tensor's storage was freed, or is too small for it");
+bool has_memory(const View& view, const Storage& storage) {
+  if (view.numel() == 0) return true;
+  const uint64_t size = size_of(view.dtype), offset = storage.offset;
+  return reinterpret_cast<uintptr_t>(view.data) > offset * size &&
+         (offset + span_of(view)) * size <= static_cast<uint64_t>(storage.bytes);
 }
 
-SB_INLINE void read_memory(nb::handle tensor, View& view) {
-  require(call_method(tensor, torch.is_neg).is(Py_False), "expected a tensor without a lazy sign");
+void read_through_python(nb::handle tensor, View& view, Storage& storage) {
   view.ndim = read_integers(attribute(tensor, torch.shape), view.sizes);
   const int strides = read_integers(call_method(tensor, torch.stride), view.strides);
   require(strides == view.ndim, "expected one stride for each dimension");
   view.data = address_of(tensor);
-  if (view.numel() > 0) require_memory(tensor, view);
+  if (view.numel() == 0) return;
+  storage.offset = size_from(tensor, torch.storage_offset);
+  storage.bytes = size_from(call_method(tensor, torch.untyped_storage), torch.nbytes);
+}
+
+bool is_on_cpu(nb::handle tensor) { return attribute(tensor, torch.is_cpu).is(Py_True); }
+bool has_lazy_sign(nb::handle tensor) { return !call_method(tensor, torch.is_neg).is(Py_False); }
+
+void read_memory(nb::handle tensor, View& view, bool on_cpu) {
+  require(!has_lazy_sign(tensor), "expected a tensor without a lazy sign");
+  Storage storage = {};
+  if (!on_cpu || !read_through_abi(tensor, view, storage)) {
+    read_through_python(tensor, view, storage);
+  }
+  require(has_memory(view, storage), "a tensor's storage was freed, or is too small for it");
+}
+
+bool find_dtype(nb::handle torch_dtype, Dtype& dtype) {
+  for (int i = 0; i < kDtypeCount; ++i) {
+    if (torch_dtype.is(torch.dtypes[i])) return dtype = static_cast<Dtype>(i), true;
+  }
+  return false;
 }
 
 nb::object with_address(nb::object fresh, View& view) {
@@ -103,10 +124,15 @@ void unsupported(const char* what) {
 }
 
 Dtype dtype_of(nb::handle torch_dtype) {
-  for (int i = 0; i < kDtypeCount; ++i) {
-    if (torch_dtype.is(torch.dtypes[i])) return static_cast<Dtype>(i);
-  }
-  unsupported(nb::str(torch_dtype).c_str());
+  Dtype dtype;
+  if (!find_dtype(torch_dtype, dtype)) unsupported(nb::str(torch_dtype).c_str());
+  return dtype;
+}
+
+nb::handle torch_dtype(Dtype dtype) { return torch.dtypes[static_cast<int>(dtype)]; }
+
+bool has_dtype(nb::handle tensor, Dtype dtype) {
+  return is_dtype(attribute(tensor, torch.dtype), dtype);
 }
 
 void read_view(nb::handle tensor, View& view) {
@@ -121,14 +147,21 @@ nb::object read_input(nb::handle tensor, View& view) {
 
 bool read_view_if_on_cpu(nb::handle tensor, View& view) {
   view.dtype = dtype_of(attribute(tensor, torch.dtype));
-  if (!attribute(tensor, torch.is_cpu).is(Py_True)) return false;
-  read_memory(tensor, view);
+  if (!is_on_cpu(tensor)) return false;
+  read_memory(tensor, view, true);
   return true;
+}
+
+bool read_view_if_plain(nb::handle tensor, View& view) {
+  Storage storage;
+  return read_through_abi(tensor, view, storage) &&
+         find_dtype(attribute(tensor, torch.dtype), view.dtype) && has_memory(view, storage) &&
+         is_aligned(view) && !has_lazy_sign(tensor);
 }
 
 bool read_view_anywhere(nb::handle tensor, View& view) {
   if (read_view_if_on_cpu(tensor, view)) return true;
-  read_memory(tensor, view);
+  read_memory(tensor, view, false);
   return false;
 }
 
@@ -148,15 +181,14 @@ nb::object align(nb::handle tensor, View& view) {
 nb::object allocate(View& view) {
   return with_address(
       torch.allocator(make_integers(view.sizes, view.ndim), make_integers(view.strides, view.ndim),
-                      torch.dtypes[static_cast<int>(view.dtype)]),
+                      torch_dtype(view.dtype)),
       view);
 }
 
 nb::object allocate_on(nb::handle device, nb::handle allocator, View& view) {
-  return with_address(
-      allocator(make_integers(view.sizes, view.ndim), torch.dtypes[static_cast<int>(view.dtype)],
-                device, make_integers(view.strides, view.ndim)),
-      view);
+  return with_address(allocator(make_integers(view.sizes, view.ndim), torch_dtype(view.dtype),
+                                device, make_integers(view.strides, view.ndim)),
+                      view);
 }
 
 void set_contiguous_strides(View& view) {
@@ -194,6 +226,7 @@ void check_signals() {
 }
 
 void bind_tensors(nb::module_& module) {
+  bind_stable_abi(module);
   const nb::module_ package = nb::module_::import_("torch");
   const auto keep = [](nb::object object) { return object.release(); };
   for (int i = 0; i < kDtypeCount; ++i) torch.dtypes[i] = keep(package.attr(kDtypeNames[i]));

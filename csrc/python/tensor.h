@@ -28,6 +28,9 @@ void read_view(nb::handle tensor, View& view);
 // The two halves of read_input.
 bool read_view_if_on_cpu(nb::handle tensor, View& view);
 [[nodiscard]] nb::object align(nb::handle tensor, View& view);
+// For an object that is known to be on no other device: whether it is a tensor that kernels can
+// read as it is. It raises nothing, and takes no subclass.
+bool read_view_if_plain(nb::handle tensor, View& view);
 // Describes a tensor on any device, and tells whether that is the CPU.
 bool read_view_anywhere(nb::handle tensor, View& view);
 nb::object device_of(nb::handle tensor);
@@ -35,6 +38,9 @@ nb::object device_of(nb::handle tensor);
 bool is_aligned(const View& view);
 
 Dtype dtype_of(nb::handle torch_dtype);
+nb::handle torch_dtype(Dtype dtype);
+inline bool is_dtype(nb::handle object, Dtype dtype) { return object.is(torch_dtype(dtype)); }
+bool has_dtype(nb::handle tensor, Dtype dtype);
 
 // A new tensor with the dtype, sizes and strides in `view`, whose data pointer it fills in.
 nb::object allocate(View& view);

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from samebits.primitives import cpu, sums
-from samebits.primitives.cpu import openmp
+from samebits.primitives.cpu import libraries, openmp
 from support.oracles.oracle import assert_same_bits, data
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
@@ -59,7 +59,7 @@ def test_the_interface_of_macos_and_windows():
     x = data(1, 64, 4096)
     expected, results = sums.total(x, [1]), []
     runtime = ctypes.CDLL(ctypes.util.find_library("omp"))
-    cpu.native.use_llvm_openmp(*openmp.addresses(runtime, openmp.LLVM_CALLS))
+    cpu.native.use_llvm_openmp(*libraries.addresses(runtime, openmp.LLVM_CALLS))
     try:
         assert threads_started_by(lambda: results.append(sums.total(x, [1]))) == [THREADS - 1]
     finally:

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.define.declare import Defer, leave_alone, untouched
+from samebits.ops.define.declare import Defer, fast_paths, leave_alone, untouched
 from samebits.ops.define.partials import derivative
+from samebits.primitives.fast_paths import INTEGERS, NEGATE
 
 _VIEWS = """alias as_strided detach diagonal expand permute select slice slice_inverse split
     split_with_sizes squeeze t transpose unbind unfold unsafe_split unsafe_split_with_sizes
@@ -85,6 +86,7 @@ derivative(
 
 
 @untouched("neg")
+@fast_paths(NEGATE, INTEGERS)
 def neg(x: Tensor) -> Any:
     """Flips a sign bit."""
     # PyTorch's vector kernel subtracts a complex number from zero, which leaves +0 as it is.

@@ -38,6 +38,11 @@ class Formula:
         """The kernel with some of its formula's keyword arguments fixed."""
         return Formula(functools.partial(self.formula, **options), wide=self.wide)
 
+    def program(self, operand_count: int) -> bytes:
+        if operand_count not in self._programs:
+            self._programs[operand_count] = compile_formula(self.formula, operand_count)
+        return self._programs[operand_count]
+
     def __call__(
         self, *operands: Operand, dtype: Dtypes = None, out: Any = None, dim: int | None = None
     ) -> Any:
@@ -56,9 +61,7 @@ class Formula:
         self, operands: tuple[Operand, ...], out: Any, dtype: Dtypes = None, dim: int | None = None
     ) -> Tensor | tuple[Tensor, ...] | Declined:
         """The same, given `dtype` or one float dtype. Else it declines, as MIXED or INTEGERS."""
-        program = self._programs.get(len(operands))
-        if program is None:
-            program = self._programs[len(operands)] = compile_formula(self.formula, len(operands))
+        program = self._programs.get(len(operands)) or self.program(len(operands))
         result = cpu.native.run_program(program, operands, dtype, out, dim, self.wide)
         if result is _ELSEWHERE:
             away = next(x for x in tensors_in((operands, out)) if not x.is_cpu)

@@ -17,7 +17,7 @@ from samebits.dispatch.core import (
     stock_errors,
 )
 from samebits.dispatch.core.catalogue import Entry
-from samebits.dispatch.core.kernels import Kernel
+from samebits.dispatch.core.kernels import Kernel, Operator
 from samebits.dispatch.core.stock import Call
 from samebits.dispatch.core.variants import IrregularOutput, variant_of
 from samebits.errors import UnsupportedOpError
@@ -44,11 +44,33 @@ _PLAIN = functools.reduce(
     ),
 ).raw_repr()
 _PYTHON = torch._C.DispatchKey.Python
+_BELOW_AUTOGRAD = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.ADInplaceOrView).remove(
+    torch._C.DispatchKey.PythonDispatcher
+)
+_below_autograd = torch._C._AutoDispatchBelowADInplaceOrView
 
 
 def is_plain(keys: Any) -> bool:
     """Whether no transform, subclass or mode stands between here and the device."""
     return keys.raw_repr() | _PLAIN == _PLAIN
+
+
+class BelowAutograd:
+    """Passes a call on. If nothing lies between, our kernel is called directly."""
+
+    def __init__(self, name: str, entry: Entry) -> None:
+        self._redispatch = stock.Redispatch(name, _BELOW_AUTOGRAD).call
+        self._kernel = Operator(name, entry).kernel
+        self._plain_keys: dict[int, Any] = {}
+
+    def call(self, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raw = keys.raw_repr()
+        if raw not in self._plain_keys:
+            self._plain_keys[raw] = keys & _BELOW_AUTOGRAD if is_plain(keys) else None
+        with _below_autograd():
+            if (below := self._plain_keys[raw]) is not None:
+                return self._kernel(below, *args, **kwargs)
+            return self._redispatch(keys, args, kwargs)
 
 
 def _needs_no_graph(keys: Any, args: tuple[Any, ...]) -> bool:

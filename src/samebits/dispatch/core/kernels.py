@@ -27,8 +27,9 @@ from samebits.dispatch.core.stock import Call, is_active
 from samebits.dispatch.core.variants import IrregularOutput, variant_of
 from samebits.errors import UnsupportedOpError
 from samebits.ops import cuda
-from samebits.ops.define.declare import BETWEEN_DEVICES, Defer, DeferToCpu, Inputs
+from samebits.ops.define.declare import BETWEEN_DEVICES, FAST_PATHS, Defer, DeferToCpu, Inputs
 from samebits.ops.untouched import touches_memory
+from samebits.primitives import cpu
 from samebits.primitives.bypass import thread
 from samebits.primitives.cpu.modes import is_default as _has_default_mode
 from samebits.primitives.nests import leaves, tensors_in
@@ -37,6 +38,7 @@ Kernel = Callable[..., Any]
 
 _autocast_is_on = torch._C._is_any_autocast_enabled
 _is_tracing = capture.is_tracing
+_INTEGERS = cpu.Declined.INTEGERS
 _COEFFICIENTS = ("alpha", "beta", "value")
 _input_kinds = devices.input_kinds
 _overlaps_itself = overlap.overlaps_itself
@@ -113,19 +115,35 @@ class Operator:
     def first_scalar(self) -> float:
         return min((key for key, _ in self.scalars if isinstance(key, int)), default=math.inf)
 
+    @functools.cached_property
+    def recipes(self) -> tuple[tuple[Any, ...], ...]:
+        """Those of the dense implementation's fast paths."""
+        dense, signature = self.entry.declarations.get("dense"), schemas.signature(self.name)
+        if not (dense and dense.implementation) or signature.outs:
+            return ()
+        in_place = signature.mutates_first
+        return tuple(
+            path.recipe(in_place=in_place, has_scalars=bool(self.scalars))
+            for path in FAST_PATHS.get(dense.implementation, ())
+        )
+
     def kernel(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         if thread.is_bypassed() or (stock.open_blocks and stock.is_chosen()):
             return self.stock(keys, args, kwargs)
         if not _has_default_mode():
             return fenv.call_in_default(self.kernel, keys, *args, **kwargs)
+        inputs, is_traced, result = _input_kinds.get(keys.raw_repr()), _is_tracing(), None
+        if (recipes := self.recipes) and inputs in ("dense", "factory") and not is_traced:
+            result = cpu.native.run_fast_path(recipes, args, kwargs)
+            if result is not None and result is not _INTEGERS:
+                return result
         if storages.shrunken and self.touches_memory:
             storages.require_whole((*args, *kwargs.values()))
-        if _is_tracing() and any(d.implementation for d in self.entry.declarations.values()):
+        if is_traced and any(d.implementation for d in self.entry.declarations.values()):
             return self.unnoted((keys, args, kwargs))
         if _autocast_is_on() and self.entry.declarations:  # our own nested ops must not be cast
             with torch._C._DisableAutocast():
                 return self.kernel(keys, *args, **kwargs)
-        inputs = _input_kinds.get(keys.raw_repr())
         if inputs != "dense" or "device" in kwargs:
             inputs = devices.input_kind(keys, kwargs)
             if inputs.startswith("carried "):
@@ -133,6 +151,8 @@ class Operator:
         for key in self.destinations:
             if _overlaps_itself(kwargs[key] if isinstance(key, str) else args[key]):
                 return self.write_apart(self.kernel, (keys, args, kwargs), key)
+        if result is _INTEGERS:
+            return self.for_integers((keys, args, kwargs))
         if inputs != "dense" and inputs.startswith("cuda "):
             return self.on_cuda.run(keys, args, kwargs, inputs.removeprefix("cuda "))
         return self.run(keys, args, kwargs, inputs)
@@ -257,14 +277,18 @@ class Operator:
         if may_be_complex and (has_floats or kwargs) and _is_complex(values):
             return Operator.run(self, keys, args, kwargs, "complex")
         if self.integers_pass and not (has_floats or reason):
-            # Integers are the same everywhere. The result is judged too: erf(1) is a float.
-            result = self.deferred((keys, self.read_first(args, kwargs), kwargs))
-            if refusal.touches_floats((result,)) and not isinstance(result, float):
-                refusal.refuse(self.name, (*values, result))
-            return result
+            return self.for_integers(call)
         if inputs in ("dense", "complex") and self.entry.declarations and not refusal.warn_only:
             self.raise_as_stock(call)  # bad input is not a matter of reproducibility
         return refusal.refuse_or_run(self.name, self.stock, call, reason)
+
+    def for_integers(self, call: Call) -> Any:
+        """They are the same everywhere. The result is judged too: erf(1) is a float."""
+        keys, args, kwargs = call
+        result = self.deferred((keys, self.read_first(args, kwargs), kwargs))
+        if refusal.touches_floats((result,)) and not isinstance(result, float):
+            refusal.refuse(self.name, (*args, *kwargs.values(), result))
+        return result
 
     def is_allowed(self) -> bool:
         if self.name.startswith("aten::"):

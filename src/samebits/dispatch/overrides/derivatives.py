@@ -22,11 +22,6 @@ from samebits.dispatch.core import above_autograd, catalogue, kernels, schemas, 
 from samebits.dispatch.core.stock import is_active
 from samebits.ops.define.partials import DERIVATIVES, Derivative
 
-_Key = torch._C.DispatchKey
-_BELOW_AUTOGRAD = torch._C._dispatch_keyset_full_after(_Key.ADInplaceOrView).remove(
-    _Key.PythonDispatcher
-)
-_below_autograd = torch._C._AutoDispatchBelowADInplaceOrView
 _without_overrides = torch._C.DisableTorchFunction
 _is_in_transform = torch._C._are_functorch_transforms_active
 _records, _any_requires_grad = torch.is_grad_enabled, torch._C._any_requires_grad
@@ -37,9 +32,7 @@ class _Overload:
         self.name, self.derivative = name, derivative
         self.in_place = schemas.signature(name).mutates_first
         self._stock = stock.displaced(name, "AutogradCPU")
-        self._redispatch = stock.Redispatch(name, _BELOW_AUTOGRAD).call
-        self._operator = kernels.Operator(name, catalogue.aten()[name])
-        self._plain_keys: dict[int, Any] = {}
+        self._below = above_autograd.BelowAutograd(name, catalogue.aten()[name]).call
 
     @functools.cached_property
     def _defaults(self) -> list[tuple[str, Any]]:
@@ -57,7 +50,7 @@ class _Overload:
             with _without_overrides():
                 return self._differentiate(keys, args, kwargs)
         if not self.in_place:
-            return self.run(keys, args, kwargs)
+            return self._below(keys, args, kwargs)
         if args[0].is_inference():  # which PyTorch does not let change
             return self._stock(keys, args, kwargs)
         result = self.run(keys, args, kwargs)
@@ -65,17 +58,7 @@ class _Overload:
         return result
 
     def run(self, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """The op below autograd. If nothing lies between, our kernel is called directly."""
-        raw = keys.raw_repr()
-        if raw not in self._plain_keys:
-            self._plain_keys[raw] = (
-                keys & _BELOW_AUTOGRAD if above_autograd.is_plain(keys) else None
-            )
-        with _below_autograd():
-            if (below := self._plain_keys[raw]) is not None:
-                result = self._operator.kernel(below, *args, **kwargs)
-            else:
-                result = self._redispatch(keys, args, kwargs)
+        result = self._below(keys, args, kwargs)
         return args[0] if self.in_place else result  # torch.func would wrap it anew
 
     def _differentiate(self, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

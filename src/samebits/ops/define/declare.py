@@ -7,6 +7,8 @@ from typing import Any, Literal, TypeVar
 
 import torch
 
+from samebits.primitives.fast_paths import FastPath
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 Inputs = Literal["dense", "complex", "sparse", "autograd", "cuda", "cuda autograd"]
@@ -89,6 +91,22 @@ def leave_alone(names: str, reason: str) -> None:
     """Declares ops whose PyTorch kernels give the same bits everywhere, in all their overloads."""
     for name in names.split():
         _add(f"{name}.*", "dense", Declaration(Kind.UNTOUCHED, reason))
+
+
+FAST_PATHS: dict[Callable[..., Any], tuple[FastPath, ...]] = {}
+
+
+def fast_paths(*paths: FastPath) -> Callable[[F], F]:
+    """Gives a dense implementation native routines, which are tried first, in this order.
+
+    They belong to that very function: one that wraps it has none.
+    """
+
+    def declare(function: F) -> F:
+        FAST_PATHS[function] = paths
+        return function
+
+    return declare
 
 
 ABOVE_TRANSFORMS: set[str] = set()

@@ -8,10 +8,12 @@ from typing import Annotated, Any
 import torch
 from torch import Tensor
 
+from samebits.ops.define.declare import fast_paths
 from samebits.primitives.cpu import Declined
 from samebits.primitives.dtypes import is_integral, result_type
 from samebits.primitives.elementwise import Formula, promoted
 from samebits.primitives.expression import Value
+from samebits.primitives.fast_paths import INTEGERS, of_formula
 
 Coefficient = Annotated[Any, "a Value that takes no part in type promotion"]
 
@@ -59,7 +61,12 @@ def pointwise(
 
     del op.__wrapped__  # the dispatcher looks for `out` in the signature
     op.formula = formula  # type: ignore[attr-defined]
-    return op
+    fixed = names[len(varying) :]
+    if names[: len(varying)] != varying_names or not defaults.keys() >= set(fixed):
+        return op
+    usual = kernel.given(**{name: defaults[name] for name in fixed}) if fixed else kernel
+    paths = of_formula(usual, varying_names, defaults), *[INTEGERS] * (not integers)
+    return fast_paths(*paths)(op)
 
 
 def wide_pointwise(formula: Callable[..., Any]) -> Callable[..., Tensor]:

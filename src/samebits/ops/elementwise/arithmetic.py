@@ -5,10 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.define.declare import exact, formula, require
+from samebits.ops.define.declare import FAST_PATHS, exact, fast_paths, formula, require
 from samebits.ops.define.pointwise import Coefficient, pointwise, real_function
 from samebits.ops.elementwise.integers import dividing
+from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import Value, copysign, floor, fma, fmod, trunc, where
+from samebits.primitives.fast_paths import INTEGERS, of_formula
 
 Operand = Tensor | float
 
@@ -29,6 +31,7 @@ def _add_scaled(x: Value, y: Value, alpha: Coefficient) -> Value:
 
 
 @exact("add.Tensor", "add.Scalar")
+@fast_paths(FAST_PATHS[_add][0], FAST_PATHS[_add_scaled][0], INTEGERS)
 def add(x: Operand, y: Operand, alpha: float = 1, *, out: Tensor | None = None) -> Any:
     """x + alpha * y."""
     require(
@@ -38,6 +41,7 @@ def add(x: Operand, y: Operand, alpha: float = 1, *, out: Tensor | None = None) 
 
 
 @exact("sub.Tensor", "sub.Scalar")
+@fast_paths(of_formula(Formula(lambda x, y: x - y), ["x", "y"], {}, takes_bools=False), INTEGERS)
 def sub(x: Operand, y: Operand, alpha: float = 1, *, out: Tensor | None = None) -> Any:
     """x - alpha * y."""
     require(not (_is_bool(x) or _is_bool(y) or _is_bool(alpha)), "cannot subtract with a bool")
@@ -47,6 +51,7 @@ def sub(x: Operand, y: Operand, alpha: float = 1, *, out: Tensor | None = None) 
 
 
 @exact("rsub.Tensor", "rsub.Scalar")
+@fast_paths(of_formula(Formula(lambda x, y: y - x), ["x", "y"], {}, takes_bools=False), INTEGERS)
 def rsub(x: Operand, y: Operand, alpha: float = 1, *, out: Tensor | None = None) -> Any:
     """y - alpha * x."""
     return sub(y, x, alpha, out=out)

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.define.declare import Defer, between_devices, exact, require
+from samebits.ops.define.declare import Defer, between_devices, exact, fast_paths, require
 from samebits.primitives.dtypes import FLOATS, HALVES, is_integral, round_number
 from samebits.primitives.elementwise import cast, identity
+from samebits.primitives.fast_paths import COPY, FILL
 from samebits.primitives.float8 import FLOAT8S, ready_for
 
 # PyTorch's range check lets these floats pass, and each processor then converts them its own way.
@@ -19,6 +20,7 @@ between_devices("_to_copy copy fill masked_fill")
 
 
 @exact("copy_")
+@fast_paths(COPY)
 def copy_(x: Tensor, source: Tensor | float, non_blocking: bool = False) -> Tensor | Defer:
     """Rounded once, to nearest even. Float to integer truncates and saturates, and NaN gives 0.
     float8_e4m3fn saturates, and the other 8-bit floats overflow to infinity, or else to NaN.
@@ -120,6 +122,7 @@ def _is_known(dtype: torch.dtype) -> bool:
 
 
 @exact("fill_.Scalar", "fill_.Tensor")
+@fast_paths(FILL)
 def fill_(x: Tensor, value: Any) -> Tensor | Defer:
     """The value rounded once to the tensor's dtype."""
     if isinstance(value, Tensor):

@@ -11,9 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.define.declare import Defer, require, unchecked, untouched
+from samebits.ops.define.declare import FAST_PATHS, Defer, fast_paths, require, unchecked, untouched
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import result_type
+from samebits.primitives.fast_paths import INTEGER_DIVISION
 
 _TRAPPING = (torch.int32, torch.int64)
 
@@ -34,7 +35,7 @@ def dividing(integer: Callable[..., Tensor]) -> Callable[[Callable[..., Any]], C
             operands = torch.where(b == -1, -a, a), torch.where(b == -1, 1, b)
             return _stored(lambda: integer(*operands), x, out)
 
-        return op
+        return fast_paths(FAST_PATHS[real][0], INTEGER_DIVISION)(op)
 
     return decorate
 

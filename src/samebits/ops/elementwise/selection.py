@@ -7,7 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from samebits.ops.define.declare import Defer, exact, formula, leave_alone, require
+from samebits.ops.define.declare import (
+    FAST_PATHS,
+    Defer,
+    exact,
+    fast_paths,
+    formula,
+    leave_alone,
+    require,
+)
 from samebits.ops.define.partials import constant, derivative, differentiate_each
 from samebits.ops.define.pointwise import Coefficient, pointwise, real_function
 from samebits.primitives import expression
@@ -140,6 +148,7 @@ def _clamp(x: Value, low: Value, high: Value) -> Value:
 
 
 @exact("clamp", "clamp.Tensor")
+@fast_paths(*FAST_PATHS[_clamp])
 def clamp(
     x: Tensor, low: Operand | None = None, high: Operand | None = None, *, out: Tensor | None = None
 ) -> Any:

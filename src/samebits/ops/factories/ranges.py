@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from samebits.ops.define.declare import Defer, between_devices, exact, formula, require
+from samebits.ops.define.declare import Defer, between_devices, exact, fast_paths, formula, require
 from samebits.primitives import sums
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import FLOATS, is_integral, round_number
 from samebits.primitives.elementwise import cast, wide_formula
 from samebits.primitives.expression import copysign, power, where
+from samebits.primitives.fast_paths import RANGE
 
 Options = dict[str, Any]
 
@@ -22,12 +23,13 @@ between_devices("linspace logspace")
 def indices(count: int, options: Options) -> Tensor:
     """0, 1, ..., count - 1 as int64, on the device that a factory's options name."""
     require(options.get("layout") in (None, torch.strided), "a range must be strided")
-    with bypass():
-        return torch.arange(count, device=options.get("device") or "cpu")
+    return torch.arange(count, device=options.get("device") or "cpu")
 
 
-def doubles(index: Tensor, *numbers: float) -> tuple[Tensor, ...]:
+def doubles(index: Tensor, *numbers: float) -> tuple[Any, ...]:
     """Operands for a kernel, which would round plain numbers to float32."""
+    if all(abs(x) < 2**16 and (x * 256.0).is_integer() for x in numbers):  # of at most 24 bits
+        return tuple(map(float, numbers))
     values = torch.tensor(numbers, dtype=torch.float64, device="cpu")
     return values.to(index.device, non_blocking=True).unbind()
 
@@ -60,6 +62,7 @@ def _progression(
 
 
 @formula("arange", "arange.start", "arange.start_step")
+@fast_paths(RANGE)
 def arange(*bounds: float, out: Tensor | None = None, **options: Any) -> Any:
     """start + i * step in float64, the product and the sum each rounded, then cast; integers
     throughout are exact. There are ceil((end - start) / step) values."""

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from samebits.ops.define.axes import Dims, as_rows, from_rows, reduced_dims
-from samebits.ops.define.declare import Defer, formula, leave_alone, untouched
+from samebits.ops.define.declare import Defer, fast_paths, formula, leave_alone, untouched
 from samebits.ops.define.partials import constant, derivative
 from samebits.primitives.bypass import bypass
+from samebits.primitives.fast_paths import INTEGERS, LARGEST, SMALLEST
 
 _WORDS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 _FEW = 4096  # so many elements are searched one by one sooner than a result is checked
@@ -53,18 +54,21 @@ def _extreme(
 
 
 @untouched("amax", "max")
+@fast_paths(LARGEST, INTEGERS)
 def amax(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Any:
     """The largest value. NaN wins, and of -0 and +0 the one with the lower index."""
     return _extreme(torch.amax, torch.max, x, dim, keepdim)
 
 
 @untouched("amin", "min")
+@fast_paths(SMALLEST, INTEGERS)
 def amin(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Any:
     """The smallest value. NaN wins, and of -0 and +0 the one with the lower index."""
     return _extreme(torch.amin, torch.min, x, dim, keepdim)
 
 
 @untouched("aminmax", "_aminmax", "_aminmax.dim")
+@fast_paths(INTEGERS)
 def aminmax(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """`amin` and `amax`."""
     if not x.is_floating_point():

@@ -17,7 +17,7 @@ from samebits.ops.define.axes import (
     read_as,
     reduced_dims,
 )
-from samebits.ops.define.declare import Defer, exact, formula, require
+from samebits.ops.define.declare import Defer, exact, fast_paths, formula, require
 from samebits.ops.define.derivatives import is_differentiated
 from samebits.ops.define.partials import derivative
 from samebits.primitives import sums
@@ -25,6 +25,7 @@ from samebits.primitives.backend import for_widening
 from samebits.primitives.dtypes import FLOATS, is_integral
 from samebits.primitives.elementwise import Formula, wide_formula
 from samebits.primitives.expression import Value, exp, log, row_max, row_sum, sqrt, where
+from samebits.primitives.fast_paths import INTEGERS
 
 Dtype = torch.dtype | None
 
@@ -37,6 +38,7 @@ def _total(x: Tensor, dims: list[int], keepdim: bool, dtype: torch.dtype, diviso
 
 
 @exact("sum", "sum.dim_IntList")
+@fast_paths(INTEGERS)
 def sum_(
     x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Dtype = None
 ) -> Tensor | Defer:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from samebits.primitives.cpu import mpfr, openmp
+from samebits.primitives.cpu import libraries, mpfr, openmp
 
 INSTRUCTION_SETS = ("baseline", "avx2", "avx512", "neon")
 
@@ -46,6 +46,7 @@ def load(name: str) -> Any:
     module = importlib.import_module(f"{__name__}._{name}")
     module.set_last_resort(mpfr.evaluate)
     module.set_declined(Declined)
+    module.use_stable_abi(libraries.stable_function)
     openmp.connect(module)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=module.note_fork)
