@@ -11,7 +11,19 @@
 namespace samebits {
 namespace {
 
-enum class Routine { formula, integers, copy, fill, negate, extreme, range };
+enum class Routine {
+  formula,
+  rows,
+  integers,
+  wrapping,
+  count,
+  copy,
+  fill,
+  negate,
+  extreme,
+  scalar,
+  range
+};
 
 // Beyond so many elements, threads and vectors count for more than the cost of a call.
 constexpr int64_t kSmall = 2048;
@@ -19,7 +31,9 @@ constexpr int64_t kSmall = 2048;
 struct Call {
   nb::handle recipe, args, kwargs;
 
-  nb::handle option(int i) const { return PyTuple_GET_ITEM(recipe.ptr(), i + 1); }
+  bool has_scalars() const { return PyTuple_GET_ITEM(recipe.ptr(), 1) == Py_True; }
+  bool in_place() const { return PyTuple_GET_ITEM(recipe.ptr(), 2) == Py_True; }
+  nb::handle option(int i) const { return PyTuple_GET_ITEM(recipe.ptr(), i + 3); }
   bool flag(int i) const { return option(i).is(Py_True); }
   nb::handle operator[](Py_ssize_t i) const { return PyTuple_GET_ITEM(args.ptr(), i); }
   Py_ssize_t count() const { return PyTuple_GET_SIZE(args.ptr()); }
@@ -88,11 +102,11 @@ void for_each(View& view, Visit visit) {
 
 // A program that does not take its operands throws before it writes, or makes a new result.
 nb::object try_program(nb::handle code, nb::tuple operands, nb::handle dtype, nb::handle out,
-                       bool wide) {
+                       bool wide, nb::handle dim = nb::none()) {
   nb::object result;
   try {
-    result = run_on_cpu(nb::borrow<nb::bytes>(code), operands, dtype, out, nb::none(), wide);
-  } catch (const std::runtime_error&) {
+    result = run_on_cpu(nb::borrow<nb::bytes>(code), operands, dtype, out, dim, wide);
+  } catch (const std::runtime_error&) {  // nanobind's IndexError is one too
     return nb::none();
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_NotImplementedError)) throw;
@@ -111,16 +125,18 @@ bool is_modest(nb::handle object) {
          (!(std::abs(value) > 65504) || std::isinf(value));
 }
 
+bool is_tensor_of(nb::handle object, Dtype dtype) {
+  PyObject* const x = object.ptr();
+  return !PyFloat_Check(x) && !PyLong_Check(x) && !PyComplex_Check(x) && has_dtype(object, dtype);
+}
+
 bool is_bool(nb::handle object) {
-  const nb::handle type = object.type();
-  if (type.is(&PyFloat_Type) || type.is(&PyLong_Type) || type.is(&PyComplex_Type)) return false;
-  return type.is(&PyBool_Type) || has_dtype(object, Dtype::boolean);
+  return PyBool_Check(object.ptr()) || is_tensor_of(object, Dtype::boolean);
 }
 
 nb::object formula(const Call& call) {
   const nb::handle code = call.option(0), names = call.option(2), defaults = call.option(3);
-  const bool wide = call.flag(1), takes_bools = call.flag(4), has_scalars = call.flag(5);
-  const bool in_place = call.flag(6);
+  const bool wide = call.flag(1), takes_bools = call.flag(4);
   const Py_ssize_t count = PyTuple_GET_SIZE(names.ptr());
   if (call.count() > count) return nb::none();
   nb::tuple operands = nb::borrow<nb::tuple>(call.args);
@@ -139,13 +155,19 @@ nb::object formula(const Call& call) {
   }
   if (unused) return nb::none();
   for (const nb::handle operand : operands) {
-    if (operand.is_none() || (has_scalars && !is_modest(operand))) return nb::none();
+    if (operand.is_none() || (call.has_scalars() && !is_modest(operand))) return nb::none();
     if (!takes_bools && is_bool(operand)) return nb::none();
   }
-  if (!in_place) return try_program(code, operands, nb::none(), nb::none(), wide);
+  if (!call.in_place()) return try_program(code, operands, nb::none(), nb::none(), wide);
   View out;
   if (!read_view_if_plain(call[0], out) || !has_distinct_elements(out)) return nb::none();
   return try_program(code, operands, nb::none(), call[0], wide);
+}
+
+nb::object rows(const Call& call) {
+  if (!call.has_just(3) || !call[2].is(Py_False)) return nb::none();
+  return try_program(call.option(0), nb::make_tuple(call[0]), nb::none(), nb::none(), false,
+                     call[1]);
 }
 
 template <class T>
@@ -208,6 +230,32 @@ nb::object fill(const Call& call) {
   return is_done ? nb::borrow(call[0]) : nb::none();
 }
 
+// Reads a factory's options, and tells whether they ask for an ordinary tensor on the CPU. The
+// recipe has the one value that each may have, and None for the dtype.
+bool read_factory_dtype(const Call& call, nb::object& dtype) {
+  dtype = nb::none();
+  for (const auto [name, value] : nb::borrow<nb::dict>(call.kwargs)) {
+    const nb::handle usual = PyDict_GetItem(call.option(0).ptr(), name.ptr());
+    if (!usual.is_valid()) return false;
+    if (usual.is_none()) {
+      dtype = nb::borrow(value);
+    } else if (!value.is_none() && !value.equal(usual)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+nb::object scalar(const Call& call) {
+  nb::object dtype;
+  View out;
+  if (call.count() != 1 || !read_factory_dtype(call, dtype) || !find_dtype(dtype, out.dtype)) {
+    return nb::none();
+  }
+  const nb::object result = allocate(out);
+  return write_number(out, call[0]) ? result : nb::none();
+}
+
 bool broadcasts_to(const Shape& from, const Shape& to) {
   bool fits = from.ndim <= to.ndim;
   for (int d = 1; fits && d <= from.ndim; ++d) {
@@ -253,13 +301,70 @@ nb::object copy(const Call& call) {
                      false);
 }
 
+// Whether a fresh result of its shape would have its strides.
+bool is_contiguous(const View& view) {
+  View fresh = view;
+  set_contiguous_strides(fresh);
+  return std::equal(view.strides, view.strides + view.ndim, fresh.strides);
+}
+
+// x + y, x - y or x * y for a contiguous int64 tensor, and a number or another of its shape.
+nb::object wrapping(const Call& call) {
+  View x, y;
+  int64_t number = 0;
+  if (!call.has_just(2) || !is_tensor_of(call[0], Dtype::int64) || !read_small(call[0], x))
+    return nb::none();
+  const bool is_number = PyLong_CheckExact(call[1].ptr()) && read_integer(call[1], number);
+  if (!is_number && !(read_small(call[1], y) && y.dtype == x.dtype && is_contiguous(y) &&
+                      std::equal(x.sizes, x.sizes + x.ndim, y.sizes, y.sizes + y.ndim))) {
+    return nb::none();
+  }
+  const bool in_place = call.in_place();
+  if (!is_contiguous(x) || (in_place && !is_number && may_share_memory(x, y))) return nb::none();
+  View out = x;
+  const nb::object result = in_place ? nb::borrow(call[0]) : allocate(out);
+  const auto word = [](const View& view, int64_t i) {
+    return reinterpret_cast<uint64_t*>(view.data)[i];
+  };
+  const char sign = *nb::borrow<nb::str>(call.option(0)).c_str();
+  for_each<uint64_t>(out, [&](uint64_t& element, int64_t i) {
+    const uint64_t a = word(x, i), b = is_number ? number : word(y, i);
+    element = sign == '+' ? a + b : sign == '-' ? a - b : a * b;
+  });
+  return result;
+}
+
+template <class T>
+nb::object tensor_of(T value, Dtype dtype) {
+  View out;
+  out.dtype = dtype;
+  nb::object result = allocate(out);
+  std::memcpy(out.data, &value, sizeof value);
+  return result;
+}
+
+// The sum of all the elements of a bool or int64 tensor.
+nb::object count(const Call& call) {
+  View x;
+  if (!call.has_just(1) || !read_small(call[0], x)) return nb::none();
+  uint64_t total = 0;
+  if (x.dtype == Dtype::boolean) {
+    for_each<uint8_t>(x, [&](uint8_t term, int64_t) { total += term != 0; });
+  } else if (x.dtype == Dtype::int64) {
+    for_each<uint64_t>(x, [&](uint64_t term, int64_t) { total += term; });
+  } else {
+    return nb::none();
+  }
+  return tensor_of(total, Dtype::int64);
+}
+
 nb::object negate(const Call& call) {
   View x;
-  if (!call.has_just(1) || !read_small(call[0], x) || !is_float(x.dtype)) return nb::none();
+  if (!call.has_just(1) || !read_small(call[0], x) || !is_float(x.dtype) || !is_contiguous(x)) {
+    return nb::none();
+  }
   View out = x;
-  set_contiguous_strides(out);
-  if (!std::equal(x.strides, x.strides + x.ndim, out.strides)) return nb::none();
-  nb::object result = allocate(out);
+  const nb::object result = call.in_place() ? nb::borrow(call[0]) : allocate(out);
   with_word(x.dtype, [&](auto word) {
     using Word = decltype(word);
     constexpr Word kSign = Word{1} << (8 * sizeof(Word) - 1);
@@ -275,10 +380,7 @@ nb::object extreme_of(View& x, bool largest) {
   for_each<T>(x, [&](T value, int64_t) {
     if (best == best && !(largest ? value <= best : value >= best)) best = value;
   });
-  x.ndim = 0;
-  nb::object result = allocate(x);
-  std::memcpy(x.data, &best, sizeof best);
-  return result;
+  return tensor_of(best, x.dtype);
 }
 
 nb::object extreme(const Call& call) {
@@ -308,20 +410,10 @@ nb::object range(const Call& call) {
   const double count = std::ceil((end - start) / step);
   if (step == 0 || count < 1 || count > kSmall) return nb::none();
 
-  // The options that may be given, each with the one value that it may have.
-  const nb::handle usual = call.option(0), default_dtype = call.option(1);
-  nb::object dtype = nb::none();
-  for (const auto [name, value] : nb::borrow<nb::dict>(call.kwargs)) {
-    const nb::handle expected = PyDict_GetItem(usual.ptr(), name.ptr());
-    if (!expected.is_valid()) return nb::none();
-    if (expected.is_none()) {
-      dtype = nb::borrow(value);
-    } else if (!value.is_none() && !value.equal(expected)) {
-      return nb::none();
-    }
-  }
+  nb::object dtype;
+  if (!read_factory_dtype(call, dtype)) return nb::none();
   if (dtype.is_none())
-    dtype = are_integers ? nb::borrow(torch_dtype(Dtype::int64)) : default_dtype();
+    dtype = are_integers ? nb::borrow(torch_dtype(Dtype::int64)) : call.option(1)();
 
   const auto made = [&, start = start, step = step](auto zero, Dtype code) {
     using T = decltype(zero);
@@ -340,11 +432,15 @@ nb::object range(const Call& call) {
 nb::object attempt(const Call& call) {
   switch (static_cast<Routine>(PyLong_AsLong(PyTuple_GET_ITEM(call.recipe.ptr(), 0)))) {
     case Routine::formula: return formula(call);
+    case Routine::rows: return rows(call);
     case Routine::integers: return integers(call);
+    case Routine::wrapping: return wrapping(call);
+    case Routine::count: return count(call);
     case Routine::copy: return copy(call);
     case Routine::fill: return fill(call);
     case Routine::negate: return negate(call);
     case Routine::extreme: return extreme(call);
+    case Routine::scalar: return scalar(call);
     case Routine::range: return range(call);
   }
   throw std::runtime_error("unknown routine");

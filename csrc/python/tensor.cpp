@@ -103,13 +103,6 @@ void read_memory(nb::handle tensor, View& view, bool on_cpu) {
   require(has_memory(view, storage), "a tensor's storage was freed, or is too small for it");
 }
 
-bool find_dtype(nb::handle torch_dtype, Dtype& dtype) {
-  for (int i = 0; i < kDtypeCount; ++i) {
-    if (torch_dtype.is(torch.dtypes[i])) return dtype = static_cast<Dtype>(i), true;
-  }
-  return false;
-}
-
 nb::object with_address(nb::object fresh, View& view) {
   view.data = address_of(fresh);
   require(view.data || view.numel() == 0, "expected a tensor that has memory");
@@ -121,6 +114,13 @@ nb::object with_address(nb::object fresh, View& view) {
 void unsupported(const char* what) {
   PyErr_SetString(PyExc_NotImplementedError, what);
   throw nb::python_error();
+}
+
+bool find_dtype(nb::handle torch_dtype, Dtype& dtype) {
+  for (int i = 0; i < kDtypeCount; ++i) {
+    if (torch_dtype.is(torch.dtypes[i])) return dtype = static_cast<Dtype>(i), true;
+  }
+  return false;
 }
 
 Dtype dtype_of(nb::handle torch_dtype) {

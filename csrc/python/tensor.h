@@ -37,6 +37,8 @@ nb::object device_of(nb::handle tensor);
 // Whether the address suits the dtype, as that of a buffer or a mapped file need not.
 bool is_aligned(const View& view);
 
+bool find_dtype(nb::handle torch_dtype, Dtype& dtype);
+// The same, but raises for one that the kernels do not know.
 Dtype dtype_of(nb::handle torch_dtype);
 nb::handle torch_dtype(Dtype dtype);
 inline bool is_dtype(nb::handle object, Dtype dtype) { return object.is(torch_dtype(dtype)); }

@@ -18,9 +18,12 @@ formula.composed("_trilinear", "Products of pairs, each exact, from left to righ
 
 
 def _check(a: Tensor, b: Tensor, dims: tuple[int, int]) -> None:
-    require((a.ndim, b.ndim) == dims, "the factors have the wrong number of dimensions")
-    require(a.dtype is b.dtype, "the factors have different dtypes")
-    require(a.ndim < 3 or len(a) == len(b), "the factors have different batch sizes")
+    if (a.ndim, b.ndim) != dims:
+        raise RuntimeError("the factors have the wrong number of dimensions")
+    if a.dtype is not b.dtype:
+        raise RuntimeError("the factors have different dtypes")
+    if dims[0] == 3 and a.shape[0] != b.shape[0]:
+        raise RuntimeError("the factors have different batch sizes")
 
 
 def _scaled(bias: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
@@ -187,9 +190,12 @@ def matmul(a: Tensor, b: Tensor) -> Tensor | Defer:
 @exact("matmul")
 def matmul_without_graph(a: Tensor, b: Tensor) -> Tensor:
     """a @ b. The gradient of a factor that is broadcast is one exact sum over the whole batch."""
-    if a.ndim < 2 or b.ndim < 2 or a.dtype is not b.dtype or a.dtype not in FLOATS:
-        raise NotImplementedError
-    return sums.matmul(a, b)
+    if a.dtype is b.dtype and a.dtype in FLOATS:
+        if a.ndim >= 2 and b.ndim >= 2:
+            return sums.matmul(a, b)
+        if b.ndim == 1 and a.shape[-1:] == b.shape:
+            return sums.dot(a, b, (-1,))
+    raise NotImplementedError
 
 
 @formula("linalg_multi_dot", on="autograd")
@@ -236,11 +242,14 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | De
 def linear_without_graph(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
     """x @ weight.T + bias, in any layout. Each gradient is one exact sum too."""
     dtype = x.dtype
-    if x.ndim < 2 or weight.ndim != 2 or weight.dtype is not dtype or not dtype.is_floating_point:
+    if not x.ndim or weight.ndim != 2 or weight.dtype is not dtype or not dtype.is_floating_point:
         return linear(x, weight, bias)
     if bias is not None and (bias.dtype is not dtype or bias.ndim != 1):
         return linear(x, weight, bias)
-    return sums.matmul(x, weight.t(), bias=bias)
+    if x.ndim > 1:
+        return sums.matmul(x, weight.t(), bias=bias)
+    require(x.shape == weight.shape[1:], "the input does not fit the weight")
+    return sums.dot(weight, x, (1,), bias=bias)
 
 
 @exact("linalg_vecdot", on="autograd")

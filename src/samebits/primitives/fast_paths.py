@@ -6,7 +6,7 @@ Any other form, and all bad input, it leaves to that implementation.
 
 import dataclasses
 import enum
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -16,7 +16,7 @@ from samebits.primitives.elementwise import Formula, identity
 class _Routine(enum.IntEnum):
     """As in csrc/python/fast_paths.cpp."""
 
-    FORMULA, INTEGERS, COPY, FILL, NEGATE, EXTREME, RANGE = range(7)
+    FORMULA, ROWS, INTEGERS, WRAPPING, COUNT, COPY, FILL, NEGATE, EXTREME, SCALAR, RANGE = range(11)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +29,7 @@ class FastPath:
     def recipe(self, *, in_place: bool, has_scalars: bool) -> tuple[Any, ...]:
         """What `run_fast_path` gets for an overload, which may take a Scalar."""
         program = (self.formula.program(self.operand_count),) if self.formula else ()
-        return self.routine, *program, *self.options, has_scalars, in_place
+        return self.routine, has_scalars, in_place, *program, *self.options
 
 
 def of_formula(
@@ -40,11 +40,22 @@ def of_formula(
     return FastPath(_Routine.FORMULA, options, formula, len(names))
 
 
+def of_rows(formula: Formula) -> FastPath:
+    """The arguments are a formula's one operand, its `dim`, and False."""
+    return FastPath(_Routine.ROWS, formula=formula)
+
+
+def of_int64(sign: Literal["+", "-", "*"]) -> FastPath:
+    """Arithmetic that wraps."""
+    return FastPath(_Routine.WRAPPING, (sign,))
+
+
 INTEGERS = FastPath(_Routine.INTEGERS, (False,))
 """All arguments are integers, for PyTorch's kernel. It gives `Declined.INTEGERS`."""
 INTEGER_DIVISION = FastPath(_Routine.INTEGERS, (True,))
 """The same, where the last is a positive number."""
 
+COUNT = FastPath(_Routine.COUNT)
 COPY = FastPath(_Routine.COPY, formula=identity)
 FILL = FastPath(_Routine.FILL)
 NEGATE = FastPath(_Routine.NEGATE)
@@ -56,4 +67,5 @@ _USUAL = {
     "device": torch.device("cpu"),
     "pin_memory": False,
 }
+SCALAR = FastPath(_Routine.SCALAR, (_USUAL,))
 RANGE = FastPath(_Routine.RANGE, (_USUAL, torch.get_default_dtype))

@@ -84,8 +84,13 @@ def autograd_kernel(name: str, entry: Entry, displaced: stock.StockKernel, on: I
     implementation = entry.declarations[on].implementation
     assert implementation
     function = variant_of(implementation, name, entry.origins.get(on))
-    dense = entry.declarations.get("dense") if schemas.is_composite(name) else None
-    shortcut = dense.implementation if dense and "dense" not in entry.origins else None
+    dense = entry.declarations.get("dense")
+    own = dense.implementation if dense and "dense" not in entry.origins else None
+    shortcut = own if schemas.is_composite(name) else None
+
+    # Where no graph is needed, PyTorch's kernel for autograd only passes such an op on.
+    passes_on = own and not (schemas.is_composite(name) or schemas.signature(name).mutates_first)
+    below = BelowAutograd(name, entry).call if passes_on else displaced
 
     def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         if thread.is_bypassed() or (stock.open_blocks and stock.is_chosen()):
@@ -125,7 +130,9 @@ def autograd_kernel(name: str, entry: Entry, displaced: stock.StockKernel, on: I
             call = (keys, args, kwargs)
             return refusal.refuse_or_run(name, displaced, call, str(error))
         if isinstance(result, Defer):
-            return displaced(keys, *result.arguments(args, kwargs))
+            args, kwargs = result.arguments(args, kwargs)
+            is_direct = passes_on and may_skip_ops and _needs_no_graph(keys, args)
+            return (below if is_direct else displaced)(keys, args, kwargs)
         return result
 
     return kernel

@@ -103,7 +103,7 @@ def fast_paths(*paths: FastPath) -> Callable[[F], F]:
     """
 
     def declare(function: F) -> F:
-        FAST_PATHS[function] = paths
+        FAST_PATHS[function] = paths + FAST_PATHS.get(function, ())
         return function
 
     return declare

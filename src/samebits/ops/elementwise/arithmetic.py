@@ -10,7 +10,7 @@ from samebits.ops.define.pointwise import Coefficient, pointwise, real_function
 from samebits.ops.elementwise.integers import dividing
 from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import Value, copysign, floor, fma, fmod, trunc, where
-from samebits.primitives.fast_paths import INTEGERS, of_formula
+from samebits.primitives.fast_paths import INTEGERS, of_formula, of_int64
 
 Operand = Tensor | float
 
@@ -31,7 +31,7 @@ def _add_scaled(x: Value, y: Value, alpha: Coefficient) -> Value:
 
 
 @exact("add.Tensor", "add.Scalar")
-@fast_paths(FAST_PATHS[_add][0], FAST_PATHS[_add_scaled][0], INTEGERS)
+@fast_paths(of_int64("+"), *FAST_PATHS[_add], *FAST_PATHS[_add_scaled])
 def add(x: Operand, y: Operand, alpha: float = 1, *, out: Tensor | None = None) -> Any:
     """x + alpha * y."""
     require(
@@ -41,7 +41,11 @@ def add(x: Operand, y: Operand, alpha: float = 1, *, out: Tensor | None = None) 
 
 
 @exact("sub.Tensor", "sub.Scalar")
-@fast_paths(of_formula(Formula(lambda x, y: x - y), ["x", "y"], {}, takes_bools=False), INTEGERS)
+@fast_paths(
+    of_formula(Formula(lambda x, y: x - y), ["x", "y"], {}, takes_bools=False),
+    of_int64("-"),
+    INTEGERS,
+)
 def sub(x: Operand, y: Operand, alpha: float = 1, *, out: Tensor | None = None) -> Any:
     """x - alpha * y."""
     require(not (_is_bool(x) or _is_bool(y) or _is_bool(alpha)), "cannot subtract with a bool")
@@ -62,6 +66,7 @@ def _is_bool(x: Any) -> bool:
 
 
 @exact("mul.Tensor", "mul.Scalar")
+@fast_paths(of_int64("*"))
 @pointwise
 def mul(x: Value, y: Value) -> Value:
     """x * y."""

@@ -9,7 +9,7 @@ from torch import Tensor
 from samebits.ops.define.declare import Defer, between_devices, exact, fast_paths, require
 from samebits.primitives.dtypes import FLOATS, HALVES, is_integral, round_number
 from samebits.primitives.elementwise import cast, identity
-from samebits.primitives.fast_paths import COPY, FILL
+from samebits.primitives.fast_paths import COPY, FILL, SCALAR
 from samebits.primitives.float8 import FLOAT8S, ready_for
 
 # PyTorch's range check lets these floats pass, and each processor then converts them its own way.
@@ -134,6 +134,7 @@ def fill_(x: Tensor, value: Any) -> Tensor | Defer:
 
 
 @exact("scalar_tensor")
+@fast_paths(SCALAR)
 def scalar_tensor(value: Any, **options: Any) -> Tensor | Defer:
     """The value rounded once to the tensor's dtype."""
     dtype = options.get("dtype") or torch.get_default_dtype()

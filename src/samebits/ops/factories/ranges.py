@@ -1,7 +1,6 @@
 """Evenly spaced values."""
 
 import math
-from fractions import Fraction
 from typing import Any, NamedTuple
 
 import torch
@@ -113,9 +112,10 @@ class _Ratios(NamedTuple):
 
 
 def _ratios(start: float, end: float, last: int) -> _Ratios:
-    low, high = Fraction(start), Fraction(end)
-    scale = max(low.denominator, high.denominator)
-    origin, rise, denominator = int(low * scale * last), int((high - low) * scale), scale * last
+    (low, low_scale), (high, high_scale) = start.as_integer_ratio(), end.as_integer_ratio()
+    scale = max(low_scale, high_scale)  # both are powers of two
+    low, high = low * (scale // low_scale), high * (scale // high_scale)
+    origin, rise, denominator = low * last, high - low, scale * last
     return _Ratios(origin, rise, denominator, max(abs(origin) + abs(rise) * last, denominator) + 1)
 
 
@@ -127,7 +127,7 @@ _quotient = wide_formula(lambda i, origin, rise, denominator: (origin + i * rise
 
 
 def _real_points(start: float, end: float, index: Tensor, dtype: torch.dtype) -> Tensor:
-    last = len(index) - 1
+    last = index.shape[0] - 1
     if last < 1:
         return index.new_full(index.shape, round_number(start, dtype), dtype=dtype)
     if last < 2**28 and math.isfinite(start) and math.isfinite(end):

@@ -5,10 +5,11 @@ import math
 import torch
 from torch import Tensor
 
-from samebits.ops.define.declare import formula, require
+from samebits.ops.define.declare import fast_paths, formula, require
 from samebits.primitives.dtypes import FLOATS
 from samebits.primitives.elementwise import Formula, cast
 from samebits.primitives.expression import Value, exp, fma, log, row_max, row_sum, where
+from samebits.primitives.fast_paths import of_rows
 
 
 def _weights(x: Value) -> Value:
@@ -63,12 +64,14 @@ def _gradient_dtype(grad: Tensor, y: Tensor, input_dtype: torch.dtype) -> torch.
 
 
 @formula("_softmax")
+@fast_paths(of_rows(_softmax))
 def softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
     """e / sum(e), with e = exp(x - max x). Masked entries add zero, so padding changes nothing."""
     return _softmax(x, dtype=_result_dtype(x, half_to_float), dim=dim)
 
 
 @formula("_log_softmax")
+@fast_paths(of_rows(_log_softmax))
 def log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
     """d - log(sum(exp(d))), with d = x - max x."""
     return _log_softmax(x, dtype=_result_dtype(x, half_to_float), dim=dim)

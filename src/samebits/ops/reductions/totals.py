@@ -25,7 +25,7 @@ from samebits.primitives.backend import for_widening
 from samebits.primitives.dtypes import FLOATS, is_integral
 from samebits.primitives.elementwise import Formula, wide_formula
 from samebits.primitives.expression import Value, exp, log, row_max, row_sum, sqrt, where
-from samebits.primitives.fast_paths import INTEGERS
+from samebits.primitives.fast_paths import COUNT, INTEGERS
 
 Dtype = torch.dtype | None
 
@@ -38,7 +38,7 @@ def _total(x: Tensor, dims: list[int], keepdim: bool, dtype: torch.dtype, diviso
 
 
 @exact("sum", "sum.dim_IntList")
-@fast_paths(INTEGERS)
+@fast_paths(COUNT, INTEGERS)
 def sum_(
     x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Dtype = None
 ) -> Tensor | Defer:
