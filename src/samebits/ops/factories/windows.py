@@ -75,7 +75,8 @@ _kaiser_argument = Formula(lambda t, beta: 2 * beta * sqrt(t * (1 - t)))
 _kaiser_ratio = Formula(lambda x, beta, top, bottom: top / bottom * exp(abs(x) - abs(beta)))
 
 
-def _kaiser(position: Tensor, beta: Tensor) -> Tensor:
+def _kaiser(position: Tensor, given: Tensor | float) -> Tensor:
+    beta = given if isinstance(given, Tensor) else position.new_full((), given)
     x = _kaiser_argument(position, beta)
     return _kaiser_ratio(x, beta, *(bessel_i(v, order=0, scaled=True) for v in (x, beta)))
 

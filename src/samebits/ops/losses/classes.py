@@ -8,6 +8,7 @@ from torch import Tensor
 from samebits.ops.define.declare import formula, require
 from samebits.ops.define.derivatives import is_autocast
 from samebits.ops.losses.regression import MEAN, NONE, reduce_values, reduced
+from samebits.ops.scatter.indices import extremes
 from samebits.primitives import sums
 from samebits.primitives.backend import for_widening
 from samebits.primitives.bypass import bypass
@@ -50,11 +51,11 @@ class _Labels:
                 self.counts = counts = target != ignored
                 self.index, self.count = target * counts, counts.sum()
             else:
-                low, high = _extremes(target)
+                low, high = extremes(target)
                 if low <= ignored <= high:
                     self.counts = counts = target != ignored
                     self.index, self.count = target * counts, int(counts.count_nonzero())
-                    low, high = _extremes(self.index)
+                    low, high = extremes(self.index)
                 require(low >= 0 and high < x.shape[dim], "a target is out of bounds")
             self.weight: Operand = 1.0 if weight is None else weight[self.index]
 
@@ -63,13 +64,6 @@ class _Labels:
             return _itself(self.count, dtype=dtype)
         weights = _kept(self.weight, self.counts, dtype=working_dtype(dtype))
         return sums.total(weights, range(weights.ndim), dtype=dtype)
-
-
-def _extremes(x: Tensor) -> tuple[int, int]:
-    if not x.numel():
-        return 0, -1
-    low, high = x.aminmax()
-    return int(low), int(high)
 
 
 def _nll(

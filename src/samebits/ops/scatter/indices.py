@@ -18,6 +18,13 @@ MASK_DTYPES = (torch.bool, torch.uint8)
 FEW = 256  # so many indices are examined sooner in Python than by PyTorch's kernels
 
 
+def extremes(index: Tensor) -> tuple[int, int]:
+    """The smallest and the largest, or 0 and -1 if there are none."""
+    few = index.numel() <= FEW
+    seen = index.flatten().tolist() if few else [int(end) for end in index.aminmax()]
+    return (min(seen), max(seen)) if seen else (0, -1)
+
+
 def in_range(index: Tensor, size: int, *, wrap: bool = False) -> Tensor:
     """Checked int64 indices. Negative ones count from the end if `wrap`."""
     if not index.numel():
@@ -32,9 +39,7 @@ def in_range(index: Tensor, size: int, *, wrap: bool = False) -> Tensor:
             index = index.long()
             require_all((index >= -size * wrap) & (index < size), "an index is out of bounds")
             return index % size if wrap else index
-        few = index.numel() <= FEW
-        seen = index.flatten().tolist() if few else [int(end) for end in index.aminmax()]
-        low, high = min(seen), max(seen)
+        low, high = extremes(index)
         if high >= size or low < -size * wrap:
             culprit = high if high >= size else low
             raise IndexError(f"index {culprit} is out of bounds for a dimension with size {size}")
