@@ -23,6 +23,10 @@ test-export: $(VENV)/developed
 test-classroom: $(VENV)/developed
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n 2 --dist loadfile -m classroom $(ARGS)
 
+.PHONY: test-splits
+test-splits: $(VENV)/developed
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -m splits tests/dispatch/sharding $(ARGS)
+
 test-cuda: $(VENV)/developed
 	CHECK_PTX=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n 2 --dist loadfile -m "" -k cuda $(ARGS)
 

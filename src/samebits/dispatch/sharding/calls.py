@@ -71,8 +71,13 @@ class Call:
         return f"{self.op.name()}({', '.join(map(parts.describe, self.given.values()))}){self.note}"
 
     def peers(self, mesh_dims: Iterable[int]) -> Peers:
-        device = parts.local_of(tensors_in(list(self.given.values()))[0]).device
-        return Peers(self.mesh, mesh_dims, self.subject, device)
+        tensors = tensors_in(list(self.given.values()))
+
+        def check() -> None:
+            for x in tensors:
+                parts.require_fit(parts.local_of(x), x.shape, parts.layout_of(x))
+
+        return Peers(self.mesh, mesh_dims, self.subject, tensors[0].device, check)
 
     def arguments(self, /, **changes: Any) -> tuple[list[Any], dict[str, Any]]:
         given = self.given | changes
@@ -218,6 +223,7 @@ class Split:
             raise NotImplementedError("a sparse result of DTensors")
         layout = ((),) * local.ndim if labels is None else self.layout(labels)
         if not any(layout):
+            local = local if order is None else layouts.arranged(local, order)
             return parts.wrap(local, self.call.mesh, layout, local.shape, local.stride())
         assert labels is not None
         whole = self.call[like].shape if like else [self._sizes.get(label) for label in labels]

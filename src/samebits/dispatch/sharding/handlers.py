@@ -19,6 +19,7 @@ from samebits.dispatch.core.stock import is_active
 from samebits.dispatch.sharding import parts
 from samebits.dispatch.sharding.calls import RULES, Call, Rule
 from samebits.dispatch.sharding.rules import draws, elementwise, views
+from samebits.ops.define.declare import mark_unchecked
 from samebits.primitives.cpu import modes
 from samebits.primitives.nests import tensors_in
 
@@ -64,6 +65,10 @@ def _in_steps(key: Any) -> Rule:
     return rule
 
 
+def _as_dtensor_does(call: Call) -> Any:
+    return _pass_on(call.op, *call.arguments())
+
+
 _composite = _in_steps(_Key.CompositeImplicitAutograd)
 _composed = _in_steps(_Key.CompositeExplicitAutograd)
 
@@ -80,10 +85,11 @@ def _rule_of(op: Any) -> Rule:
     dense = entry and entry.declarations.get("dense")
     is_composed = dense and dense.composed and schemas.has_kernel(name, "CompositeExplicitAutograd")
     if kernels.is_random(name):
-        is_like = family.endswith("_like") or name == "aten::bernoulli.p"
-        return _composed if is_composed and is_like else draws.whole
+        return _composed if is_composed and family.endswith("_like") else draws.whole
     if is_composed and family.startswith("_foreach_"):
         return _composed
+    if op.is_view:  # of a gathered copy, it would lose writes
+        return _as_dtensor_does
     return elementwise.pointwise if elementwise.is_pointwise(name) else Call.locally
 
 
@@ -128,7 +134,8 @@ def handle(op: Any, args: Any, kwargs: Any) -> Any:
                 raise NotImplementedError("a graph of DTensor's ops would add rounded parts")
             return _pass_on(op, args, kwargs)
         if local.is_meta or spread[0].device_mesh.get_coordinate() is None:  # it has no values
-            return _pass_on(op, args, kwargs)
+            # For `equal`, DTensor would wait for the ranks of the mesh.
+            return op is torch.ops.aten.equal.default or _pass_on(op, args, kwargs)
         if views.keeps_parts(op) and parts.is_partial(args[0]):
             return _pass_on(op, args, kwargs)
         return rule(Call(op, args, kwargs, _mesh_of(op, tensors)))
@@ -137,6 +144,10 @@ def handle(op: Any, args: Any, kwargs: Any) -> Any:
             raise
         refusal.refuse(op.name(), spread, str(error))
         return _pass_on(op, args, kwargs)
+    except Exception as error:
+        # A composite would run PyTorch's own for its wording, and wait there for the other ranks.
+        mark_unchecked(error)
+        raise
 
 
 def check_unhandled(op: Any) -> None:

@@ -59,7 +59,7 @@ def layout_of(spec: Any) -> Layout:
     mesh = spec.mesh
     for dim, placement in enumerate(spec.placements):
         if type(placement) in (Shard, _StridedShard):
-            blocks = placement.split_factor if type(placement) is _StridedShard else 1
+            blocks = int(placement.split_factor) if type(placement) is _StridedShard else 1
             layout[placement.dim] += (Cut(dim, mesh.size(dim), mesh.get_coordinate()[dim], blocks),)
         elif not (placement.is_replicate() or placement.is_partial()):
             raise NotImplementedError(f"the placement {placement!r}")

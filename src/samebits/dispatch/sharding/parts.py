@@ -106,8 +106,13 @@ def read(
             moves.append((i, old))
             dims |= {cut.mesh_dim for cut in layouts.undone(old, new)}
     if moves:
+
+        def check() -> None:
+            for i, old in moves:
+                require_fit(locals_[i], xs[i].shape, old)
+
         peers = Peers(mesh, dims, subject, locals_[moves[0][0]].device)
-        peers.agree(lambda: [require_fit(locals_[i], xs[i].shape, old) for i, old in moves])
+        peers.agree(check)
         for i, old in moves:
             x = xs[i]
             locals_[i] = layouts.moved(locals_[i], x.shape, old, wanted[i], peers)
@@ -144,7 +149,7 @@ def wrap(
             for i, cut in enumerate(cuts)
         )
     spec = DTensorSpec(mesh, layouts.placements_of(layout, mesh.ndim), meta, **options)  # type: ignore[arg-type]
-    return DTensor(local, spec, requires_grad=False)  # type: ignore[call-arg, arg-type]
+    return DTensor(local, spec, requires_grad=False)
 
 
 @dataclasses.dataclass

@@ -58,17 +58,25 @@ def _bytes(x: Tensor) -> Tensor:
 
 
 class Peers:
-    """They all make the same calls, and begin with `agree`. `subject` says what they are about."""
+    """They all make the same calls, and begin with `agree`.
+
+    `subject` says what they are about, and `check` raises if this rank cannot take part.
+    """
 
     def __init__(
-        self, mesh: Any, dims: Iterable[int], subject: Callable[[], str], device: torch.device
+        self,
+        mesh: Any,
+        dims: Iterable[int],
+        subject: Callable[[], str],
+        device: torch.device,
+        check: Callable[[], object] = bool,
     ) -> None:
         self._groups = {dim: mesh.get_group(dim) for dim in sorted(dims) if mesh.size(dim) > 1}
         self._lines = {
             dim: _Line(group, carried=carried_by(group), device=device)
             for dim, group in self._groups.items()
         }
-        self._subject = subject
+        self._subject, self._check = subject, check
 
     def __bool__(self) -> bool:
         return bool(self._lines)
@@ -82,6 +90,7 @@ class Peers:
             return work()
         subject = self._subject()
         try:
+            self._check()
             result = work()
         except Exception as error:
             kind = next((i for i, kind in enumerate(_KINDS) if isinstance(error, kind)), -1)

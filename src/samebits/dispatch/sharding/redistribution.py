@@ -27,19 +27,19 @@ def redistributed(local: Tensor, old: Any, new: Any, is_backward: bool) -> Tenso
     due, made = ([d for d in parts.pending_in(x.placements) if d in changed] for x in (old, new))
     before, after = layouts.layout_of(old), layouts.layout_of(new)
     dims = {*due, *(cut.mesh_dim for cut in layouts.undone(before, after))}
-    peers = Peers(
-        mesh,
-        dims,
-        lambda: f"a change from {parts.describe(old)} to {parts.describe(new)}",
-        local.device,
-    )
-    peers.agree(lambda: peers and parts.require_fit(local, old.shape, before))
+
+    def subject() -> str:
+        return f"a change from {parts.describe(old)} to {parts.describe(new)}"
+
+    peers = Peers(mesh, dims, subject, local.device)
+    if peers:
+        peers.agree(lambda: parts.require_fit(local, old.shape, before))
     value = parts.reduced(local, mesh, old.placements, due) if due else local
     if before != after:
         value = layouts.moved(value, old.shape, before, after, peers)
-        value = (
-            value.clone(memory_format=torch.contiguous_format) if not peers else value.contiguous()
-        )
+        if value.untyped_storage().nbytes() > value.nbytes or not peers:  # a view would keep it all
+            value = value.clone()
+        value = layouts.arranged(value, layouts.order_of(old.shape, old.stride))
     return parts.as_part(value, mesh, new.placements, () if is_backward else made)
 
 

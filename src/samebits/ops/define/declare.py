@@ -167,8 +167,12 @@ def between_devices(families: str) -> None:
 def unchecked(message: str) -> RuntimeError:
     """Bad input that PyTorch's kernel must not be shown, because it would read out of bounds."""
     error = RuntimeError(message)  # no subclass: where PyTorch does check, this is its type
-    vars(error)["unchecked"] = True
+    mark_unchecked(error)
     return error
+
+
+def mark_unchecked(error: Exception) -> None:
+    vars(error)["unchecked"] = True
 
 
 def is_unchecked(error: Exception) -> bool:

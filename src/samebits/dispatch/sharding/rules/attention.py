@@ -39,7 +39,7 @@ def _problem(call: Call, labels: Labels) -> tuple[Split, Attention]:
     mask = broadcast(call["mask"], labels, q.shape)
     split = Split(call, given | {"mask": mask}, grouped=1)
     if call["seed"] is not None:
-        call.note = f" with the dropout key {int(split['seed'])}"
+        call.note = f" with the dropout key {int(split['seed'])} (seed all ranks alike)"
         call.peers(range(call.mesh.ndim)).agree(lambda: None)
     problem = Attention(*(split[name] for name in (*_INPUTS, "seed", "p", "causal", "s")))
     firsts = [layouts.indices(k.shape[dim], split.cuts(dim))[:1] or [0] for dim in (0, 1)]
@@ -65,12 +65,16 @@ def attention_backward(call: Call) -> Any:
     if not (labels := _labels(call)):
         return call.locally()
     split, problem = _problem(call, labels)
-    names = [name if wanted else None for name, wanted in zip(_INPUTS, call["wanted"], strict=True)]
-    gradients = [split[name].new_zeros(split[name].shape) if name else None for name in names]
+    pairs = zip(_INPUTS, call["wanted"], strict=True)
+    gradients = [
+        split[name].new_zeros(split[name].shape) if wanted else None for name, wanted in pairs
+    ]
     if split["grad"].numel():
         problem.backward(split["grad"], gradients)
     own = dict.fromkeys("qkv", labels) | {"mask": broadcast(call["mask"], labels, call["q"].shape)}
     return tuple(
-        split.wrap(x, own[name], like=name) if name else split.wrap(split["q"].new_empty(0), None)
-        for name, x in zip(names, gradients, strict=True)
+        split.wrap(split["q"].new_empty(0), None)
+        if x is None
+        else split.wrap(x, own[name], like=name)
+        for name, x in zip(_INPUTS, gradients, strict=True)
     )

@@ -25,13 +25,7 @@ def _agree(call: Call) -> tuple[Generator, ...]:
     call.note = (
         f" with a generator whose next bits are {hash(tuple(keys)):x} (seed all ranks alike)"
     )
-    x = call.first
-
-    def check() -> None:
-        if isinstance(x, Tensor):
-            parts.require_fit(parts.local_of(x), x.shape, parts.layout_of(x))
-
-    call.peers(range(call.mesh.ndim)).agree(check)
+    call.peers(range(call.mesh.ndim)).agree(lambda: None)
     return source if isinstance(source, tuple) else ()
 
 
@@ -43,7 +37,8 @@ def whole(call: Call) -> Any:
 def _is_by_parts(call: Call) -> bool:
     x = call.first
     has_samples = bool(_agree(call))
-    return not has_samples and x.numel() > 0 and any(parts.layout_of(x)) and not parts.is_partial(x)
+    is_plain = not any(parts.layout_of(x)) and parts.local_of(x).stride() == x.stride()
+    return not (has_samples or is_plain or parts.is_partial(x)) and x.numel() > 0
 
 
 @rule(
@@ -99,6 +94,12 @@ def coins(call: Call) -> Any:
     local = _coins(parts.local_of(x), x, p, call["generator"])
     parts.write(x, local, parts.layout_of(x), call.mesh)
     return x
+
+
+@rule("bernoulli.p")
+def new_coins(call: Call) -> Any:
+    x = call.first
+    return x.new_empty(x.shape).bernoulli_(call["p"], generator=call["generator"])
 
 
 @rule("native_dropout")

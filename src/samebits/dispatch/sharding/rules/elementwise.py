@@ -60,12 +60,13 @@ def _strides_beside(shape: Sequence[int]) -> Any:
 
 def pointwise(call: Call) -> Any:
     tensors = {name: x for name, x in call.given.items() if isinstance(x, Tensor)}
-    shape = broadcast_shape(*(x.shape for x in tensors.values()))
+    inputs = [x for name, x in tensors.items() if name != "out"]
+    shape = broadcast_shape((), *(x.shape for x in inputs))
     if any(tensors[name].shape != shape for name in call.written):
         return call.locally()  # where PyTorch judges it
     dims = range(len(shape))
     split = call.split(**{name: broadcast(x, dims, shape) for name, x in tensors.items()})
-    return split.run([dims], _order(call, shape, list(tensors.values())))
+    return split.run([dims], _order(call, shape, inputs))
 
 
 @rule("new_empty new_zeros new_ones new_full new_empty_strided")

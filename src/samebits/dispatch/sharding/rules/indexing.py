@@ -140,12 +140,21 @@ def embed(call: Call) -> Any:
     return split.run([labels], input_sizes=sizes)
 
 
+@rule("repeat")
+def repeat(call: Call) -> Any:
+    counts, lead = call["repeats"], len(call["repeats"]) - call.first.ndim
+    if lead < 0:
+        return call.locally()
+    labels = [d if d >= lead and count == 1 else None for d, count in enumerate(counts)]
+    return call.locally([labels], self=labels[lead:])
+
+
 @rule("flip roll tril triu tril_ triu_ constant_pad_nd")
 def rearrange(call: Call) -> Any:
     count, pad = call.first.ndim, call["pad"]
     if pad is not None:
         dims = [-1 - i // 2 for i, width in enumerate(pad) if width]
     else:
-        dims = [-2, -1] if call["diagonal"] is not None else call["dims"] or range(count)
+        dims = [-2, -1] if call["diagonal"] is not None else call["dims"] or list(range(count))
     labels = all_but(count, *dims)
     return call.locally([labels], self=labels)
