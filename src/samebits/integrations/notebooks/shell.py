@@ -32,9 +32,9 @@ class _Compiler(CachingCompiler):
     """Whether the lines of the code that was last transformed are numbered as in its cell."""
 
     def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
-        return (
-            self.cell_name if self.has_cell_lines else f"<cell {number}, {len(self._filename_map)}>"
-        )
+        if self.has_cell_lines:
+            return self.cell_name
+        return super().get_code_name(raw_code, transformed_code, number)
 
     def __call__(self, source: Any, filename: Any, *args: Any, **kwargs: Any) -> Any:
         if filename.startswith("<timed ") and self.has_cell_lines:
