@@ -5,6 +5,7 @@ import torch
 from torch.optim import adam as adam_function
 
 import samebits
+from samebits.dispatch.patches.optim import one_pass
 from support.oracles.oracle import BF16, F32, F64, assert_same_bits, data, scattered
 
 pytestmark = pytest.mark.usefixtures("on")
@@ -72,6 +73,50 @@ def test_adam_in_one_pass_is_pytorchs_sequence_of_ops(dtype, decay, beta1, maxim
         states.append([param, mean, square, count])
     for got, want in zip(*states, strict=True):
         assert_same_bits(got, want)
+
+
+def train_unevenly(kind, dtype, **options):
+    """One parameter misses a step, and another has no dimension."""
+    shapes = [(7, 9), (33,), (), (5,)]
+    params = [torch.nn.Parameter(data(i, *s, dtype=dtype)) for i, s in enumerate(shapes)]
+    optimizer = kind(params, **options)
+    for step in range(8):
+        for i, p in enumerate(params):
+            p.grad = None if i == step == 1 else data(step + i, *p.shape, dtype=dtype, spread=9)
+        optimizer.step()
+    assert params[0]._version >= 8
+    return samebits.fingerprint((params, optimizer))
+
+
+@pytest.mark.parametrize("dtype", [F32, F64])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("SGD", {}),
+        ("SGD", {"momentum": 0.9, "nesterov": True, "weight_decay": 0.01, "maximize": True}),
+        ("Adam", {"amsgrad": True, "weight_decay": 0.1}),
+        ("Adamax", {"weight_decay": 0.1}),
+        ("NAdam", {"weight_decay": 0.1, "decoupled_weight_decay": True}),
+        ("RAdam", {"weight_decay": 0.1}),
+        ("Adadelta", {}),
+        ("Adagrad", {"lr_decay": 0.1, "initial_accumulator_value": 0.3}),
+        ("RMSprop", {}),
+        ("RMSprop", {"centered": True, "momentum": 0.5, "weight_decay": 0.1}),
+    ],
+)
+def test_a_step_in_one_pass_is_pytorchs_sequence_of_ops(name, options, dtype, monkeypatch):
+    passes, run = [], one_pass._Plan.run
+    monkeypatch.setattr(one_pass._Plan, "run", lambda *args: passes.append(run(*args)))
+    got = train_unevenly(getattr(torch.optim, name), dtype, **options)
+    assert len(passes) >= 20
+    monkeypatch.setattr(one_pass, "_sees_no_ops", lambda: False)
+    assert got == train_unevenly(getattr(torch.optim, name), dtype, **options)
+
+
+def test_a_rate_that_is_a_tensor_leaves_the_step_to_the_ops(monkeypatch):
+    got = train_unevenly(torch.optim.Adagrad, F32, lr=torch.tensor(0.01))
+    monkeypatch.setattr(one_pass, "_sees_no_ops", lambda: False)
+    assert got == train_unevenly(torch.optim.Adagrad, F32, lr=torch.tensor(0.01))
 
 
 def test_capturable_is_refused():

@@ -12,12 +12,14 @@ from torch.optim import LBFGS, Optimizer
 
 from samebits.dispatch.core import devices, fenv, refusal
 from samebits.dispatch.core.stock import is_active
+from samebits.dispatch.patches.optim.one_pass import in_one_pass
 from samebits.dispatch.patches.table import patch
 from samebits.ops.nn.training import adam_step, count_step
 from samebits.primitives.cpu import modes
 
 _OPTIMIZERS = "_adafactor adadelta adagrad adam adamax asgd nadam radam rmsprop rprop sgd"
 _FUSED = ("adagrad", "adam", "sgd")
+_ELEMENTWISE = ("adadelta", "adagrad", "adamax", "nadam", "radam", "rmsprop", "sgd")
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _SCALARS = ("mu_product", "eta", "mu")  # NAdam's and ASGD's, of the default dtype
 
@@ -47,6 +49,8 @@ def _single_route(module: str, own: Any, *args: Any, **options: Any) -> None:
             if isinstance(options[beta], Tensor) and options[beta].ndim:
                 options[beta] = options[beta].squeeze()
         return _adam_in_one_pass(single, *args, **options)
+    if module in _ELEMENTWISE:
+        return in_one_pass(single, *args, **options)
     return single(*args, **options)
 
 
@@ -82,7 +86,7 @@ def _adam_in_one_pass(single: Callable[..., None], *lists: list[Tensor], **optio
         or not all(map(_is_plain, *lists[:4]))
         or not all(map(_is_plain, lists[5]))
     ):
-        return single(*lists, **options)
+        return in_one_pass(single, *lists, **options)
     beta1, beta2, rate, decay, eps = numbers
     mode = "" if decay == 0 else "decoupled" if options["decoupled_weight_decay"] else "coupled"
     decay = 1 - rate * decay if mode == "decoupled" else decay
