@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
 
-.PHONY: demo test test-models test-cuda test-via-cpu test-gpu lint bench conformance exhaustive mutants op-table clean
+.PHONY: demo test test-models test-cuda test-via-cpu test-gpu lint bench bench-growth conformance exhaustive mutants op-table clean
 
 demo: $(VENV)/built
 	$(BIN)/samebits demo
@@ -85,6 +85,9 @@ test-large: $(VENV)/developed
 
 bench: $(VENV)/developed
 	$(BIN)/python benchmarks $(ARGS)
+
+bench-growth: $(VENV)/developed
+	$(BIN)/python benchmarks/growth.py $(ARGS)
 
 conformance: $(VENV)/developed
 	PYTHONHASHSEED=0 $(BIN)/python tools/conformance --across --dtypes float32,float64,bfloat16,float16,complex64,int64 $(ARGS)
