@@ -11,6 +11,9 @@
 #include "cpu/formulas/functions.h"
 
 namespace samebits {
+
+double estimate_gelu(const float* x, const float*, double* estimates, int count);
+
 namespace {
 
 using Wide = Interleaved<Interleaved<Doubles>>;
@@ -43,12 +46,13 @@ constexpr bool rounds_twice(FunctionCode code) {
     }                                                                                 \
     return error;                                                                     \
   }
-#define SB_UNARY(name)                                                                  \
-  {#name,                                                                               \
-   false,                                                                               \
-   SB_ESTIMATES(name, load_widened<Wide>(x + i)),                                       \
-   [](Doubles x, Doubles) { return enclosure::undefined(x != x, enclosure::name(x)); }, \
-   domain_of(FunctionCode::name),                                                       \
+#define SB_UNARY(name)                                                                        \
+  {#name,                                                                                     \
+   false,                                                                                     \
+   FunctionCode::name == FunctionCode::gelu ? estimate_gelu                                   \
+                                            : +SB_ESTIMATES(name, load_widened<Wide>(x + i)), \
+   [](Doubles x, Doubles) { return enclosure::undefined(x != x, enclosure::name(x)); },       \
+   domain_of(FunctionCode::name),                                                             \
    rounds_twice(FunctionCode::name)},
 #define SB_BINARY(name)                                                                   \
   {#name, true, SB_ESTIMATES(name, load_widened<Wide>(x + i), load_widened<Wide>(y + i)), \
