@@ -99,6 +99,9 @@ struct Float16 {
 
 template <class Half, class T>
 void read_halves(T* to, const uint16_t* from, int64_t stride, int64_t count) {
+  if (stride == 0 && count > 0) {
+    return static_cast<void>(std::fill_n(to, count, Half::decode(uint32_t{*from})));
+  }
   int64_t i = 0;
   for (; stride == 1 && i + Floats::size <= count; i += Floats::size) {
     const Floats x = Half::decode(Halves::load(from + i));

@@ -14,6 +14,8 @@ void bind_accumulate(nb::module_& module);
 void bind_fast_paths(nb::module_& module);
 void bind_fourier(nb::module_& module);
 void bind_functions(nb::module_& module);
+void bind_geometry(nb::module_& module);
+void bind_indices(nb::module_& module);
 void bind_linalg(nb::module_& module);
 void bind_products(nb::module_& module);
 void bind_programs(nb::module_& module);
@@ -49,6 +51,8 @@ SB_MODULE(SAMEBITS_MODULE, module) {
   bind_fast_paths(module);
   bind_fourier(module);
   bind_functions(module);
+  bind_geometry(module);
+  bind_indices(module);
   bind_linalg(module);
   bind_products(module);
   bind_programs(module);

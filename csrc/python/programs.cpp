@@ -215,13 +215,22 @@ nb::object run(nb::bytes code, nb::tuple operands, nb::handle dtypes, nb::handle
 
   const int ndim = job.shape.ndim;
   int row_dim = 0;
-  if (job.by_rows) {
+  job.row_dims = 1;
+  if (PyTuple_Check(dim.ptr())) {
+    job.row_dims = static_cast<int>(std::min<size_t>(nb::len(dim), kMaxDims + 1));
+    require(!plan && 0 < job.row_dims && job.row_dims <= ndim, "expected the last dimensions");
+    for (int d = 0; d < job.row_dims; ++d) {
+      require(nb::cast<int64_t>(dim[d]) == d - job.row_dims, "expected the last dimensions");
+    }
+    row_dim = ndim - 1;
+  } else if (job.by_rows) {
     const int64_t given = nb::cast<int64_t>(dim), dims = std::max(ndim, 1);
     if (given < -dims || given >= dims) throw nb::index_error("Dimension out of range");
     row_dim = static_cast<int>(given < 0 ? given + dims : given);
   }
   const auto result_size = [&](int i, int d) {
-    return job.by_rows && d == row_dim && program.results[i]->per_row ? 1 : job.shape.sizes[d];
+    const bool is_along = job.by_rows && row_dim - job.row_dims < d && d <= row_dim;
+    return is_along && program.results[i]->per_row ? 1 : job.shape.sizes[d];
   };
 
   bool are_aligned = true;

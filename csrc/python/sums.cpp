@@ -2,6 +2,7 @@
 // Each is bound twice. As plan_NAME it takes tensors on any device and touches none of their
 // elements, but describes the loops for primitives/cuda/sums/shapes.py.
 #include <string>
+#include <vector>
 
 #include "cpu/sums/scan.h"
 #include "cpu/sums/scatter.h"
@@ -87,7 +88,7 @@ void join(const Shape& a, const Shape& b, int count, Shape& joint) {
 
 // Calls visit(value) for every element of an int64 tensor, but once only along expanded dimensions.
 template <class Visit>
-void for_each_integer(const View& view, Visit visit) {
+SB_INLINE void for_each_integer(const View& view, Visit visit) {
   if (view.numel() == 0) return;
   Axes axes;
   for (int d = view.ndim - 1; d >= 0; --d) {
@@ -95,8 +96,10 @@ void for_each_integer(const View& view, Visit visit) {
   }
   const auto* data = reinterpret_cast<const int64_t*>(view.data);
   const int64_t step = axes[0].step[kA];
-  for_each_run(axes, 0, axes.size(), axes.size(), [&](const Offsets& at, int64_t count) {
-    for (int64_t i = 0; i < count; ++i) visit(data[at[kA] + i * step]);
+  for_each_run(axes, 0, axes.size(), axes.size(), [&](const Offsets& at, int64_t count) SB_LAMBDA {
+    const int64_t* const run = data + at[kA];
+    for (int64_t i = 0; step == 1 && i < count; ++i) visit(run[i]);  // which becomes vector code
+    for (int64_t i = 0; step != 1 && i < count; ++i) visit(run[i * step]);
   });
 }
 
@@ -438,6 +441,7 @@ nb::object scatter_total(bool plans, nb::handle base_tensor, int64_t dim, nb::ha
   nb::object result = call.allocate_result();
 
   scatter.sums = call.sums;
+  scatter.source_size = source.numel();
   scatter.step = {};
   for (int d = base.ndim - 1; d >= 0; --d) {
     Axis axis = call.output_axis(d);
@@ -450,6 +454,55 @@ nb::object scatter_total(bool plans, nb::handle base_tensor, int64_t dim, nb::ha
   require(work < 0x1p62 || base.numel() == 0, "the sum has too many terms");
   if (plans) return call.plan(scatter.slice, Axis{scatter.destinations, scatter.step});
   if (base.numel() > 0) run_kernel(work, [&] { scatter_totals(scatter); });
+  return result;
+}
+
+nb::object segment_total(nb::handle source_tensor, nb::handle starts_tensor, nb::handle rows,
+                         nb::handle weights, bool is_mean) {
+  Call call(false);
+  Scatter scatter;
+  nb::object starts_copy, rows_copy;
+  View &source = call[kA], &out = call[kOut];
+  call.read_floats(source_tensor, kA);
+  require(source.ndim > 0, "expected a source with rows");
+  scatter.rows = read_indices(call, rows, source.sizes[0], scatter.entries, rows_copy);
+  int64_t count;
+  const Indices given = read_indices(call, starts_tensor, scatter.entries + 1, count, starts_copy);
+  require(count > 0, "expected at least one start");
+  std::vector<int64_t> starts(count), divisors(is_mean ? count : 0);
+  for (int64_t d = 0; d < count; ++d) starts[d] = given[d];
+  require(std::is_sorted(starts.begin(), starts.end()), "the starts decrease");
+  if (!weights.is_none()) {
+    call.read_floats(weights, kB);
+    require(call[kB].ndim == 1 && call[kB].sizes[0] == scatter.entries,
+            "expected one weight for each index");
+    require(call[kB].dtype == source.dtype, "the weights have another dtype");
+    call.sums.term = Term::product;
+  }
+  copy_shape(source, out);
+  out.sizes[0] = scatter.destinations = count - 1;
+  nb::object result = call.make_result(nb::none(), nb::none());
+  if (out.numel() == 0) return result;
+
+  scatter.sums = call.sums;
+  scatter.source_size = source.numel();
+  for (int d = source.ndim - 1; d >= 0; --d) {
+    Axis axis = call.output_axis(d);
+    axis.step[kA] = source.strides[d];
+    d == 0 ? static_cast<void>(scatter.step = axis.step) : scatter.slice.add_outer(axis);
+  }
+  scatter.step[kB] = stride_in(call[kB], 0, 1);
+  if (is_mean) {
+    for (int64_t d = 0; d + 1 < count; ++d) {
+      divisors[d] = std::max<int64_t>(starts[d + 1] - starts[d], 1);
+    }
+    scatter.sums.operands[kDivisor] = {reinterpret_cast<char*>(divisors.data()), Dtype::int64};
+    scatter.sums.finish.divides = true;
+    scatter.step[kDivisor] = 1;
+  }
+  const double work = (scatter.destinations + 4.0 * scatter.entries) * scatter.slice.size();
+  require(work < 0x1p62, "the sum has too many terms");
+  run_kernel(work, [&] { segment_totals(scatter, starts.data()); });
   return result;
 }
 
@@ -485,6 +538,7 @@ bool add_at(nb::handle target_tensor, int64_t dim, nb::handle index_tensor,
   scatter.sums.operands[kBias] = scatter.sums.operands[kOut];
   scatter.sums.finish.alpha = alpha;
   scatter.sums.finish.beta = 1;
+  scatter.source_size = source.numel();
   scatter.entries = source.sizes[dim];
   scatter.destinations = target.sizes[dim];
   scatter.index = {reinterpret_cast<const int64_t*>(index.data),
@@ -530,6 +584,8 @@ void bind_sums(nb::module_& module) {
   define(module, "running_total", running_total);
   define(module, "scatter_total", scatter_total);
   module.def("add_at", add_at);
+  module.def("segment_total", segment_total, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+             nb::arg());
 }
 
 }  // namespace samebits

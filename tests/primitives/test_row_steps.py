@@ -51,3 +51,15 @@ def test_columns_give_the_bits_of_rows(shape, dtype, kernels):
         rows = [t.expand(shape).mT.contiguous() for t in (x, y)]
         for got, want in zip(kernel(x, y, 3, dim=1), kernel(*rows, 3, dim=2), strict=True):
             assert_same_bits(got, want.mT)
+
+
+@pytest.mark.parametrize("shape", [(5, 3, 7), (3, 2, 300), (2, 0, 4), (0, 2, 4)])
+def test_a_row_may_span_the_last_dimensions(kernels, shape):
+    kernel = Formula(lambda x, w: (row_sum(x, w), (x - row_mean(x)) * w / row_max(x)))
+    x, w = data(0, *shape), data(1, shape[1], 1)
+    got = kernel(x, w, dim=(-2, -1))
+    want = kernel(x.flatten(1), w.expand(shape[1:]).flatten(), dim=-1)
+    assert_same_bits(got[0], want[0][..., None])
+    assert_same_bits(got[1], want[1].view(shape))
+    with pytest.raises(RuntimeError, match="last dimensions"):
+        kernel(x, w, dim=(-3, -1))

@@ -176,6 +176,24 @@ def test_the_worst_case_of_a_sum(kernels, large, steps):
         assert_same_bits(sums.total(view, [1]), want)
     assert_same_bits(sums.total(x[0], [0]), want[0])
     assert_same_bits(Formula(row_sum)(x, dim=1)[:, 0], want)
+    every, starts = torch.arange(x.numel()), torch.arange(len(x) + 1) * x.shape[1]
+    assert_same_bits(sums.segment_total(x.flatten(), starts, every, None), want)
+    lines, ones = x.repeat(4, 1).T.contiguous(), torch.ones(x.shape[1], 1)
+    assert_same_bits(sums.dot(lines, ones.expand(-1, 32).contiguous(), [0]), want.repeat(4))
+
+
+@pytest.mark.parametrize("multiplies", [False, True])
+def test_the_worst_case_of_float64_low_words(kernels, multiplies):
+    """Each term goes whole into its lane's low word, which loses almost half a unit of its own."""
+    row = [1.0] * 8 + [2.0**-56 * (1 + 7 * 2.0 ** ((k // 4).bit_length() - 57)) for k in range(500)]
+    x, want = steer([row] * 2, total, F64, F64)
+    got = sums.dot(x, torch.ones_like(x), [1]) if multiplies else sums.total(x, [1])
+    assert_same_bits(got, want)
+
+
+def test_float64_products_whose_errors_underflow(kernels):
+    a, b = (torch.full((2, 64), x, dtype=F64) for x in (1.25 * 2.0**-537, 2.0**-537))
+    assert_same_bits(sums.dot(a, b, [1]), torch.full((2,), 80 * 2.0**-1074, dtype=F64))
 
 
 @functools.cache

@@ -173,3 +173,41 @@ def test_bad_input(error, change):
     good = {"dim": 0, "index": torch.tensor([0, 1]), "source": torch.ones(2, 4)}
     with pytest.raises(error):
         sums.scatter_total(torch.zeros(3, 4), **(good | change))
+
+
+@functools.cache
+def segments(kind, dtype):
+    found, starts = [], torch.tensor([2, 2, 3, 5, 12, 12, 80, 81, 85])
+    rows, sizes = integers(1, 9, 90), starts.diff()
+    index = torch.arange(len(sizes)).repeat_interleave(sizes)
+    for width, is_weighted, mean in [(1, True, False), (3, False, True), (19, True, True)]:
+        source = values(kind, width, 9, width, dtype=dtype)
+        weights = values(kind, 5, 90, dtype=dtype) if is_weighted else None
+        want = scatter_total(
+            torch.zeros(len(sizes), width, dtype=dtype),
+            0,
+            index,
+            source,
+            rows=rows[2:85],
+            weights=weights[2:85] if is_weighted else None,
+            divisor=sizes if mean else None,
+        )
+        found.append(((source, starts, rows, weights), mean, want))
+    return found
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:3], ids=str)
+@pytest.mark.parametrize("kind", KINDS)
+def test_segments_are_exact(tier, kind, dtype):
+    for arguments, mean, want in segments(kind, dtype):
+        assert_same_bits(sums.segment_total(*arguments, mean=mean), want)
+
+
+@pytest.mark.parametrize(
+    ("starts", "rows"),
+    [([0, 3], [0, 1]), ([2, 1], [0, 1]), ([-1, 1], [0]), ([0, 1], [2]), ([], [])],
+)
+def test_bad_segments(starts, rows):
+    starts, rows = (torch.tensor(x, dtype=torch.int64) for x in (starts, rows))
+    with pytest.raises((IndexError, RuntimeError)):
+        sums.segment_total(torch.ones(2, 3), starts, rows, None)

@@ -60,6 +60,7 @@ ACCEPT = "result == result"
 REDUCTIONS, PRODUCTS, SCANS = steered("reductions"), steered("products_with"), steered("scans")
 WORST_SUM, WORST_PRODUCT = steered("the_worst_case_of_a_sum"), steered("the_worst_case_of_tier_one")
 DROPPED_TERM = tests("primitives/test_sums_short", "a_term_that_float64_drops")
+DROPPED_DISTANCE = tests("ops/reductions/test_distances", "small_terms")
 ARITHMETIC, ROOTS, QUOTIENTS = alone("arithmetic"), alone("roots"), alone("quotients")
 INTERVAL, ROUNDING, TABLES = alone("the_interval"), alone("rounding"), alone("constants")
 
@@ -109,17 +110,40 @@ SUMS = [
         "csrc/cpu/sums/along.cpp",
         ("lane_sums(size), «steps + kLaneSumDepth»)", WORST_SUM),
         ("«steps + 2 + kLaneSumDepth»", WORST_SUM),
+        ("«(steps + 1) * kUnitRoundoff»", steered("the_worst_case_of_float64_low_words")),
+        ("«steps * kUnderflowSlack»", steered("float64_products_whose_errors"), ZERO),
     ),
     *in_file("csrc/cpu/sums/across.cpp", ("sizes[i], «longest + taken»)", WORST_SUM)),
     *in_file(
         "csrc/cpu/sums/short.cpp",
         ("terms.total(sum[j], size[j], «length»)", WORST_SUM),
+        ("terms.total(sum[j], size[j], «run.length»)", WORST_SUM),
+        ("if (!«all(exact)»)", DROPPED_TERM, "true"),
+        ("if (!«all(alike)»)", WORST_SUM, "true"),
         ("return «(sum - a == b)» &", DROPPED_TERM, "(a == a)"),
         ("& «(sum - b == a)»;", DROPPED_TERM, "(a == a)"),
         (
             "«rounds_alike(ends.lower, ends.upper, finish.dtype, result)»",
             DROPPED_TERM,
             "(result = round_to(ends.lower, finish.dtype), result == result)",
+        ),
+    ),
+    *in_file("csrc/cpu/sums/segments.cpp", ("size * («depth * kUnitRoundoff»)", WORST_SUM)),
+    *in_file(
+        "csrc/cpu/geometry/distances.cpp",
+        ("«static_cast<double>(width + 8)»", DROPPED_DISTANCE),
+        ("(«depth * kUnitRoundoff»)", DROPPED_DISTANCE),
+    ),
+    *in_file(
+        "csrc/cpu/geometry/grid_sample.cpp",
+        ("(«count * kUnitRoundoff»)", tests("ops/spatial/test_sampling", "a_neighbour_that")),
+    ),
+    *in_file(
+        "csrc/cpu/sequences/products.cpp",
+        (
+            "«2.25 * static_cast<double>(n)»",
+            tests("ops/reductions/test_running_products", "a_long_product"),
+            GENEROUS,
         ),
     ),
     *in_file(
@@ -194,6 +218,7 @@ SWEEP = tests("primitives/test_functions_sweep", "a_few_stretches")
 HALVES = tests("primitives/test_functions", "every_16_bit_input_without_mpfr[*-silu]")
 
 FUNCTIONS = [
+    *in_file("csrc/cpu/formulas/gelu.cpp", ("return «1.5 * estimate::e»;", estimates("gelu"))),
     *in_file(
         "csrc/arithmetic/functions/estimates.h",
         *(

@@ -68,6 +68,27 @@ class ViewCursor {
     }
   }
 
+  // The same, but whole runs that lie evenly apart come together: visit(address, elements so far,
+  // elements in a run, runs, bytes from one to the next).
+  template <class Visit>
+  void take_rows(int64_t count, Visit visit) {
+    const int outer = view_->ndim - 2;
+    const int64_t length = run_length(*view_);
+    for (int64_t done = 0; done < count;) {
+      const int64_t run = std::min(count - done, left_in_run());
+      int64_t runs = 1, step = 0;
+      char* const address = view_->data + offset_ * size_of(view_->dtype);
+      if (outer >= 0 && run == length && count - done >= 2 * length) {
+        runs = view_->sizes[outer] - index_[outer], step = view_->strides[outer];
+        if (runs * length > count - done) runs = (count - done) / length;
+        index_[outer] += runs - 1, offset_ += (runs - 1) * step;
+      }
+      take(run);
+      visit(address, done, run, runs, step * size_of(view_->dtype));
+      done += runs * run;
+    }
+  }
+
  private:
   static constexpr int64_t kLineBytes = 64;
 

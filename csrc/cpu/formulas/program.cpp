@@ -3,6 +3,7 @@
 #include "cpu/formulas/program.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "cpu/elements.h"
 #include "cpu/formulas/cursor.h"
@@ -10,6 +11,7 @@
 #include "cpu/formulas/steps.h"
 #include "cpu/parallel.h"
 #include "cpu/scratch.h"
+#include "cpu/vector.h"
 
 namespace samebits {
 namespace {
@@ -42,6 +44,62 @@ bool are_parts(const View& re, const View& im) {
          run_stride(re) == 2 && im.data == re.data + size_of(re.dtype) && im.ndim == re.ndim &&
          std::equal(re.sizes, re.sizes + re.ndim, im.sizes) &&
          std::equal(re.strides, re.strides + re.ndim, im.strides);
+}
+
+// Unlike a vector's constructor, this does no arithmetic, which would change a signalling NaN.
+template <class T>
+SB_INLINE Vec<T> repeated(T x) {
+  return from_bits(decltype(to_bits(Vec<T>()))(to_bits(x)));
+}
+
+// Reads runs of a view that lie `step` bytes apart. It may write up to a vector past their end.
+template <class T>
+SB_INLINE void read_rows(T* to, const char* from, const View& view, int64_t run, int64_t runs,
+                         int64_t step) {
+  using V = Vec<T>;
+  const auto for_each_row = [&](auto read) {
+    for (int64_t r = 0; r < runs; ++r) read(to + r * run, from + r * step);
+  };
+  const int64_t stride = run_stride(view);
+  const auto as_t = [](const char* row) { return reinterpret_cast<const T*>(row); };
+  if (stride == 0) {
+    for_each_row([&](T* out, const char* row) {
+      view.dtype == kDtypeOf<T> ? static_cast<void>(*out = *as_t(row))
+                                : read_elements(out, row, view.dtype, 0, 1);
+      const V value = repeated(*out);
+      for (int64_t i = 0; i < run; i += V::size) value.store(out + i);
+    });
+  } else if (view.dtype != kDtypeOf<T> || run >= kLongRun) {
+    for_each_row(
+        [&](T* out, const char* row) { read_elements(out, row, view.dtype, stride, run); });
+  } else if (stride == 1 && run >= V::size) {
+    for_each_row([&](T* out, const char* row) {
+      for (int64_t i = 0; i < run; i += V::size) {
+        const int64_t at = std::min(i, run - V::size);
+        V::load(as_t(row) + at).store(out + at);
+      }
+    });
+  } else {
+    for (int64_t i = 0; i < run; ++i) {
+      for_each_row([&](T* out, const char* row) { out[i] = as_t(row)[i * stride]; });
+    }
+  }
+}
+
+// Whether step i expands a value for each row, and only the next step reads that, as run_by_rows
+// can.
+bool is_read_by_row(const Program& program, int i) {
+  const Step *expand = program.steps + i, *next = expand + 1,
+             *end = program.steps + program.step_count;
+  if (expand->opcode != Opcode::expand || expand->result >= 0 || next == end || next->per_row ||
+      !runs_by_rows(next->opcode) || next->sources[1] != expand->target ||
+      next->sources[0] == expand->target) {
+    return false;
+  }
+  for (const Step* step = next; step->target != expand->target && ++step != end;) {
+    if (std::count(step->sources, step->sources + 3, expand->target)) return false;
+  }
+  return true;
 }
 
 // Works through a range of rows. Without row steps, each element is a row of its own.
@@ -94,9 +152,11 @@ class Interpreter {
       const JobOperand& operand = job_.operands[i];
       if (operand.is_number) {
         std::fill_n(buffer(i), capacity_, static_cast<T>(operand.number));
+        uniform_ |= uint64_t{1} << i;
       } else if (length_ > 0 && is_uniform(operand.view) &&
                  !(columns_ && columns_->operand_strides[i])) {
         read_elements(buffer(i), operand.view.data, operand.view.dtype, 0, capacity_);
+        uniform_ |= uint64_t{1} << i;
       } else if (length_ > 0 && !columns_ && has_short_period(operand.view)) {
         periodic_[periodic_count_++] = i;
         const View& view = operand.view;
@@ -114,8 +174,11 @@ class Interpreter {
     }
     for (int i = 0; i < program_.step_count; ++i) {
       const Step& step = program_.steps[i];
+      if (i < 64 && !columns_ && length_ >= 16 && is_read_by_row(program_, i)) {
+        absorbed_ |= uint64_t{1} << i;
+      }
       if (step.opcode != Opcode::constant) continue;
-      constants_ |= uint64_t{1} << step.target;
+      uniform_ |= uint64_t{1} << step.target;
       std::fill_n(buffer(step.target), capacity_, static_cast<T>(step.constant));
     }
   }
@@ -138,8 +201,8 @@ class Interpreter {
       if ((registers_[i] = operands_[i].template take_in_place<T>(count))) continue;
       const View& view = job_.operands[i].view;
       registers_[i] = buffer(i);
-      operands_[i].take_runs(count, [&](const char* from, int64_t done, int64_t run) {
-        read_elements(buffer(i) + done, from, view.dtype, run_stride(view), run);
+      operands_[i].take_rows(count, [&](const char* from, int64_t done, auto... shape) {
+        read_rows(buffer(i) + done, from, view, shape...);
       });
     }
   }
@@ -190,21 +253,38 @@ class Interpreter {
   // overwrote. A row step may read its sources again after writing, so it never does.
   bool run_steps(int64_t rows) {
     T* in_place = nullptr;
+    const T* of_rows = nullptr;
     for (int i = 0; i < program_.step_count; ++i) {
       const Step& step = program_.steps[i];
       const auto source = [&](int k) {
         return step.sources[k] < 0 ? nullptr : registers_[step.sources[k]];
       };
+      if (step.opcode == Opcode::expand && is_absorbed(i)) {
+        of_rows = source(0);
+        continue;
+      }
       if (i == program_.step_count - 1 && step.result >= 0 && !step.per_row && !columns_) {
         in_place = results_[step.result].template take_in_place<T>(rows * length_);
       }
       if (prefetches_) prefetch(rows * length_, i);
       if (step.opcode == Opcode::fma && run_polynomial(i, rows * length_)) continue;
-      run_step<T>(step, source(0), source(1), source(2), in_place ? in_place : buffer(step.target),
-                  {rows, length_, columns_ != nullptr}, rounding_of(step), tally_);
+      const auto repeats = [&](int k) -> unsigned {
+        return step.sources[k] >= 0 && uniform_ >> step.sources[k] & 1;
+      };
+      T* const out = in_place ? in_place : buffer(step.target);
+      if (of_rows) {
+        run_by_rows(step.opcode, source(0), std::exchange(of_rows, nullptr), out, rows, length_);
+        continue;
+      }
+      run_step<T>(
+          step, source(0), source(1), source(2), out,
+          {rows, length_, columns_ != nullptr, repeats(0) | repeats(1) << 1 | repeats(2) << 2},
+          rounding_of(step), tally_);
     }
     return in_place;
   }
+
+  bool is_absorbed(int i) const { return i < 64 && absorbed_ >> i & 1; }
 
   // Where step i begins Horner's rule with constant coefficients, runs that and moves i to its end.
   bool run_polynomial(int& i, int64_t count) {
@@ -218,7 +298,7 @@ class Interpreter {
           k == i || (step.sources[0] == first.target && step.target == first.target &&
                      step.sources[1] == first.sources[1] && step.sources[1] != first.target);
       if (step.opcode != Opcode::fma || step.per_row || step.result >= 0 || !goes_on ||
-          !(constants_ >> step.sources[2] & 1)) {
+          !(uniform_ >> step.sources[2] & 1)) {
         break;
       }
       coefficients[degree++] = *registers_[step.sources[2]], last = k;
@@ -272,7 +352,8 @@ class Interpreter {
   ViewCursor operands_[kMaxOperands], results_[kMaxResults];
   int varying_[kMaxOperands], varying_count_ = 0;
   int periodic_[kMaxOperands], periodic_count_ = 0;
-  uint64_t constants_ = 0;  // a bit for each register
+  uint64_t uniform_ = 0;   // a bit for each register that always holds one value throughout
+  uint64_t absorbed_ = 0;  // a bit for each of the first steps that is_read_by_row
   bool prefetches_ = false;
   const bool writes_complex_ = program_.result_count == 2 && !job_.by_rows && !job_.in_order &&
                                are_parts(job_.results[0], job_.results[1]);
@@ -301,7 +382,7 @@ bool runs_across(View view) {
 // Decides by the first tensor whether blocks hold columns, and if so takes the row out of the
 // views.
 bool take_columns(const Program& program, Job& job, int64_t length, Columns& columns) {
-  if (job.in_order || length < 2 || length > kLongestColumn) return false;
+  if (job.in_order || job.row_dims > 1 || length < 2 || length > kLongestColumn) return false;
   const JobOperand *operands = job.operands, *end = operands + program.operand_count;
   const JobOperand* first =
       std::find_if(operands, end, [](const JobOperand& x) { return !x.is_number; });
@@ -343,8 +424,11 @@ bool look_up(const Program& program, const Job& job, int64_t count) {
 }  // namespace
 
 void run_program(const Program& program, Job& job) {
-  const int64_t length = job.by_rows ? job.shape.sizes[--job.shape.ndim] : 1;
-  const int64_t rows = job.shape.numel();
+  Shape row;
+  for (; job.by_rows && row.ndim < job.row_dims; ++row.ndim) {
+    row.sizes[row.ndim] = job.shape.sizes[--job.shape.ndim];
+  }
+  const int64_t rows = job.shape.numel(), length = row.numel();
   if (rows == 0) return;
   if (length > kLongestRow) throw std::bad_alloc();
   Columns strides;

@@ -34,6 +34,7 @@ struct JobOperand {
 struct Job {
   Shape shape;
   bool by_rows;   // the last dimension is the row that the row steps reduce
+  int row_dims;   // or so many last dimensions are, which are not joined in the views
   bool wide;      // work in double, not float
   bool in_order;  // a result repeats addresses, so the last in logical order has to win
   JobOperand operands[kMaxOperands];

@@ -14,12 +14,41 @@
 namespace samebits {
 namespace {
 
+// As `map`. A uniform source is read from its start again and again, which leaves the first-level
+// cache to the others.
+template <int kSources, class T, class Function>
+SB_INLINE void map_sources(T* out, int64_t count, Function function, const T* a, const T* b,
+                           const T* c, unsigned uniform) {
+  using V = Vec<T>;
+  constexpr int64_t kStride = 4 * V::size;
+  const auto apply_to = [&](auto read) __attribute__((always_inline)) {
+    if constexpr (kSources == 1) return function(read(a));
+    if constexpr (kSources == 2) return function(read(a), read(b));
+    if constexpr (kSources == 3) return function(read(a), read(b), read(c));
+  };
+  const auto vector_at = [&](int64_t i) __attribute__((always_inline)) {
+    apply_to([i](const T* from) { return V::load(from + i); }).store(out + i);
+  };
+  const int64_t steps[] = {uniform & 1 ? 0 : kStride, uniform & 2 ? 0 : kStride,
+                           uniform & 4 ? 0 : kStride};
+  for (; count >= kStride; count -= kStride, out += kStride) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < kStride; i += V::size) vector_at(i);
+    a += steps[0];
+    if (kSources > 1) b += steps[1];
+    if (kSources > 2) c += steps[2];
+  }
+  int64_t i = 0;
+  for (; i + V::size <= count; i += V::size) vector_at(i);
+#pragma GCC unroll 1
+  for (; i < count; ++i) out[i] = apply_to([i](const T* from) { return from[i]; });
+}
+
 template <Opcode kOpcode, int kSources, class T>
-SB_INLINE void map_plain(T* out, int64_t count, const T* a, const T* b, const T* c) {
+SB_INLINE void map_plain(T* out, int64_t count, const T* a, const T* b, const T* c,
+                         unsigned uniform = 0) {
   const auto step = [](auto... x) { return apply<kOpcode, T>(x...); };
-  if (kSources == 1) map(out, count, step, a);
-  if (kSources == 2) map(out, count, step, a, b);
-  if (kSources == 3) map(out, count, step, a, b, c);
+  map_sources<kSources>(out, count, step, a, b, c, uniform);
 }
 
 template <class T, class Function, class... Source>
@@ -50,6 +79,29 @@ void fma_for_halves(const float* a, const float* b, const float* c, float* out, 
     }
   }
   map_as_doubles(out + i, count - i, once, a + i, b + i, c + i);
+}
+
+// C's fmod. Let |x| >= |y|, and let their quotient be below a quarter of 2^precision. Rounding it,
+// and then to a whole number q, moves it by less than 1. So |x| - q |y| is below |y| in size, and a
+// multiple of its last place: the fma is exact. So is adding |y| to it, if it is negative.
+template <class T>
+void remainders(const T* a, const T* b, T* out, int64_t count) {
+  using V = Vec<T>;
+  constexpr T kLargestQuotient = sizeof(T) == 4 ? 0x1p22 : 0x1p51;
+  const auto one_by_one = [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) out[i] = static_cast<T>(exact_remainder(a[i], b[i]));
+  };
+  int64_t i = 0;
+  for (; i <= count - V::size; i += V::size) {
+    const V x = V::load(a + i), size = abs(x), y = abs(V::load(b + i)), quotient = size / y;
+    if (!all(quotient < kLargestQuotient)) {
+      one_by_one(i, i + V::size);
+      continue;
+    }
+    const V rest = fma(-nearest_integer<T>(quotient), y, size);
+    select(size < y, x, copysign(select(rest < T(0), rest + y, rest), x)).store(out + i);
+  }
+  one_by_one(i, count);
 }
 
 // NaN wins, and a zero maximum is +0.
@@ -165,28 +217,42 @@ void run_horner(const T* start, const T* x, const T* coefficients, int degree, T
   map(out + i, count - i, rest, start + i, x + i);
 }
 
+// The last row comes first, so that no value of b is overwritten before it is read.
+template <class T>
+void run_by_rows(Opcode opcode, const T* a, const T* b, T* out, int64_t rows, int64_t length) {
+  const auto run = [&](auto step) {
+    for (int64_t row = rows - 1; row >= 0; --row) {
+      const T y = b[row];
+      map(
+          out + row * length, length, [&](auto x) { return step(x, decltype(x)(y)); },
+          a + row * length);
+    }
+  };
+  if (opcode == Opcode::subtract) return run([](auto x, auto y) { return x - y; });
+  if (opcode == Opcode::multiply) return run([](auto x, auto y) { return x * y; });
+  run([](auto x, auto y) { return x / y; });
+}
+
 template <class T>
 void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, BlockShape block,
               Dtype dtype, Tally& tally) {
-  const auto [rows, length, in_columns] = block;
+  const auto [rows, length, in_columns, uniform] = block;
   const auto add = in_columns ? sum_columns<T> : add_rows<T>;
   const int64_t n = step.per_row ? rows : rows * length;
   switch (step.opcode) {
 #define SB_CASE(name, sources) \
-  case Opcode::name: return map_plain<Opcode::name, sources>(out, n, a, b, c);
+  case Opcode::name: return map_plain<Opcode::name, sources>(out, n, a, b, c, uniform);
     SB_PLAIN_OPCODES(SB_CASE)
 #undef SB_CASE
     case Opcode::fma:
       if (sizeof(T) == 8 || dtype == Dtype::float32) {
-        return map(out, n, [](auto x, auto y, auto z) { return fma(x, y, z); }, a, b, c);
+        return map_sources<3>(out, n, [](auto... x) { return fma(x...); }, a, b, c, uniform);
       }
       if constexpr (sizeof(T) == 4) fma_for_halves(a, b, c, out, n, dtype);
       return;
     case Opcode::narrow:
       return map_as_doubles(out, n, [dtype](auto x) { return round_to(x, dtype); }, a);
-    case Opcode::fmod:
-      for (int64_t i = 0; i < n; ++i) out[i] = static_cast<T>(exact_remainder(a[i], b[i]));
-      return;
+    case Opcode::fmod: return remainders(a, b, out, n);
     case Opcode::function: return evaluate(step.function, a, b, out, n, dtype, tally);
     case Opcode::row_sum: return add(a, b, rows, length, 1, out);
     case Opcode::row_mean: return add(a, b, rows, length, length, out);
@@ -210,6 +276,8 @@ void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, Bloc
 
 template void run_horner(const float*, const float*, const float*, int, float*, int64_t);
 template void run_horner(const double*, const double*, const double*, int, double*, int64_t);
+template void run_by_rows(Opcode, const float*, const float*, float*, int64_t, int64_t);
+template void run_by_rows(Opcode, const double*, const double*, double*, int64_t, int64_t);
 template void run_step(const Step&, const float*, const float*, const float*, float*, BlockShape,
                        Dtype, Tally&);
 template void run_step(const Step&, const double*, const double*, const double*, double*,

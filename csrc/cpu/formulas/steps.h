@@ -10,6 +10,7 @@ namespace samebits {
 struct BlockShape {
   int64_t rows, length;
   bool in_columns;
+  unsigned uniform;  // bit k is set if all values of source k are equal
 };
 
 // Functions, Opcode::narrow and the fma of floats round straight to `dtype`. `out` may be one of
@@ -23,5 +24,13 @@ void run_step(const Step& step, const T* a, const T* b, const T* c, T* out, Bloc
 template <class T>
 void run_horner(const T* start, const T* x, const T* coefficients, int degree, T* out,
                 int64_t count);
+
+constexpr bool runs_by_rows(Opcode opcode) {
+  return opcode == Opcode::subtract || opcode == Opcode::multiply || opcode == Opcode::divide;
+}
+
+// Such a step, whose second source has one value for each row. `out` may be either source.
+template <class T>
+void run_by_rows(Opcode opcode, const T* a, const T* b, T* out, int64_t rows, int64_t length);
 
 }  // namespace samebits

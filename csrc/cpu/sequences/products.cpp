@@ -6,6 +6,7 @@
 #include "cpu/scratch.h"
 #include "cpu/sequences/lines.h"
 #include "cpu/sums/axes.h"
+#include "cpu/tiers.h"
 
 namespace samebits {
 namespace {
@@ -141,6 +142,50 @@ void multiply_across(const View& x, const View& out, int dim, const Axes& axes) 
   });
 }
 
+// Tier 1 for the last product of one long contiguous line of floats, whose definition waits for
+// each multiplication in turn. It tells whether it has decided the result.
+//
+// A block's 128 factors lie between 1/8 and 8 in size, and the product so
+// far between 2^-600 and 2^600. So no partial product leaves the normal range, in either order.
+// Then each order has fewer than n roundings that count, and for n u < 2^-20 the two differ by less
+// than 2.01 n u. Forming an end rounds twice more.
+bool settle_long_product(const float* x, int64_t n, const Operand& out, int64_t at) {
+  constexpr int kChains = 8, kFactors = 128;
+  constexpr float kLargest = 8;
+  double product = 1;
+  int64_t i = 0;
+  for (; i + kFactors <= n; i += kFactors) {
+    Floats low = 1.0f, high = 1.0f;
+    for (int k = 0; k < kFactors; k += Floats::size) {
+      const Floats size = abs(Floats::load(x + i + k));
+      low = min(size, low), high = max(size, high);
+    }
+    if (any((low < 1 / kLargest) | (high > kLargest))) return false;
+    Doubles parts[kChains];
+    for (int k = 0; k < kFactors / kLanes; ++k) {
+      const Doubles factors = load_doubles(x + i + k * kLanes);
+      parts[k % kChains] = k < kChains ? factors : parts[k % kChains] * factors;
+    }
+    for (int apart = kChains / 2; apart > 0; apart /= 2) {
+      for (int k = 0; k < apart; ++k) parts[k] *= parts[k + apart];
+    }
+    double block = parts[0][0];
+    for (int lane = 1; lane < kLanes; ++lane) block *= parts[0][lane];
+    product *= block;
+    if (!(abs(product) >= 0x1p-600 && abs(product) <= 0x1p600)) return false;  // NaN too
+  }
+  for (; i < n; ++i) {
+    if (!(abs(x[i]) >= 1 / kLargest && abs(x[i]) <= kLargest)) return false;
+    product *= x[i];
+  }
+  const double margin = 2.25 * static_cast<double>(n) * kUnitRoundoff;
+  double result;
+  if (!rounds_alike(product * (1 - margin), product * (1 + margin), out.dtype, result))
+    return false;
+  out.set(at, result);
+  return true;
+}
+
 // s[i] = terms[i] + factors[i] * s[i + 1] by aligned pairs, in place, for the entries that lie
 // `apart`. A missing partner is a term of 0 with a factor of 1.
 template <class V>
@@ -184,6 +229,14 @@ void running_product(const View& x, const View& out, int dim, bool is_complex) {
   }
   for_each_bundle({&x, &out, &out}, dim, [&](auto lanes, const Bundle& bundle) {
     using V = decltype(lanes);
+    const int64_t length = x.sizes[dim];
+    if (kLinesIn<V> == 1 && !is_complex && out.sizes[dim] == 1 && x.dtype == Dtype::float32 &&
+        out.dtype != Dtype::float64 && x.strides[dim] == 1 && length >= 256 && length <= 1 << 26 &&
+        tiers.first == 1 &&
+        settle_long_product(reinterpret_cast<const float*>(x.data) + bundle.starts[0][0], length,
+                            {out.data, out.dtype}, bundle.starts[1][0])) {
+      return;
+    }
     is_complex ? multiply<V, 2>(bundle) : multiply<V, 1>(bundle);
   });
 }

@@ -112,6 +112,36 @@ struct Along {
     return estimate;
   }
 
+  // Tier 1 for one output of float64 terms: tier 2, but with plain additions of the low words.
+  //
+  // A step leaves one low word: the error of its addition, or that plus the error of its product,
+  // rounded. So a low word goes through at most steps + 1 roundings before its block is added
+  // without error. A product's error may also have lost something to underflow.
+  SB_INLINE Compensated<double> wide_one(const Offsets& first) const {
+    constexpr bool kMultiplies = !std::is_same_v<decltype(terms.y), One>;
+    Estimate lanes = Estimate::zero();
+    const auto add_block = [&](const Offsets& at, int64_t count) SB_LAMBDA {
+      const int64_t x = first[terms.x_role] + at[terms.x_role];
+      const int64_t y = first[terms.y_role] + at[terms.y_role];
+      Doubles low = 0.0, size = 0.0;
+      const auto add = [&](Factors factors) SB_LAMBDA {
+        const DoubleDouble<Doubles> term =
+            kMultiplies ? two_product(factors.x, factors.y) : DoubleDouble<Doubles>{factors.x, 0.0};
+        const DoubleDouble<Doubles> sum = two_sum(lanes.hi, term.hi);
+        const Doubles word = kMultiplies ? sum.lo + term.lo : sum.lo;
+        lanes.hi = sum.hi, low += word, size += abs(word);
+      };
+      for (int64_t i = 0; i + kLanes <= count; i += kLanes) add(read(x, y, i));
+      if (count % kLanes != 0) add(read_tail(x, y, count));
+      const auto steps = static_cast<double>(ceil_div(count, kLanes));
+      lanes.add_low(low);
+      lanes.slack += scaled_slack(size, Doubles((steps + 1) * kUnitRoundoff));
+      if (kMultiplies) lanes.slack += steps * kUnderflowSlack;
+    };
+    for_each_run(*sums.reduced, begin, end, kBlockSteps * kLanes, add_block);
+    return merged(lanes);
+  }
+
   // Tier 2 for the terms [from, to) of one output.
   SB_INLINE void add_carefully(const Offsets& first, int64_t from, int64_t to,
                                Estimate& lanes) const {
@@ -153,7 +183,10 @@ struct Along {
     Estimate result = Estimate::zero();
     for_each_lane(slot.undecided, [&](int lane) {
       const Offsets at = slot.at.advanced(sums.lane_step, lane);
-      const Compensated<double> one = rough ? rough_one(at) : careful_one(at);
+      const bool is_wide = !T::kHasTierOne && T::kIsContiguous && tier == 1;
+      const Compensated<double> one = rough     ? rough_one(at)
+                                      : is_wide ? wide_one(at)
+                                                : careful_one(at);
       const auto here = lane_numbers() == Doubles(lane);
       result = {select(here, Doubles(one.hi), result.hi), select(here, Doubles(one.lo), result.lo),
                 select(here, Doubles(one.slack), result.slack)};

@@ -10,7 +10,8 @@ struct Lists {
   const int64_t *destinations, *starts;
   const int64_t* offsets[2];  // of each term, from a and b
   int64_t count;
-  Offsets step;  // from one slice to the next
+  Offsets step;             // from one slice to the next
+  int64_t source_size = 0;  // in elements, if the terms may lie anywhere in it
 };
 
 // Writes the outputs [begin, end) of each list's slice.

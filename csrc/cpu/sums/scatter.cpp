@@ -8,7 +8,6 @@
 #include "cpu/copy.h"
 #include "cpu/parallel.h"
 #include "cpu/scratch.h"
-#include "cpu/sums/lists.h"
 #include "cpu/tiers.h"
 
 namespace samebits {
@@ -98,18 +97,22 @@ class Buckets {
   int64_t skipped_ = 0;
 };
 
-Offsets slice_at(const Scatter& scatter, int64_t destination) {
-  Offsets at = Offsets{}.advanced(scatter.step, destination);
-  at[kA] = at[kB] = 0;
-  return at;
+bool is_in_place(const Scatter& scatter) {
+  return scatter.sums.operands[kOut].data == scatter.sums.operands[kBias].data;
+}
+
+bool is_sorted(Indices index, int64_t count) {
+  for (int64_t i = 1; i < count; ++i) {
+    if (index.data[i * index.step] < index.data[(i - 1) * index.step]) return false;
+  }
+  return true;
 }
 
 // Lists the entries in order of their destination, in time that follows their number.
 void sort_entries(const Scatter& scatter, int64_t* order) {
   const Indices index = scatter.index;
   const auto precedes = [&](int64_t i, int64_t j) { return index[i] < index[j]; };
-  std::iota(order, order + scatter.entries, 0);
-  if (std::is_sorted(order, order + scatter.entries, precedes)) return;
+  if (is_sorted(index, scatter.entries)) return std::iota(order, order + scatter.entries, 0);
   int shift = 0;
   while (scatter.destinations >> shift > 4 * scatter.entries) ++shift;
   Buckets buckets(scatter, shift, scatter.entries);
@@ -130,37 +133,20 @@ void scatter_slices(const Scatter& scatter) {
       starts(std::min(entries, scatter.destinations) + 1);
   sort_entries(scatter, rows.data());
   int64_t count = 0;
+  const Indices index = scatter.index, source_rows = scatter.rows;
+  const int64_t row_step = scatter.step[kA], weight_step = scatter.step[kB];
   for (int64_t k = 0, last = -1; k < entries; ++k) {
-    const int64_t entry = rows[k], d = scatter.index[entry];
+    const int64_t entry = rows[k], d = index[entry];
     named[count] = d, starts[count] = k;
     count += d != std::exchange(last, d);
-    rows[k] = scatter.rows[entry] * scatter.step[kA];
-    if (weighted) weights[k] = entry * scatter.step[kB];
+    rows[k] = source_rows[entry] * row_step;
+    if (weighted) weights[k] = entry * weight_step;
   }
   starts[count] = entries;
-
-  // A task takes a part of several slices. Where neighbouring slices share cache lines, the part
-  // is small enough to stay in the cache from one slice to the next.
-  const Axes& slice = scatter.slice;
-  const int64_t width = slice.size();
-  const int64_t part = slice[0].step[kOut] == 1 ? kMaxSlots * kLanes : 64;
-  const int64_t terms = std::min(part, width) * (scatter.entries / count + 4);
-  parallel_ranges(ceil_div(width, part) * count, kGrain / terms, [&](int64_t begin, int64_t end) {
-    Sums sums = scatter.sums;
-    sums.lane_step = slice[0].step;
-    sums.last_start[kA] = slice.reach(kA);
-    Tally tally;
-    for (int64_t job = begin, taken; job < end; job += taken) {
-      const int64_t group = job % count, first = job / count * part;
-      taken = std::min(end - job, count - group);
-      const Lists lists = {&named[group],
-                           &starts[group],
-                           {rows.data(), weighted ? weights.data() : rows.data()},
-                           taken,
-                           slice_at(scatter, 1)};
-      settle_lists(sums, slice, lists, first, std::min(width, first + part), tally);
-    }
-  });
+  if (count < scatter.destinations && !is_in_place(scatter)) copy_base(scatter);
+  const int64_t* const factors = weighted ? weights.data() : rows.data();
+  settle_slices(scatter,
+                {named.data(), starts.data(), {rows.data(), factors}, count, slice_at(scatter, 1)});
 }
 
 // One element of the slices at a time: the entries of a bucket of destinations add straight into
@@ -309,10 +295,6 @@ class ElementScatter {
   Tally tally_;
 };
 
-bool is_in_place(const Scatter& scatter) {
-  return scatter.sums.operands[kOut].data == scatter.sums.operands[kBias].data;
-}
-
 // In place, a few more passes over a long index keep the memory well below that of the source.
 int64_t room_for_entries(const Scatter& scatter) {
   return is_in_place(scatter) ? std::max<int64_t>(scatter.entries / 6, 1 << 17) : scatter.entries;
@@ -352,10 +334,12 @@ void scatter_lines(const Scatter& scatter) {
 void scatter_totals(Scatter& scatter) {
   if (scatter.destinations == 0 || scatter.slice.size() == 0) return;
   scatter.slice.arrange([](const Axis& axis) { return axis.step[kOut]; });
+  const bool has_lines = scatter.slice.reach(kIndex) != 0;
+  if (scatter.entries > 0 && !has_lines && scatter.slice.size() >= kLeastSlice) {
+    return scatter_slices(scatter);
+  }
   if (!is_in_place(scatter)) copy_base(scatter);
-  if (scatter.entries == 0) return;
-  if (scatter.slice.reach(kIndex) != 0) return scatter_lines(scatter);
-  scatter.slice.size() < 8 ? scatter_elements(scatter) : scatter_slices(scatter);
+  if (scatter.entries > 0) has_lines ? scatter_lines(scatter) : scatter_elements(scatter);
 }
 
 }  // namespace samebits

@@ -9,6 +9,7 @@ namespace {
 
 // Sums this short so often end in a tie that tier 1 would be wasted on them.
 constexpr int64_t kShortSum = 12;
+constexpr int64_t kLongWideSum = 48;  // the same for float64 terms
 // The fewest terms worth a thread, or a look for an interrupt.
 constexpr int64_t kGrain = 1 << 15;
 constexpr int64_t kTermsBetweenInterrupts = 1 << 24;
@@ -139,11 +140,21 @@ int sift(const Sums& sums, Slot* slots, int count, const Estimate* estimates) {
   return left;
 }
 
+// Takes the estimates of `tier` through the test of kTier.
 template <int kTier>
-int attempt(const Sums& sums, Slot* slots, int count) {
+int attempt(const Sums& sums, Slot* slots, int count, int tier = kTier) {
   Estimate estimates[kMaxSlots];
-  estimate(sums, slots, count, kTier, estimates);
+  estimate(sums, slots, count, tier, estimates);
   return sift<kTier>(sums, slots, count, estimates);
+}
+
+// Contiguous float64 terms have a first tier too, which needs the test of the second.
+bool suits_wide_tier_one(const Sums& sums) {
+  if (!sums.along || sums.length < kLongWideSum || sums.term == Term::magnitude) return false;
+  const auto is_plain = [&](int role) {
+    return sums.operands[role].dtype == Dtype::float64 && (*sums.reduced)[0].step[role] == 1;
+  };
+  return is_plain(kA) && (sums.term != Term::product || is_plain(kB));
 }
 
 int64_t undecided_in(const Slot* slots, int count) {
@@ -165,6 +176,8 @@ void settle(const Sums& sums, Slot* slots, int count, int tier, Tally& tally) {
   if (count > 0 && tier == 1 && sums.suits_tier_one() && !ties_often) {
     count = attempt<1>(sums, slots, count);
   }
+  if (count > 0 && tier == 1 && suits_wide_tier_one(sums))
+    count = attempt<2>(sums, slots, count, 1);
   if (count == 0) return;
   tally.to_second += undecided_in(slots, count);
   if (sums.length * count >= kGrain) check_interrupt();

@@ -6,13 +6,21 @@ namespace samebits {
 namespace {
 
 constexpr int kMostTerms = 64;
-constexpr int kMostStreams = 16;  // of terms far apart in memory
-constexpr int kStretch = 16;      // vectors that are added up before they are rounded
+constexpr int kMostStreams = 16;                 // of terms far apart in memory
+constexpr int64_t kCachedElements = 1 << 17;     // about what the second-level cache holds
+constexpr double kLargestPlainDivisor = 0x1p27;  // see round_carefully
+constexpr int kStretch = 16;  // vectors that are added up before they are rounded
 
 // Whether `sum`, which is a + b rounded, is exact and finite. Taking the larger term from it has no
 // error (Dekker), so that gives back the smaller one only then.
 SB_INLINE auto is_exact(Doubles sum, Doubles a, Doubles b) {
   return (sum - a == b) & (sum - b == a);
+}
+
+template <int kCount, class Visit>
+SB_INLINE void unrolled(Visit visit) {
+#pragma GCC unroll 4
+  for (int j = 0; j < kCount; ++j) visit(j);
 }
 
 // A guess from the first, for the weights of a graph or of doubling an image, which have few bits.
@@ -34,7 +42,125 @@ class ShortSums {
   }
 
   template <class T>
-  __attribute__((noinline)) void add_run(const T& terms, const Offsets& first, int64_t run) {
+  SB_INLINE void add_run(const T& terms, const Offsets& first, int64_t run) {
+    if constexpr (std::is_same_v<decltype(terms.x), Contiguous<float>>) {
+      if (stays_in_registers_ && run >= 2 * kLanes) {
+        return ties_often_ ? add_in_registers<true>(terms, first, run)
+                           : add_in_registers<false>(terms, first, run);
+      }
+    }
+    add_in_stretches(terms, first, run);
+  }
+
+  void settle_the_rest() {
+    if (left_count_ > 0) settle(sums_, left_, std::exchange(left_count_, 0), 2, tally_);
+  }
+
+ private:
+  // A run of contiguous float32 outputs with a plain finish.
+  struct Run {
+    const int64_t *x, *y;  // the terms' offsets
+    int64_t length;
+    const float* biases;  // or null, if they share `bias`
+    double bias, divisor;
+  };
+
+  // Adds up and rounds a few vectors at a time. What that leaves undecided starts again.
+  template <bool kChecks, class T>
+  __attribute__((noinline)) void add_in_registers(T terms, const Offsets& at, int64_t outputs) {
+    const Operand& biases = sums_.operands[kBias];
+    const bool has_own = biases && sums_.lane_step[kBias] != 0;
+    const Run run = {offsets(terms.x_role),
+                     offsets(terms.y_role),
+                     sums_.length,
+                     has_own ? biases.as<float>() + at[kBias] : nullptr,
+                     biases && !has_own ? biases.get(at[kBias]) : 0.0,
+                     exact_or_zero(sums_.divisor_at(at[kDivisor]))};
+    if (kChecks && !(run.divisor >= 1 && run.divisor <= kLargestPlainDivisor)) {
+      return add_in_stretches(terms, at, outputs);
+    }
+    const T whole = terms;
+    terms.x.data += at[terms.x_role];
+    if constexpr (T::kReadsTwo) terms.y.data += at[terms.y_role];
+    float* const out = sums_.operands[kOut].as<float>() + at[kOut];
+    const auto take = [&](auto width, int64_t first) SB_LAMBDA {
+      if (!settle_vectors<width.value, kChecks>(terms, run, first, out + first)) {
+        add_in_stretches(whole, at.advanced(sums_.lane_step, first), width.value * kLanes);
+      }
+    };
+    // The last vectors overlap those before them, unless they would read a result as a bias.
+    const bool may_overlap = biases.data != sums_.operands[kOut].data;
+    for (int64_t done = 0, left; (left = outputs - done) > 0;) {
+      if (left >= 4 * kLanes || (may_overlap && left > 2 * kLanes && outputs >= 4 * kLanes)) {
+        take(std::integral_constant<int, 4>(), std::min(done, outputs - 4 * kLanes));
+        done += 4 * kLanes;
+      } else if (left >= 2 * kLanes || may_overlap) {
+        take(std::integral_constant<int, 2>(), std::min(done, outputs - 2 * kLanes));
+        done += 2 * kLanes;
+      } else {
+        return add_in_stretches(whole, at.advanced(sums_.lane_step, done), left);
+      }
+    }
+  }
+
+  // Writes kWidth vectors if it can decide all of them: with kChecks because every addition was
+  // exact, and else by the test of tier 1, for which the bias is one more term.
+  template <int kWidth, bool kChecks, class T>
+  SB_INLINE static bool settle_vectors(const T& terms, const Run& run, int64_t first, float* out) {
+    const auto read = [&](int64_t k, int j) SB_LAMBDA {
+      const int64_t lane = first + j * kLanes;
+      return terms.read(run.x[k] + lane, run.y[k] + (kRepeats<decltype(terms.y)> ? 0 : lane));
+    };
+    const auto bias = [&](int j) SB_LAMBDA {
+      return run.biases ? load_doubles(run.biases + first + j * kLanes) : Doubles(run.bias);
+    };
+    Doubles sum[kWidth];
+    Floats results[kWidth / 2];
+    if constexpr (kChecks) {
+      Doubles::Mask exact = -1;
+      const auto add = [&](int j, Doubles term) SB_LAMBDA {
+        const Doubles next = sum[j] + term;
+        exact &= is_exact(next, sum[j], term);
+        sum[j] = next;
+      };
+      unrolled<kWidth>([&](int j) SB_LAMBDA { sum[j] = T::term(read(0, j)) + 0.0; });  // +0
+      for (int64_t k = 1; k < run.length; ++k) {
+        unrolled<kWidth>([&](int j) SB_LAMBDA { add(j, T::term(read(k, j))); });
+      }
+      if (run.biases || run.bias != 0 || run.length == 1) {  // some addition has to notice a NaN
+        unrolled<kWidth>([&](int j) SB_LAMBDA { add(j, bias(j)); });
+      }
+      if (!all(exact)) return false;
+      if (run.divisor != 1) unrolled<kWidth>([&](int j) SB_LAMBDA { sum[j] /= run.divisor; });
+      unrolled<kWidth / 2>([&](int j)
+                               SB_LAMBDA { results[j] = narrow(sum[2 * j], sum[2 * j + 1]); });
+    } else {
+      Doubles size[kWidth];
+      unrolled<kWidth>([&](int j) SB_LAMBDA { sum[j] = bias(j), size[j] = abs(sum[j]); });
+      for (int64_t k = 0; k < run.length; ++k) {
+        unrolled<kWidth>([&](int j) SB_LAMBDA { T::add(read(k, j), sum[j], size[j]); });
+      }
+      const Finish finish = {1, 0, run.divisor != 1, false, Dtype::float32};
+      const auto ends = [&](int j) SB_LAMBDA {
+        const Doubles slack = terms.total(sum[j], size[j], run.length).slack;
+        return enclose(finish, sum[j], slack, Doubles(0.0), Doubles(run.divisor));
+      };
+      Floats::Mask alike = -1;
+      unrolled<kWidth / 2>([&](int j) SB_LAMBDA {
+        const Interval<Doubles> a = ends(2 * j), b = ends(2 * j + 1);
+        const Floats lower = narrow(a.lower, b.lower), upper = narrow(a.upper, b.upper);
+        alike &= (to_bits(lower) == to_bits(upper)) & (lower == upper);
+        results[j] = lower;
+      });
+      if (!all(alike)) return false;
+    }
+    unrolled<kWidth / 2>([&](int j) SB_LAMBDA { results[j].store(out + j * Floats::size); });
+    return true;
+  }
+
+  template <class T>
+  __attribute__((noinline)) void add_in_stretches(const T& terms, const Offsets& first,
+                                                  int64_t run) {
     const bool reads_on = run % kLanes == 0 || reads_inside(sums_, first, round_up(run, kLanes));
     const int64_t whole = reads_on ? run : run - run % kLanes;
     Offsets later;
@@ -48,11 +174,6 @@ class ShortSums {
     if (whole < run) put_aside(Slot::of(first.advanced(sums_.lane_step, whole), run - whole));
   }
 
-  void settle_the_rest() {
-    if (left_count_ > 0) settle(sums_, left_, std::exchange(left_count_, 0), 2, tally_);
-  }
-
- private:
   const int64_t* offsets(int role) const {
     return sums_.reduced ? table_[role] : sums_.listed[role];
   }
@@ -197,6 +318,7 @@ class ShortSums {
   const bool adds_bias_ =
       sums_.finish.alpha == 1 && sums_.finish.beta == (sums_.operands[kBias] ? 1 : 0);
   const bool is_plain_ = adds_bias_ && has_plain_steps(sums_);
+  const bool stays_in_registers_ = is_plain_ && sums_.finish.dtype == Dtype::float32;
   int64_t table_[2][kMostTerms];
   Doubles totals_[kStretch], slacks_[kStretch];
   Slot left_[kMaxSlots / 4];
@@ -254,12 +376,23 @@ void settle_lists(Sums sums, const Axes& slice, const Lists& lists, int64_t begi
   take(0);
   ShortSums worker(sums, tally);
   const Offsets first = Offsets{}.advanced(sums.lane_step, begin);
+  const bool is_scattered = lists.source_size > kCachedElements;
   with_plain_terms(sums, [&](const auto& terms) {
     for (int64_t i = 0; i < lists.count; ++i) {
       take(i);
       if (sums.length > kMostTerms) {
         settle_any(i);
         continue;
+      }
+      if constexpr (kStepsByOne<decltype(terms.x)>) {
+        // The processor cannot foresee the next list's rows.
+        const int64_t *next = lists.starts + std::min(i + 1, lists.count - 1),
+                      *rows = lists.offsets[terms.x_role];
+        for (int64_t k = next[0]; is_scattered && k < next[1]; ++k) {
+          for (int64_t j = 0; j < std::min<int64_t>(end - begin, 64); j += 16) {
+            prefetch(terms.x.data, first[terms.x_role] + rows[k] + j);
+          }
+        }
       }
       worker.add_run(terms, first.advanced(lists.step, lists.destinations[i]), end - begin);
       worker.settle_the_rest();

@@ -44,12 +44,13 @@ class Formula:
         return self._programs[operand_count]
 
     def __call__(
-        self, *operands: Operand, dtype: Dtypes = None, out: Any = None, dim: int | None = None
+        self, *operands: Operand, dtype: Dtypes = None, out: Any = None, dim: Any = None
     ) -> Any:
         """The result, or a tuple of them; by default of the promoted dtype, or the default float.
 
-        Row steps reduce along `dim`, which a result per row keeps with size 1. `out` is a hint:
-        it is written and returned if it has the results' shapes and dtypes.
+        Row steps reduce along `dim`, which a result per row keeps with size 1. On the CPU it
+        may be a tuple of the last dimensions, such as (-2, -1). `out` is a hint: it is written and
+        returned if it has the results' shapes and dtypes.
         """
         result = self.without_promotion(operands, out, dtype, dim)
         if type(result) is Declined:
@@ -58,7 +59,7 @@ class Formula:
         return result
 
     def without_promotion(
-        self, operands: tuple[Operand, ...], out: Any, dtype: Dtypes = None, dim: int | None = None
+        self, operands: tuple[Operand, ...], out: Any, dtype: Dtypes = None, dim: Any = None
     ) -> Tensor | tuple[Tensor, ...] | Declined:
         """The same, given `dtype` or one float dtype. Else it declines, as MIXED or INTEGERS."""
         program = self._programs.get(len(operands)) or self.program(len(operands))

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from samebits.primitives import backend
+from samebits.primitives import backend, cpu
 
 
 def total(
@@ -120,6 +120,17 @@ def scatter_total(
     return backend.of(base).scatter_total(
         base, dim, index, source, rows, weights, alpha, divisor, dtype
     )
+
+
+def segment_total(
+    source: Tensor, starts: Tensor, rows: Tensor, weights: Tensor | None, *, mean: bool = False
+) -> Tensor:
+    """Slice d is the sum of weights[i] * source[rows[i]] over starts[d] <= i < starts[d + 1].
+
+    It is `scatter_total` for entries that are in order, and only the CPU has it. The weights have
+    the source's dtype. A `mean` divides by the number of terms, and is 0 if there are none.
+    """
+    return cpu.native.segment_total(source, starts, rows, weights, mean)
 
 
 def add_at(target: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1.0) -> bool:

@@ -22,6 +22,7 @@ from samebits.primitives import (
     twister,
 )
 from samebits.primitives import expression as e
+from samebits.primitives.cpu import geometry, indices
 from samebits.primitives.elementwise import Formula, cast
 from support.inputs.layouts import Source, allocate, assert_same_results, batches
 from support.oracles.oracle import BF16, F16, F32, F64, FLOATS, assert_same_bits
@@ -111,6 +112,44 @@ def add_at(t):
     return target
 
 
+def segment_total(t):
+    length, count = t.size(least=1), t.size(130)
+    starts = t.index(count + 1, t.size(20, least=1)).sort().values
+    source, rows = t(length, *t.shape(0, 2, room=70)), t.index(length, count)
+    return sums.segment_total(source, starts, rows, t.maybe(t(count)), mean=t.chance(0.5))
+
+
+def index_questions(t):
+    index = t.index(t.pick(3, 900), t.size(40, least=1))
+    values, found = index.tolist(), indices.last_equal(index, 900)
+    want = [len(values) - 1 - values[::-1].index(i) for i in values]
+    assert want == (list(range(len(values))) if found is None else found.tolist())
+    assert indices.extremes(index.expand(2, -1)) == (min(values), max(values))
+    return index
+
+
+def sampled_grid(t):
+    cpu.native.set_first_tier(1)  # it has no other
+    dims, batch, channels, count = (
+        t.pick(2, 3),
+        t.pick(1, 2),
+        t.size(20, least=1),
+        t.size(70, least=1),
+    )
+    x = t(batch, channels, *[t.size(5, least=1) for _ in range(dims)], dtype=F32)
+    points, grad = t(batch, count, dims, dtype=F32), t(batch, channels, count, dtype=F32)
+    mode = t.pick(*range(5 - dims)), t.pick(0, 1, 2), t.chance(0.5)
+    found = [geometry.sample_gradient(grad, x, points, mode, of_points=p) for p in (False, True)]
+    return [y for y in (geometry.sample(x, points, mode), *found) if y is not None]
+
+
+def distances(t):
+    batch, rows, columns, width = t.pick(1, 2), *(t.size(n, least=1) for n in (270, 140, 20))
+    x, y = t(batch, rows, width, dtype=F32), t(batch, columns, width, dtype=F32)
+    pulls = geometry.pulls(x, y, t(batch, rows, columns, dtype=F32))
+    return pulls[0], geometry.distances(x, y)[0], geometry.distances(x[:1], None)[0]
+
+
 @Formula
 def every_step(x, y, z):
     a = e.where(x < y, e.fma(x, y, z), e.fmod(x, y)) + e.copysign(e.sqrt(abs(z)), -y)
@@ -133,6 +172,11 @@ def formula(t):
 def row_formula(t):
     shape = t.shape(room=t.pick(3000, 3000, 40000))
     return every_row_step(t(*shape), t(*t.part_of(shape)), dim=t.dim(shape))
+
+
+def last_dimensions(t):
+    shape = t.shape(2, 4, room=3000)
+    return every_row_step(t(*shape), t(*t.part_of(shape)), dim=(-2, -1))
 
 
 def function(t):
@@ -244,6 +288,7 @@ def recurrent_layer(t):
 
 CASES = (total, dot, matmul, masked_matmul, norm, variance, running_total, scatter_total)
 CASES += (add_at, formula, row_formula, function, casts, draws, accumulate)
+CASES += (index_questions, segment_total, sampled_grid, distances, last_dimensions)
 CASES += (factorisations, transform, running_product, recurrent_layer)
 
 

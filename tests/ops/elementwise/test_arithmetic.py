@@ -44,6 +44,18 @@ def test_special_values_follow_ieee(op, dtype):
     assert_same_bits(op(x[:, None], x), tensor(want.flatten().tolist(), dtype, want.shape))
 
 
+@pytest.mark.parametrize("dtype", [F32, F64])
+@pytest.mark.parametrize("bits", [0, 3, 20, 22, 23, 49, 51, 52])
+def test_remainders_beside_multiples(kernels, bits, dtype):
+    y = data(0, 300, dtype=dtype, spread=0).abs().add(1) * torch.tensor([1, -1, 2.0**-140]).repeat(
+        100
+    )
+    x = y * (data(1, 300, dtype=dtype, spread=0) * 2.0**bits).round()
+    for near in (x, x.nextafter(y), x.nextafter(2 * x), x + y / 2):
+        want = tensor(map(math.fmod, near.tolist(), y.tolist()), dtype, x.shape)
+        assert_same_bits(near.fmod(y), want)
+
+
 def _fmod(x):
     def one(a, b):
         return math.nan if math.isinf(a) or b == 0 else math.fmod(a, b)

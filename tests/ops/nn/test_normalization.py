@@ -209,3 +209,13 @@ def test_a_16_bit_result_is_not_rounded_to_float32_first(on, dtype, unit, count)
     got = torch.nn.functional.layer_norm(x, [50], torch.full((50,), 2.0**-60), steps * unit, 0.0)
     want = torch.tensor([1, 0] * 10 + [1] * 28 + [2, 1]) + count
     assert_same_bits(got, (want * unit).to(dtype))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("shape", "offset"), [((2, 6), 0), ((2, 6, 5, 7), 9), ((3, 6, 999), 9)])
+def test_group_norm_has_the_same_bits_without_a_graph(dtype, shape, offset):
+    x, weight, bias = (data(i, *s, dtype=dtype) for i, s in enumerate([shape, (6,), (6,)]))
+    x[0] += offset
+    for affine in [(weight, bias), (None, bias), (weight, None), (None, None)]:
+        want = F.group_norm(x.clone().requires_grad_(), 2, *affine).detach()
+        assert_same_bits(F.group_norm(x, 2, *affine), want)

@@ -6,6 +6,7 @@ import torch
 
 import samebits
 from samebits.ops.reductions import distances
+from samebits.primitives.cpu import geometry
 from support.oracles.oracle import (
     BF16,
     F16,
@@ -58,12 +59,34 @@ def test_euclidean_distance_is_the_exact_norm_of_differences(dtype, cloud):
 def test_estimates_change_no_bit(dtype, cloud, monkeypatch):
     x, y = (CLOUDS[cloud](data(seed, 2, 40, 7, dtype=dtype)) for seed in (2, 3))
     y[:, :5], x[..., 0], y[..., 0] = x[:, :5], 3, 3
+    on_the_cpu = with_gradients(x, y, 2)
+    monkeypatch.setattr(geometry, "has_kernels", lambda x: False)
     monkeypatch.setattr(distances, "_WORTH_ESTIMATING", math.inf)
     want = with_gradients(x, y, 2)
     monkeypatch.setattr(distances, "_WORTH_ESTIMATING", 0)
     monkeypatch.setattr(distances, "_BLOCK", 1000)
-    for got, wanted in zip(with_gradients(x, y, 2), want, strict=True):
+    for got, wanted in zip(with_gradients(x, y, 2) + on_the_cpu, want * 2, strict=True):
         assert_same_bits(got, wanted)
+
+
+@pytest.mark.parametrize("cloud", ["plain", "grid", "special"])
+def test_several_tiles_of_points(kernels, cloud, monkeypatch):
+    x, y = (CLOUDS[cloud](data(n, n, 9)) for n in (261, 133))
+    found = *with_gradients(x, y, 2), torch.pdist(x)
+    monkeypatch.setattr(geometry, "has_kernels", lambda x: False)
+    for got, want in zip(found, (*with_gradients(x, y, 2), torch.pdist(x)), strict=True):
+        assert_same_bits(got, want)
+
+
+def test_small_terms_that_a_plain_sum_drops(kernels):
+    """Without them, each result would lie a little below a tie."""
+    x = torch.tensor([[1, 2.0**-12, 2.0**-12 - 2.0**-36, *[2.0**-26.5 * 0.999] * 120]])
+    assert rounded_root(sum(Fraction(v) ** 2 for v in x[0].tolist()), F32) == 1 + 2.0**-23
+    assert torch.cdist(x, torch.zeros_like(x)).item() == 1 + 2.0**-23
+    grad = torch.tensor([[[1, 2.0**-24, -(2.0**-47), *[2.0**-53 * 0.999] * 120]]])
+    one, origins = torch.ones(1, 1, 1), torch.zeros(1, 123, 1)
+    pull = torch.ops.aten._cdist_backward(grad, one, origins, 2, torch.ones_like(grad))
+    assert pull.item() == 1 + 2.0**-23
 
 
 @pytest.mark.parametrize("p", [0, 0.5, 1, 1.5, 2, 3, math.inf])

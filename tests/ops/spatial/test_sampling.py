@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 
 import samebits
+from samebits.primitives.cpu import geometry
 from support.oracles.oracle import F32, F64, FLOATS, assert_same_bits, data, scattered
 
 RESIZES = [
@@ -124,8 +125,42 @@ def test_grid_sample(beside_stock, dims, options):
             assert_same_bits(y, torch.full_like(y, 0.7))
 
 
+def sampled_with_gradients(x, grid, **options):
+    x, grid = x.detach().requires_grad_(), grid.detach().requires_grad_()
+    y = F.grid_sample(x, grid, **options)
+    return y, *torch.autograd.grad(y, (x, grid), data(2, *y.shape))
+
+
+@pytest.mark.parametrize(("dims", "options"), SAMPLERS)
+def test_the_kernels_for_grids_have_the_bits_of_the_definition(on, kernels, dims, options):
+    x = data(0, 2, 19, *(4, 9, 1)[:dims])
+    grid = data(1, 2, *(7, 11, 1)[:dims], dims, exp=2, spread=3)
+    special = grid.clone()
+    special.view(-1)[:21:3] = torch.tensor([math.nan, math.inf, -3e38, 1, -1, -0.0, 1e-30])
+    holes = x.where(x.abs() < 0.9, x * math.inf)
+    cases = [(x, grid), (scattered(x), (grid * 8).round() / 8), (holes, special)]
+    mode = ("bilinear", "nearest", "bicubic").index(options["mode"]), 0, True
+    assert geometry.sample(x, grid.flatten(1, -2), mode) is not None
+    found = [sampled_with_gradients(*case, **options) for case in cases]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(geometry, "has_kernels", lambda x: False)
+        for case, results in zip(cases, found, strict=True):
+            for got, want in zip(results, sampled_with_gradients(*case, **options), strict=True):
+                assert_same_bits(got, want)
+
+
+def test_a_neighbour_that_float64_drops_breaks_a_tie(on, kernels):
+    for tiny in (2.0**-90, 2.0**-149):
+        x = torch.tensor([[[[1, 2.0**-24], [tiny, 0]]]])
+        y = F.grid_sample(x, torch.zeros(1, 1, 1, 2), align_corners=True)
+        assert y.item() == (1 + 2.0**-23) / 4
+    x = torch.tensor([[[[2.0**20, 1 + 2.0**-23], [2.0**-24 - 2.0**-40, -(2.0**20)]]]])
+    y = F.grid_sample(x, torch.zeros(1, 1, 1, 2), align_corners=True)
+    assert y.item() == (1 + 2.0**-23) / 4
+
+
 def test_a_large_grid_is_sampled_in_parts(on):
-    x, grid = data(0, 2, 500, 3, 3), data(1, 2, 20, 15, 2)
+    x, grid = data(0, 2, 500, 3, 3, dtype=F64), data(1, 2, 20, 15, 2, dtype=F64)
     assert_same_bits(
         F.grid_sample(x, grid, align_corners=True)[:, :2],
         F.grid_sample(x[:, :2], grid, align_corners=True),

@@ -8,10 +8,10 @@ from torch import Tensor
 from samebits.ops.define.declare import formula, require
 from samebits.ops.define.derivatives import is_autocast
 from samebits.ops.losses.regression import MEAN, NONE, reduce_values, reduced
-from samebits.ops.scatter.indices import extremes
 from samebits.primitives import sums
 from samebits.primitives.backend import for_widening
 from samebits.primitives.bypass import bypass
+from samebits.primitives.cpu.indices import extremes
 from samebits.primitives.dtypes import FLOATS, HALVES, working_dtype
 from samebits.primitives.elementwise import Formula, Operand
 from samebits.primitives.expression import Real, Value, maximum, row_mean, row_sum, where

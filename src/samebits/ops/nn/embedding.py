@@ -10,6 +10,7 @@ from samebits.ops.define.declare import exact, formula, require
 from samebits.ops.reductions.quotients import scatter_quotients, zeros_along
 from samebits.primitives import sums
 from samebits.primitives.bypass import bypass
+from samebits.primitives.cpu.indices import extremes
 from samebits.primitives.dtypes import FLOATS, working_dtype
 from samebits.primitives.elementwise import cast, wide_formula
 from samebits.primitives.expression import Value, where
@@ -23,10 +24,8 @@ def _flat(indices: Tensor) -> Tensor:
 
 
 def _require_rows(index: Tensor, count: int) -> None:
-    if index.numel():
-        with bypass():
-            low, high = torch.stack(index.aminmax()).tolist()
-        require(low >= 0 and high < count, "an index is out of range")
+    low, high = extremes(index)
+    require(low >= 0 and high < count, "an index is out of range")
 
 
 def _frequencies(index: Tensor, count: int) -> Tensor:
@@ -111,6 +110,23 @@ def embedding_bag(
     index, starts = _flat(indices), _flat(offsets)
     bags = len(starts) - include_last_offset
     require(bags >= 0, "include_last_offset needs at least one offset")
+    if per_sample_weights is not None:
+        require(mode == SUM, "per_sample_weights needs mode='sum'")
+        require(per_sample_weights.dtype is weight.dtype, "per_sample_weights has another dtype")
+        require(per_sample_weights.shape == index.shape, "expected one weight for each index")
+    kind = torch.promote_types(indices.dtype, offsets.dtype)
+    if mode != MAX and padding_idx < 0 and weight.is_cpu and bags:
+        with bypass():
+            if not include_last_offset:
+                starts = torch.constant_pad_nd(starts, (0, 1), len(index))
+            if starts[0].item() == 0 and starts[-1].item() == len(index):
+                total = sums.segment_total(
+                    weight, starts, index, per_sample_weights, mean=mode == MEAN
+                )
+                sizes = starts.diff().to(kind)
+                bag = torch.repeat_interleave(sizes, output_size=len(index))
+                return total, bag, sizes, torch.zeros_like(sizes)
+        starts = _flat(offsets)
     if len(starts):
         with bypass():
             first, last = int(starts[0]), int(starts[-1])
@@ -122,9 +138,6 @@ def embedding_bag(
     if mode == MAX or not rows.is_cpu:  # else the sum checks them
         _require_rows(rows, len(weight))
     if per_sample_weights is not None:
-        require(mode == SUM, "per_sample_weights needs mode='sum'")
-        require(per_sample_weights.dtype is weight.dtype, "per_sample_weights has another dtype")
-        require(per_sample_weights.shape == index.shape, "expected one weight for each index")
         weights = per_sample_weights[members]
     with bypass():
         sizes = torch.bincount(bag, minlength=bags)
@@ -136,7 +149,6 @@ def embedding_bag(
             base, 0, bag, weight, rows=rows, weights=weights, divisor=divisor
         )
         winners = torch.zeros_like(sizes)
-    kind = torch.promote_types(indices.dtype, offsets.dtype)
     return result, bag_of_entry.to(kind), sizes.to(kind), winners.to(kind)
 
 

@@ -256,6 +256,37 @@ def group_norm(
     return _group_norm_in_steps(x, groups, weight, bias, eps)[0]
 
 
+@formula("group_norm")
+def group_norm_without_graph(
+    x: Tensor,
+    groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    cudnn_enabled: bool = True,
+) -> Tensor:
+    """`layer_norm` of each group of channels, then fma(z, weight, bias) for each channel."""
+    _check_groups(x, groups, weight, bias)
+    if not (x.is_cpu and x.is_contiguous() and x.numel()):
+        raise NotImplementedError
+    planes = x.view(x.shape[0], groups, x.shape[1] // groups, -1)
+    gain = 1.0 if weight is None else weight.reshape(groups, -1, 1)
+    shift = -0.0 if bias is None else bias.reshape(groups, -1, 1)
+    for corrected in (_corrects_blindly(x), True):
+        kernel = _normalised_group.given(eps=eps, corrected=corrected, casts=x.dtype in HALVES)
+        far, y = kernel(planes, gain, shift, dtype=(working_dtype(x.dtype), x.dtype), dim=(-2, -1))
+        if corrected or not far.any():
+            break
+    return y.view(x.shape)
+
+
+@Formula
+def _normalised_group(*operands: Value, casts: bool, **options: Any) -> tuple[Value, Value]:
+    """As the last step, the fma would round straight to 16 bits, and not to float32 first."""
+    far, _, _, y = _normalise.formula(*operands, **options)
+    return far, y * 1 if casts else y
+
+
 def _group_norm_in_steps(
     x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,7 +1,8 @@
 """Distances between all pairs of points: norms of differences, so that nothing cancels.
 
-Euclidean distances of narrow floats are first estimated from a float64 matrix product, with a bound
-on its error. Only the few that this leaves undecided are computed as they are defined.
+Euclidean distances of narrow floats are first estimated in float64, by a kernel of the CPU's or
+from a matrix product, with a bound on the error. Only the few that this leaves undecided are
+computed as they are defined.
 """
 
 import contextlib
@@ -17,6 +18,7 @@ from samebits.ops.reductions.norms import p_norm
 from samebits.primitives import sums
 from samebits.primitives.backend import for_widening
 from samebits.primitives.bypass import bypass
+from samebits.primitives.cpu import geometry
 from samebits.primitives.dtypes import FLOATS, scalar, working_dtype
 from samebits.primitives.elementwise import Formula, cast, wide_formula
 from samebits.primitives.expression import Value, copysign, maximum, narrow, power, sqrt, where
@@ -25,6 +27,7 @@ aten = torch.ops.aten
 
 _BLOCK = 1 << 20  # elements of a temporary
 _WORTH_ESTIMATING = 1 << 15  # differences
+_WIDEST = 128  # with more coordinates, a matrix product is faster than taking each difference
 _FOUR_U = float.fromhex("0x1p-51")  # u = 2^-53 is the relative error of a float64 operation
 
 _subtract = Formula(lambda x, y: x - y)
@@ -74,6 +77,19 @@ def _decide_distance(xx: Value, yy: Value, xy: Value, depth: Value) -> tuple[Val
     return lower, lower != upper
 
 
+def _distances(x: Tensor, y: Tensor) -> Tensor:
+    return sums.norm(_differences(x, y, 2), [1], 2, dtype=x.dtype)
+
+
+def _settle_distances(x: Tensor, y: Tensor, result: Tensor, undecided: Tensor) -> None:
+    for n, i, j in _positions(undecided, x.shape[2]):
+        result[n, i, j] = _distances(x[n, i], y[n, j])
+
+
+def _has_kernels(x: Tensor, y: Tensor, p: float) -> bool:
+    return p == 2 and geometry.has_kernels(x) and geometry.has_kernels(y)
+
+
 def _euclidean(x: Tensor, y: Tensor, result: Tensor) -> None:
     wide_x, wide_y = cast(x, torch.float64), cast(y, torch.float64)
     xx, yy = (sums.dot(v, v, [2], keepdim=True, dtype=torch.float64) for v in (x, y))
@@ -82,10 +98,7 @@ def _euclidean(x: Tensor, y: Tensor, result: Tensor) -> None:
         with _estimating(x):
             xy = wide_x[b, i].bmm(wide_y[b].mT)
         block, undecided = _decide_distance(xx[b, i], yy[b].mT, xy, width + 8, dtype=dtypes)
-        for n, j, k in _positions(undecided, width):
-            block[n, j, k] = sums.norm(
-                _differences(x[b, i][n, j], y[b][n, k], 2), [1], 2, dtype=x.dtype
-            )
+        _settle_distances(x[b, i], y[b], block, undecided)
         result[b, i] = block
 
 
@@ -108,6 +121,11 @@ def cdist(x: Tensor, y: Tensor, p: float = 2, compute_mode: int | None = None) -
     require(compute_mode in (None, 0, 1, 2), "possible modes: 0, 1, 2")
     batch = _batch_of(x, y, p)
     x, y = _batched(batch, x, y)
+    if _has_kernels(x, y, p) and x.shape[2] <= _WIDEST:
+        result, any_undecided = geometry.distances(x, y)
+        if any_undecided:
+            _settle_distances(x, y, result, result.isnan())
+        return result.view(*batch, *result.shape[1:])
     result = x.new_zeros(len(x), x.shape[1], y.shape[1])
     if _is_worth_estimating(x, y, p):
         _euclidean(x, y, result)
@@ -158,6 +176,12 @@ def _decide_pull(
     return lower, (lower != upper) | (1 / lower != 1 / upper)
 
 
+def _settle_pulls(x: Tensor, y: Tensor, weights: Tensor, result: Tensor, undecided: Tensor) -> None:
+    for n, i, k in _positions(undecided, y.shape[1]):
+        differences = _differences(x[n, i, k, None], y[n, :, k], 2)
+        result[n, i, k] = sums.dot(weights[n, i], differences, [1], dtype=x.dtype)
+
+
 def _euclidean_gradient(weights: Tensor, x: Tensor, y: Tensor, result: Tensor) -> None:
     count, dtypes = y.shape[1], (x.dtype, torch.bool)
     wide_y = cast(y, torch.float64)
@@ -167,9 +191,7 @@ def _euclidean_gradient(weights: Tensor, x: Tensor, y: Tensor, result: Tensor) -
         with _estimating(x):
             parts = w.sum(2, True), w.abs().sum(2, True), w.bmm(wide_y[b]), w.abs().bmm(sizes[b])
         block, undecided = _decide_pull(x[b, i], *parts, count + 8, dtype=dtypes)
-        for n, j, k in _positions(undecided, count):
-            differences = _differences(x[b, i][n, j, k, None], y[b][n, :, k], 2)
-            block[n, j, k] = sums.dot(w[n, j], differences, [1], dtype=x.dtype)
+        _settle_pulls(x[b, i], y[b], w, block, undecided)
         result[b, i] = block
 
 
@@ -181,8 +203,13 @@ def cdist_backward(grad: Tensor, x: Tensor, y: Tensor, p: float, distances: Tens
     batch, working = _batch_of(x, y, p), working_dtype(x.dtype)
     require(grad.shape == distances.shape == (*batch, x.shape[-2], y.shape[-2]), "bad shapes")
     grad, x, y, distances = _batched(batch, grad, x, y, distances)
-    result = x.new_zeros(x.shape)
     weights = _weight(grad, distances, dtype=working) if p == 2 else grad
+    if _has_kernels(x, y, p):
+        result, any_undecided = geometry.pulls(x, y, weights)
+        if any_undecided:
+            _settle_pulls(x, y, weights, result, result.isnan())
+        return result.view(*batch, *x.shape[1:])
+    result = x.new_zeros(x.shape)
     if _is_worth_estimating(x, y, p):
         _euclidean_gradient(weights, x, y, result)
     elif y.numel() and p != 0:
@@ -220,7 +247,15 @@ def _above_diagonal(x: Tensor) -> Tensor:
 def pdist(x: Tensor, p: float = 2) -> Tensor:
     """The part of `cdist(x, x)` above the diagonal."""
     require(x.ndim == 2, "pdist only supports 2D tensors")
-    return cdist(x, x, p).masked_select(_above_diagonal(x))
+    if not _has_kernels(x, x, p):
+        return cdist(x, x, p).masked_select(_above_diagonal(x))
+    result, any_undecided = geometry.distances(x[None], None)
+    if any_undecided:
+        starts = torch.arange(len(x), 0, -1, device=x.device).cumsum(0) - len(x)
+        for (position,) in _positions(result.isnan(), x.shape[1]):
+            i = torch.searchsorted(starts, position.contiguous(), right=True) - 1
+            result[position] = _distances(x[i], x[position - starts[i] + i + 1])
+    return result
 
 
 @formula("_pdist_backward")

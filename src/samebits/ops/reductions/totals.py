@@ -53,11 +53,16 @@ def sum_(
     return _total(x, reduced_dims(x, dim), keepdim, dtype, 1)
 
 
+_without_nan = Formula(lambda x: where(x == x, x, 0))
+
+
 @exact("nansum")
 def nansum(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Dtype = None) -> Any:
     """The sum of the terms that are not NaN."""
     require(not x.is_complex(), "nansum does not support complex inputs")
-    if x.is_floating_point():
+    if x.dtype in FLOATS:
+        x = _without_nan(x)
+    elif x.is_floating_point():
         x = x.masked_fill(x.isnan(), 0)
     return sum_(x, dim, keepdim, dtype=dtype)
 

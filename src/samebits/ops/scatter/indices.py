@@ -10,19 +10,13 @@ from torch import Tensor
 from samebits.ops.define.axes import index_along, wrap_dim
 from samebits.ops.define.declare import require, require_all
 from samebits.primitives.bypass import bypass
+from samebits.primitives.cpu.indices import extremes
 
 Indices = Sequence[Tensor | None]
 
 INDEX_DTYPES = (torch.int64, torch.int32)
 MASK_DTYPES = (torch.bool, torch.uint8)
 FEW = 256  # so many indices are examined sooner in Python than by PyTorch's kernels
-
-
-def extremes(index: Tensor) -> tuple[int, int]:
-    """The smallest and the largest, or 0 and -1 if there are none."""
-    few = index.numel() <= FEW
-    seen = index.flatten().tolist() if few else [int(end) for end in index.aminmax()]
-    return (min(seen), max(seen)) if seen else (0, -1)
 
 
 def in_range(index: Tensor, size: int, *, wrap: bool = False) -> Tensor:

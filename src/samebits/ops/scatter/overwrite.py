@@ -12,6 +12,7 @@ from samebits.ops.define.declare import Defer, between_devices, exact, untouched
 from samebits.ops.elementwise.casts import fill_value
 from samebits.ops.scatter.indices import FEW, Writes, by_slices, in_range
 from samebits.primitives.bypass import bypass
+from samebits.primitives.cpu.indices import last_equal
 
 between_devices("index_fill")
 
@@ -28,6 +29,8 @@ def last_writers(index: Tensor, size: int) -> Tensor | None:
         with bypass():
             positions, order = index.sort(stable=True)
             return order[torch.searchsorted(positions, index.contiguous(), right=True) - 1]
+    if index.is_cpu and size <= max(16 * count, _SMALL_TABLE):
+        return last_equal(index, size)
     if count <= 1 or (count <= FEW and len(set(index.tolist())) == count):
         return None
     with bypass():

@@ -10,6 +10,7 @@ from torch import Tensor
 from samebits.ops.define.declare import require_safe
 from samebits.ops.scatter.accumulate import add_slices
 from samebits.primitives.bypass import bypass
+from samebits.primitives.cpu.indices import extremes
 from samebits.primitives.dtypes import is_integral
 
 aten = torch.ops.aten
@@ -73,7 +74,7 @@ def entries_of(x: Tensor) -> Entries:
             x = x.to_sparse_coo()
         indices, values = aten._indices(x), aten._values(x)
         for digits, size in zip(indices if indices.numel() else (), x.shape, strict=False):
-            lowest, highest = torch.stack(digits.aminmax()).tolist()
+            lowest, highest = extremes(digits)
             require_safe(
                 lowest >= 0 and highest < size,
                 f"a sparse tensor of shape {list(x.shape)} has an index outside it",

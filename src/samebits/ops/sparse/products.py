@@ -1,5 +1,6 @@
 """Matrix products with sparse factors. An element that is not stored contributes no term."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -43,7 +44,8 @@ def _real_terms(
     dtype = source.dtype
     if dtype is not torch.float64 or beta in (0, 1, -1):
         # beta * base is exact in float64.
-        base = _scaled(beta, base, dtype=torch.float64) if beta else base
+        if beta:
+            base = _scaled(beta, base, dtype=dtype if abs(beta) == 1 else torch.float64)
         return sums.scatter_total(
             base, 0, index, source, rows=rows, weights=weights, alpha=alpha, dtype=dtype
         )
@@ -132,6 +134,22 @@ def _sparse_product(bias: Tensor | None, a: Tensor, b: Tensor, alpha: Any, beta:
     )
 
 
+def _has_plain_rows(a: Tensor) -> bool:
+    return a.layout is torch.sparse_csr and a.is_cpu and a.dtype in FLOATS and not a.dense_dim()
+
+
+def _by_rows(a: Tensor, b: Tensor) -> Tensor:
+    """a @ b for a CSR and a dense matrix, without an index of the rows."""
+    with bypass():
+        starts, columns, values = a.crow_indices().long(), a.col_indices().long(), a.values()
+        ends = starts.shape == (a.shape[0] + 1,) and (starts[0].item(), starts[-1].item())
+    if ends == (0, values.numel()):
+        with contextlib.suppress(RuntimeError, IndexError):
+            return sums.segment_total(b, starts, columns, values)
+    (row, inner), weights, _ = _matrix_entries(a)  # which names what is wrong
+    return _terms(b.new_zeros(()).expand(a.shape[0], b.shape[1]), row, b, inner, weights, 1, 0)
+
+
 def _require_matrices(a: Tensor, b: Tensor, ndim: int = 2) -> None:
     require(a.ndim == b.ndim == ndim, f"expected factors with {ndim} dimensions")
     require(a.shape[:-2] == b.shape[:-2] and a.shape[-1] == b.shape[-2], "the shapes do not match")
@@ -148,6 +166,14 @@ def addmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) 
         require(bias.shape == shape, "a sparse bias must have the result's shape")
         return in_layout_of(bias, _sparse_product(bias, a, b, alpha, beta))
     bias = bias.expand(shape)
+    if (
+        beta == 0
+        and alpha == 1
+        and bias.dtype is b.dtype
+        and not is_sparse(b)
+        and _has_plain_rows(a)
+    ):
+        return _by_rows(a, b)
     if is_sparse(a) and is_sparse(b):
         (row, column), weights, source, rows = _pairs(a, b)
         positions = row * shape[1] + column
@@ -166,6 +192,8 @@ def mm(a: Tensor, b: Tensor) -> Tensor:
     if is_sparse(a) and is_sparse(b):
         result = _sparse_product(None, a, b, 1, 0).tensor(coalesced=True)
         return result if a.is_sparse else result.to_sparse_csr()
+    if _has_plain_rows(a):
+        return _by_rows(a, b)
     return addmm((b if is_sparse(a) else a).new_zeros(()), a, b, beta=0)
 
 
@@ -173,13 +201,14 @@ def mm(a: Tensor, b: Tensor) -> Tensor:
 def addmv(bias: Tensor, a: Tensor, x: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
     """beta * bias + alpha * a @ x."""
     require(x.ndim == 1 and bias.ndim <= 1, "expected vectors")
-    return addmm(bias[..., None], a, x[:, None], beta=beta, alpha=alpha).squeeze(1)
+    return addmm(bias.unsqueeze(-1), a, x.unsqueeze(1), beta=beta, alpha=alpha).squeeze(1)
 
 
 @exact("mv", on="sparse")
 def mv(a: Tensor, x: Tensor) -> Tensor:
     """a @ x."""
-    return addmv(x.new_zeros(()), a, x, beta=0)
+    require(x.ndim == 1 and not is_sparse(x), "expected a dense vector")
+    return mm(a, x.unsqueeze(1)).squeeze(1)
 
 
 @exact("bmm", on="sparse")

@@ -48,6 +48,13 @@ def _per_channel(bias: Tensor | None, groups: int, trailing: int) -> Tensor | No
     return None if bias is None else _grouped(bias, 0, groups, (2, trailing))
 
 
+def _along_channels(kernel: Tensor, x: Tensor, groups: int) -> Tensor:
+    """Lays a depthwise kernel out as x is, if its channels are last, so that vectors span them."""
+    if groups > 1 and kernel.shape[:2] == (groups, 1) and x.stride(1) == 1:
+        return kernel.movedim(0, -1).contiguous().movedim(-1, 0)
+    return kernel
+
+
 def response_of(
     image: Tensor,
     kernel: Tensor,
@@ -61,7 +68,7 @@ def response_of(
     dims = len(slides)
     dot(
         _grouped(windows(image, slides), 1, groups, (2, 1)),
-        _grouped(kernel, 0, groups, (3 + dims, dims)),
+        _grouped(_along_channels(kernel, image, groups), 0, groups, (3 + dims, dims)),
         range(3, 4 + dims),
         bias=_per_channel(bias, groups, dims),
         present=presence(image.shape[2:], slides, image.device),
@@ -122,7 +129,7 @@ def image_of(
                 taps = taps.flip(turned)
         block = dot(
             _grouped(windows(response, sources), 1, groups, (3, 1 + dims)),
-            _grouped(taps, 0, groups, (3 + 2 * dims, dims)),
+            _grouped(_along_channels(taps, response, groups), 0, groups, (3 + 2 * dims, dims)),
             (2, *range(-2 * dims, -dims)),
             bias=bias,
             present=presence(sizes, sources, out.device),

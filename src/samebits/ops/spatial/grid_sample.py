@@ -15,6 +15,7 @@ from samebits.ops.spatial import filters
 from samebits.ops.spatial.links import counting
 from samebits.primitives import sums
 from samebits.primitives.bypass import bypass
+from samebits.primitives.cpu import geometry
 from samebits.primitives.dtypes import FLOATS, working_dtype
 from samebits.primitives.elementwise import Formula, wide_formula
 from samebits.primitives.expression import (
@@ -160,10 +161,13 @@ def _gathered(planes: Tensor, positions: Tensor) -> Tensor:
 
 
 def _sample(x: Tensor, grid: Tensor, mode: Mode) -> Tensor:
-    result = x.new_empty(*x.shape[:2], *grid.shape[1:-1])
-    if not result.numel():
-        return result
-    points, planes, flat = grid.flatten(1, -2), _with_zero(x), result.flatten(2)
+    shape, points = (*x.shape[:2], *grid.shape[1:-1]), grid.flatten(1, -2)
+    if 0 in shape:
+        return x.new_empty(shape)
+    if geometry.has_kernels(x) and (found := geometry.sample(x, points, mode)) is not None:
+        return found.view(shape)
+    result = x.new_empty(shape)
+    planes, flat = _with_zero(x), result.flatten(2)
     for part in _parts(x, points, mode):
         taps = Taps(x, points[:, part], mode)
         weights = taps.weights()
@@ -177,9 +181,13 @@ def _sample(x: Tensor, grid: Tensor, mode: Mode) -> Tensor:
 
 
 def _input_gradient(grad: Tensor, x: Tensor, points: Tensor, mode: Mode) -> Tensor:
-    result, area = x.new_empty(x.shape), math.prod(x.shape[2:])
-    count = points.shape[1]
-    step = max(_VALUES_AT_ONCE // (count * _TAPS[mode.interpolation] ** (x.ndim - 2) + area), 1)
+    area, count = math.prod(x.shape[2:]), points.shape[1]
+    entries = count * _TAPS[mode.interpolation] ** (x.ndim - 2)
+    if geometry.has_kernels(x) and 2 * entries >= area:  # it keeps a long sum for every position
+        found = geometry.sample_gradient(grad, x, points, mode, of_points=False)
+        if found is not None:
+            return found
+    result, step = x.new_empty(x.shape), max(_VALUES_AT_ONCE // (entries + area), 1)
     for start in range(0, len(x), step):
         part = slice(start, start + step)
         taps = Taps(x, points[part], mode)
@@ -201,8 +209,14 @@ def _input_gradient(grad: Tensor, x: Tensor, points: Tensor, mode: Mode) -> Tens
 
 
 def _grid_gradient(grad: Tensor, x: Tensor, points: Tensor, mode: Mode) -> Tensor:
-    result, planes, dims = x.new_zeros(points.shape), _with_zero(x), x.ndim - 2
-    for part in _parts(x, points, mode) if mode.interpolation != NEAREST else ():
+    if mode.interpolation == NEAREST:
+        return x.new_zeros(points.shape)
+    if geometry.has_kernels(x):
+        found = geometry.sample_gradient(grad, x, points, mode, of_points=True)
+        if found is not None:
+            return found
+    result, planes, dims = x.new_empty(points.shape), _with_zero(x), x.ndim - 2
+    for part in _parts(x, points, mode):
         taps = Taps(x, points[:, part], mode, slopes=True)
         for d in range(dims):
             factors = taps.factors(d)

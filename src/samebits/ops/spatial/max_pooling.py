@@ -23,15 +23,17 @@ from samebits.ops.define.declare import (
     untouched,
 )
 from samebits.ops.reductions.quotients import zeros_along
-from samebits.ops.spatial.layout import format_of, in_format
+from samebits.ops.spatial.layout import empty, format_of, in_format
 from samebits.ops.spatial.links import counting
 from samebits.primitives import sums
 from samebits.primitives.bypass import bypass
+from samebits.primitives.cpu.indices import extremes
 from samebits.primitives.dtypes import FLOATS, working_dtype
 from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import Value, trunc, where
 
 aten = torch.ops.aten
+_BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 Sizes = Sequence[int]
 
 
@@ -77,18 +79,26 @@ def _flat_positions(indices: Tensor, dims: int, area: int) -> Tensor:
 
 
 def _require_within(indices: Tensor, area: int) -> None:
-    if indices.numel():
+    if indices.numel() and indices.is_cpu:
+        least, most = extremes(indices)
+        require(least >= 0 and most < area, "an index is out of range")
+    elif indices.numel():
         with bypass():
             low, high = indices.aminmax()
             require_all((low >= 0) & (high < area), "an index is out of range")
 
 
-def _placed(source: Tensor, targets: Tensor, count: int) -> Tensor | None:
+def _placed(grad: Tensor, x: Tensor, indices: Tensor, dims: int) -> Tensor | None:
     """The sums, if none has two terms other than zero: then no such term is overwritten."""
-    source = source + 0.0  # a sum of one -0 is +0
+    source, totals = grad + 0.0, empty(x.shape, x, _format(x, dims))  # a sum of one -0 is +0
     with bypass():
-        totals = source.new_zeros(count).scatter_(0, targets, source)
-        return totals if totals.count_nonzero() == source.count_nonzero() else None
+        totals.zero_().flatten(-dims).scatter_(-1, indices.flatten(-dims), source.flatten(-dims))
+        return totals if _nonzero_count(totals) == _nonzero_count(source) else None
+
+
+def _nonzero_count(x: Tensor) -> int:
+    """Of the bits, which PyTorch counts several times sooner than floats. There is no -0."""
+    return int(x.view(_BITS[x.element_size()]).count_nonzero())
 
 
 def _routed(grad: Tensor, x: Tensor, indices: Tensor, dims: int, *, apart: bool = False) -> Tensor:
@@ -101,10 +111,10 @@ def _routed(grad: Tensor, x: Tensor, indices: Tensor, dims: int, *, apart: bool 
     require(grad.dtype is x.dtype and indices.dtype is torch.int64, "wrong dtype")
     area = math.prod(x.shape[-dims:])
     _require_within(indices, area)
+    if apart and x.is_cpu and (placed := _placed(grad, x, indices, dims)) is not None:
+        return placed
     source, targets = grad.reshape(-1), _flat_positions(indices, dims, area)
-    totals = _placed(source, targets, x.numel()) if apart and x.is_cpu else None
-    if totals is None:
-        totals = sums.scatter_total(zeros_along(source, 0, x.numel()), 0, targets, source)
+    totals = sums.scatter_total(zeros_along(source, 0, x.numel()), 0, targets, source)
     return in_format(totals.view(x.shape), _format(x, dims))
 
 

@@ -1,0 +1,35 @@
+import math
+
+import pytest
+import torch
+
+from support.oracles.oracle import F32, assert_same_bits, data, rounded
+
+pytestmark = pytest.mark.usefixtures("on")
+
+
+def assert_left_to_right(x):
+    assert_same_bits(x.prod(), torch.tensor(math.prod(x.tolist()), dtype=torch.float64).float())
+
+
+@pytest.mark.parametrize("odd", [1, -1.5, 0, 1e30, math.inf, math.nan])
+def test_long_products_go_from_left_to_right(kernels, odd):
+    for position in (0, 500, -1):
+        x = 1 + data(0, 1000) / 64
+        x[position] = odd
+        assert_left_to_right(x)
+    assert_left_to_right(torch.tensor([4.0] * 600 + [0.25] * 600))
+    assert_left_to_right(torch.tensor([0.25] * 600 + [4.0] * 600))
+
+
+def test_a_long_product_whose_order_decides_its_rounding(kernels):
+    """Three last factors steer it so near a tie that most other orders fall on the other side."""
+    x = (1 + data(1, 20000) / 1024).tolist()
+    with torch.no_grad():
+        steps = torch.arange(1, 1 << 19, dtype=torch.float64)
+        first, second = 1 + steps * 2.0**-23, 1 - (steps * 7919 % 65521) * 2.0**-24
+        ends = math.prod(x) * first * second
+        gaps = (ends.view(torch.int64) % 2**29 - 2**28).abs()
+    for i in gaps.topk(3, largest=False).indices.tolist():
+        factors = [*x, first[i].item(), second[i].item()]
+        assert torch.tensor(factors).prod().item() == rounded(math.prod(factors), F32)
