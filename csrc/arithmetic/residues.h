@@ -175,8 +175,8 @@ SB_INLINE Compensated<V> rebuild(const Fraction<V, false>& fraction, DoubleDoubl
 // times that. With the other roundings and the error of M, this is below 75u^2 * |f| + 2^-118.
 //
 // If nothing was dropped, the true value is an integer. An estimate within 1/4 of it then rounds to
-// it, and has no slack, which decides ties and zeros. Here |lo| < 2^46, so the sum that is rounded
-// errs by less than 2^-7.
+// it, and has no slack, which decides ties and zeros. Here |lo| < 2^47, so the sum that is rounded
+// errs by at most 2^-7.
 template <class V>
 SB_INLINE Compensated<V> rebuild(const Fraction<V, true>& fraction, DoubleDouble<double> product,
                                  const ScaledLine<V>& x, const ScaledLine<V>& y) {

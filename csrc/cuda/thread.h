@@ -62,6 +62,25 @@ SB_INLINE void multiply_fragments(double (&c)[4], double a0, double a1, double b
 #endif
 }
 
+// The same for 16 x 32 and 32 x 8 signed bytes, four to a word. Lane 4g + t holds the terms from 4t
+// on, of a[g] and a[g + 8] and of column g, and then those from 16 + 4t on. It needs sm_75.
+SB_INLINE void multiply_bytes(int32_t (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile(
+      "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+                 : "+r"(c[i % 2 * 2]), "+r"(c[i % 2 * 2 + 1])
+                 : "r"(a[i]), "r"(i < 2 ? b0 : b1));
+  }
+#endif
+}
+
 // a + b, rounded towards minus and plus infinity.
 SB_INLINE double add_down(double a, double b) { return __dadd_rd(a, b); }
 SB_INLINE double add_up(double a, double b) { return __dadd_ru(a, b); }

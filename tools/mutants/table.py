@@ -396,4 +396,46 @@ CUDA = [
     ),
 ]
 
-MUTANTS = SUMS + FUNCTIONS + CUDA
+ONE_WAY = tests("primitives/residues/test_products", "all_that_is_dropped")
+SCALING_DOWN = tests("primitives/residues/test_products", "what_scaling_down")
+LIMIT = tests("primitives/residues/test_arithmetic", "rounded_lines")
+REBUILT = tests("primitives/residues/test_arithmetic", "rebuilt")
+ONE_WAY_ON_CUDA = tests("primitives/cuda/test_residues", "all_that_is_dropped[64")
+
+RESIDUES = [
+    *in_file(
+        "csrc/arithmetic/residues.h",
+        ("sqrt(«product / 2»)", LIMIT, GROWS),
+        ("(1 - «0x1p-10»)", LIMIT),
+        ("«sqrt(static_cast<double>(length)) / 2»", LIMIT),
+        ("«dropped * (1 + 0x1p-10)»", ONE_WAY),
+        ("+ «0x1p-100»;", SCALING_DOWN, ZERO),
+        ("«sqrt(dropped / 2)»", ONE_WAY),
+        ("«largest * scale + 0.5»", ONE_WAY),
+        ("«sqrt(squares) * scale»", ONE_WAY),
+        ("«min(x.dropped * y.largest, x.dropped_norm * y.norm)»", ONE_WAY),
+        ("«min(y.dropped * x.largest, y.dropped_norm * x.norm)»", ONE_WAY),
+        ("> «0x1.8p21»", tests("primitives/residues/test_arithmetic", "residues_of"), GROWS),
+        ("V(«kRoughLoss»)", REBUILT),
+        ("V(«product.hi * kRoughFloor»)", REBUILT, GENEROUS),
+        ("V(«kCarefulLoss»)", REBUILT, GENEROUS),
+        ("V(«product.hi * kCarefulFloor»)", REBUILT, VERY_GENEROUS),
+        ("(«dropped» == V(0.0)) &", ONE_WAY, ZERO),
+        ("lost < V(«0.25»)", REBUILT, VERY_GENEROUS | GROWS),
+    ),
+    *in_file(
+        "csrc/cpu/matmul/residues/pack.cpp",
+        ("sum += «abs(x - integer)»;", ONE_WAY),
+        (": «strip.lost[i]» + here", ONE_WAY),
+    ),
+    *in_file(
+        "csrc/cpu/matmul/residues/rebuild.cpp",
+        ("!«store_if_decided(out + rows_[group.row + j], ends)»", ONE_WAY, "true"),
+    ),
+    *in_file("csrc/cuda/matmul/scaling.h", ("dropped += «dropped_by(x, scale)»;", ONE_WAY_ON_CUDA)),
+    *in_file(
+        "csrc/cuda/matmul/residues.h", ("!«round_roughly(…result)»)", ONE_WAY_ON_CUDA, "true")
+    ),
+]
+
+MUTANTS = SUMS + RESIDUES + FUNCTIONS + CUDA

@@ -48,6 +48,7 @@ struct Contraction {
   const int64_t *entries, *entry_rows;
   int64_t first_tier;  // tiers before this one decide nothing
   int64_t* tally;      // null, or counts of outputs taken one by one into tier 2 and into tier 3
+  int64_t* is_left;    // null, or whether the kernels of residues.h have left the product to others
 
   // What changes from launch to launch.
   Pass pass;
@@ -62,6 +63,8 @@ struct Contraction {
   int64_t parts, share;  // each part has `share` of an output's terms
   int64_t ends[kGroups];
   Axis axes[kMostAxes];
+
+  SB_INLINE bool is_done() const { return is_left && *is_left == 0; }
 
   SB_INLINE Dtype dtype(int role) const { return static_cast<Dtype>(dtypes[role]); }
 
@@ -150,8 +153,7 @@ SB_INLINE void load(const char* data, Dtype dtype, At at, double (&to)[kCount]) 
 
 SB_INLINE double load(const Contraction& p, int role, int64_t at) {
   double x[1];
-  load(
-      p.data[role], p.dtype(role), [at](int) { return at; }, x);
+  load(p.data[role], p.dtype(role), [at](int) { return at; }, x);
   return x[0];
 }
 

@@ -79,6 +79,7 @@ SB_INLINE bool is_for_a_warp(const Contraction& p, const Terms& terms) {
 }
 
 SB_KERNEL_OF(kThreads, 4, reduce, Contraction, p) {
+  if (p.is_done()) return;
   SB_SHARED double spare[kSpareDoubles];
   const Team team(p);
   const bool is_listed = p.pass == Pass::combine_listed;

@@ -22,11 +22,15 @@ def _try_the_gpu() -> None:
     import torch
 
     from samebits.primitives import backend, cpu, cuda
+    from samebits.primitives.cuda.sums.calls import trusts_residues
 
     if torch.cuda.is_available() and "cuda" in backend.DEVICE_TYPES:
         cpu.select()
+        device = torch.device("cuda", torch.cuda.current_device())
         for primitive in cuda.PRIMITIVES:
-            primitive.obstacle(torch.device("cuda", torch.cuda.current_device()))
+            primitive.obstacle(device)
+        if cuda.matmul.obstacle(device) is None:
+            trusts_residues(device)
 
 
 def info(as_json: JsonFlag = False) -> None:

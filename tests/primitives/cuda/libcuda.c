@@ -7,6 +7,7 @@ static intptr_t context;
 
 static int init(unsigned flags) { return flags; }
 static int device_get(int* device, int ordinal) { return *device = ordinal, 0; }
+static int attribute(int* value, int which, int device) { return *value = 64, which != 87; }
 static int retain(intptr_t* primary, int device) { return *primary = 100 + device, 0; }
 static int push(intptr_t next) { return context ? 1 : (context = next, 0); }
 static int pop(intptr_t* last) { return *last = context, context = 0, 0; }
@@ -33,6 +34,7 @@ static int launch(intptr_t function, unsigned gx, unsigned gy, unsigned gz, unsi
 int cuGetProcAddress_v2(const char* name, void** address, int version, uint64_t flags, int* found) {
 #define ENTRY(symbol, function) !strcmp(name, symbol) ? (void*)function:
   *address = ENTRY("cuInit", init) ENTRY("cuDeviceGet", device_get)
+      ENTRY("cuDeviceGetAttribute", attribute)
       ENTRY("cuDevicePrimaryCtxRetain", retain) ENTRY("cuCtxPushCurrent", push)
           ENTRY("cuCtxPopCurrent", pop) ENTRY("cuModuleLoadData", load)
               ENTRY("cuModuleGetFunction", get_function) ENTRY("cuLaunchKernel", launch) NULL;

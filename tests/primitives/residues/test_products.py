@@ -279,10 +279,10 @@ def assert_both_ways(unit, row, column, dtype=F32):
     assert unit.share == 1
 
 
-@pytest.mark.parametrize("length", [1, 64, 1500])
+@pytest.mark.parametrize("length", [1, 64, 4200])
 def test_all_that_is_dropped_points_one_way(unit, length):
     """Hölder's bounds are both attained, and what is dropped carries the sum past a boundary."""
-    unit.force(8, memory=1)  # which scales a norm of 1 by 2^31
+    unit.force(8)  # which scales a norm of 1 by 2^31
     small = 0.49 * 2.0**-31
     for eighths in (1, 7):
         row = [1.0, 2.0**-24, -round(length * 0.49 * eighths / 8 - 0.5) * 2.0**-31]

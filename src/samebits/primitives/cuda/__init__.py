@@ -1,6 +1,7 @@
 """The backend of NVIDIA's GPUs."""
 
 from samebits.primitives import via_cpu
+from samebits.primitives.cuda import gate
 from samebits.primitives.cuda.gate import Primitive
 
 run_program = Primitive("formulas", "run_program")
@@ -36,4 +37,7 @@ def report() -> dict[str, dict[str, str]]:
         for device, obstacle in list(primitive.obstacles.items()):
             place = f"through the CPU: {obstacle}" if obstacle else "on the device"
             found.setdefault(str(device), {})[primitive.name] = place
+    for device, obstacle in list(gate.residue_obstacles.items()):
+        place = f"not used: {obstacle}" if obstacle else "on the device"
+        found.setdefault(str(device), {})["residues"] = place
     return found

@@ -2,7 +2,8 @@
 
 import importlib
 import threading
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -15,6 +16,9 @@ from samebits.primitives.via_cpu.carried import announce
 from samebits.primitives.via_cpu.transfer import device_of
 
 _lock = threading.RLock()
+
+residue_obstacles: dict[torch.device, str | None] = {}
+"""For each device that was tried, why its matrix products do not start from residues."""
 
 
 class Primitive:
@@ -68,3 +72,23 @@ class Primitive:
     def _through_cpu(self, args: tuple[Any, ...], obstacle: str) -> Any:
         announce(obstacle)
         return self._carried(*args)
+
+
+def residues_pass(
+    device: torch.device,
+    product: comparison.Kernel,
+    trials: Callable[[], Iterable[tuple[Any, ...]]],
+) -> bool:
+    """Whether `product` gives the bits of the CPU's `matmul`. The first call finds out."""
+    with _lock:
+        if device not in residue_obstacles:
+            found = comparison.obstacle("matmul", product, trials(), device)
+            residue_obstacles[device] = found
+            if found:
+                warnings.warn(
+                    f"samebits keeps matrix products on {device} in float64, with the same bits "
+                    f"but slowly: from residues, {found}.",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
+        return residue_obstacles[device] is None

@@ -12,6 +12,7 @@ class Unavailable(RuntimeError):
 class Properties(NamedTuple):
     processors: int
     capability: tuple[int, int]
+    float32_per_float64: int = 2  # the ratio of their peak rates
 
 
 class Launcher(Protocol):

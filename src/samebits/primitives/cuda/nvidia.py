@@ -50,7 +50,10 @@ def _call(context: Any, function: Callable[..., Any], *args: Any) -> Any:
 @functools.cache
 def _properties(index: int) -> Properties:
     facts = torch.cuda.get_device_properties(index)
-    return Properties(facts.multi_processor_count, (facts.major, facts.minor))
+    _checked(*cu.cuInit(0))
+    which = cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO
+    ratio = _checked(*cu.cuDeviceGetAttribute(which, _checked(*cu.cuDeviceGet(index))))
+    return Properties(facts.multi_processor_count, (facts.major, facts.minor), ratio)
 
 
 @functools.cache

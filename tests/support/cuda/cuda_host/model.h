@@ -93,6 +93,20 @@ __attribute__((noinline)) inline void multiply_fragments(double (&c)[4], double 
   shuffle_xor(0, 0);
 }
 
+__attribute__((noinline)) inline void multiply_bytes(int32_t (&c)[4], const uint32_t (&a)[4],
+                                                     uint32_t b0, uint32_t b1) {
+  static int8_t left[16][32], right[8][32];
+  const int g = thread_index() % 32 / 4, t = thread_index() % 4;
+  for (int i = 0; i < 4; ++i) __builtin_memcpy(&left[g + i % 2 * 8][i / 2 * 16 + 4 * t], a + i, 4);
+  __builtin_memcpy(&right[g][4 * t], &b0, 4);
+  __builtin_memcpy(&right[g][16 + 4 * t], &b1, 4);
+  shuffle_xor(0, 0);
+  for (int i = 0; i < 4; ++i) {
+    for (int k = 0; k < 32; ++k) c[i] += left[g + i / 2 * 8][k] * right[2 * t + i % 2][k];
+  }
+  shuffle_xor(0, 0);
+}
+
 // For sums that do not overflow.
 inline double add_up(double a, double b) {
   const double sum = a + b, b_part = sum - a, error = (a - (sum - b_part)) + (b - b_part);

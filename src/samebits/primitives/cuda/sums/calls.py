@@ -16,9 +16,11 @@ from torch import Tensor
 
 from samebits.primitives import cpu
 from samebits.primitives.bypass import bypass
-from samebits.primitives.cuda import runtime
-from samebits.primitives.cuda.sums import plan, shapes
+from samebits.primitives.cuda import gate, runtime
+from samebits.primitives.cuda.sums import plan, residues, shapes
 from samebits.primitives.cuda.sums.plan import MODULES, THREADS, Plan, Term
+from samebits.primitives.cuda.sums.residues import Steering
+from samebits.primitives.cuda.sums.self_test import residue_trials
 from samebits.primitives.cuda.sums.shapes import BIAS, DIVISOR, OUT, A, B, Layouts
 
 Tensors = Sequence[Tensor | None]
@@ -31,11 +33,12 @@ class _Tiers:
 
     first: int = 1
     tally: int = 0  # the address of two int64 counters
+    residues: Steering | None = None  # in place of the choice by device and size
 
 
 tiers = _Tiers()
 
-_pack_call = struct.Struct("7Q3dq4QqQ").pack  # the fields of a Contraction before `pass`
+_pack_call = struct.Struct("7Q3dq4Qq2Q").pack  # the fields of a Contraction before `pass`
 _pack_lists = struct.Struct("3Q4q").pack
 _NO_LISTS = (0, 0, 0)
 
@@ -77,6 +80,29 @@ def _address(x: Tensor) -> int:
     return address
 
 
+def trusts_residues(device: torch.device) -> bool:
+    def product(a: Tensor, b: Tensor, dtype: torch.dtype | None, bias: Tensor, *_: Any) -> Any:
+        smallest = Steering(memory=1)
+        return _contract(
+            Term.PRODUCT, a, None, False, dtype, b=b, bias=bias, beta=1, steering=smallest
+        )
+
+    is_suited = residues.suits(runtime.properties(device))
+    return is_suited and gate.residues_pass(device, product, residue_trials)
+
+
+def _from_residues(
+    chosen: Plan, device: torch.device, steering: Steering | None
+) -> residues.Attempt | None:
+    if tiers.first != 1:
+        return None
+    steering = steering or tiers.residues
+    panels = residues.panels(chosen, runtime.properties(device), steering)
+    if panels is None or not (steering or trusts_residues(device)):
+        return None
+    return residues.Attempt(panels, device)
+
+
 def _run(
     chosen: Plan,
     tensors: Tensors,
@@ -86,6 +112,7 @@ def _run(
     divisor: int = 1,
     correction: float = 0.0,
     lists: tuple[int, int, int] = _NO_LISTS,
+    steering: Steering | None = None,
 ) -> Tensor:
     addresses = [0 if x is None else _address(x) for x in tensors]
     out = tensors[OUT]
@@ -107,9 +134,11 @@ def _run(
         listed = partials + 8 * chosen.partial_words if chosen.listed_words else 0
     starts, entries, rows = lists
     numbers = alpha, beta, correction, divisor
-    call = _pack_call(
-        *addresses, starts, *numbers, partials, listed, entries, rows, tiers.first, tiers.tally
-    )
+    attempt = _from_residues(chosen, device, steering) if chosen.matrices else None
+    steps = tiers.first, tiers.tally, attempt.is_left if attempt else 0
+    call = _pack_call(*addresses, starts, *numbers, partials, listed, entries, rows, *steps)
+    if attempt:
+        attempt.launch(call + chosen.launches[0].constants)
     for kernel, blocks, constants in chosen.launches:
         MODULES[kernel].launch(kernel, device, blocks, THREADS, call + constants)
     return out
@@ -131,6 +160,7 @@ def _contract(
     divisor: int | Tensor = 1,
     correction: float = 0.0,
     root: bool = False,
+    steering: Steering | None = None,
 ) -> Any:
     divisors = None
     if isinstance(divisor, Tensor):
@@ -156,7 +186,8 @@ def _contract(
     key = layouts, None if dims is None else tuple(dims), keepdim, dtype, term, root, processors
     if (chosen := _remembered(key, make)) is None:
         return runtime.NO_KERNEL
-    return _run(chosen, tensors, a.device, alpha, 0 if bias is None else beta, divisor, correction)
+    numbers = alpha, 0 if bias is None else beta, divisor, correction
+    return _run(chosen, tensors, a.device, *numbers, steering=steering)
 
 
 def total(

@@ -45,6 +45,15 @@ class Launch(NamedTuple):
     constants: bytes  # the fields of a Contraction from `pass` on
 
 
+class Matrices(NamedTuple):
+    """The sizes of a product in tiles, as its kernels see it."""
+
+    batches: int
+    rows: int
+    columns: int
+    length: int
+
+
 class Plan(NamedTuple):
     result: Layout
     launches: Sequence[Launch]
@@ -53,6 +62,7 @@ class Plan(NamedTuple):
     partial_words: int = 0
     listed_words: int = 0
     extents: tuple[int, int] = (0, 0)  # a scatter's destinations, and the rows of its source
+    matrices: Matrices | None = None
 
 
 class TooManyAxes(Exception):
@@ -124,6 +134,7 @@ class _Planner:
         self.launches: list[Launch] = []
         self.parts, self.swaps, self.is_listed = 1, False, False
         self.constants = b""
+        self.matrices: Matrices | None = None
 
     def describe(self, groups: Sequence[Sequence[Axis]], share: int, careful: bool) -> None:
         """`groups` holds the axes of the terms, rows, columns and batches."""
@@ -240,6 +251,7 @@ class _Planner:
         share = self.share_in_tiles(jobs, length)
         self.parts, self.swaps = _ceil(length, share), first == B
         self.describe([terms, lines[first], lines[1 - first], batches], share, careful=True)
+        self.matrices = Matrices(*map(_count, (batches, lines[first], lines[1 - first], terms)))
         self.launch("matmul", jobs * self.parts, Pass.ESTIMATE, along=along)
         # Two more launches cost less than settling long sums, or many, one by one.
         self.is_listed = self.parts > 1 and (length > 4096 or length * self.outputs > 1 << 28)
@@ -261,6 +273,7 @@ class _Planner:
             self.swaps,
             3 * estimates if self.parts > 1 else 0,
             1 + self.outputs if self.is_listed else 0,
+            matrices=self.matrices,
         )
 
 

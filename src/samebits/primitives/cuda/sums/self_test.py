@@ -155,6 +155,15 @@ def _products() -> Iterator[Trial]:
         yield "dot", (image, kernel, [2, 5, 6], False, dtype, bias, 1.0, 1.0, 1, inside, None)
 
 
+def residue_trials() -> Iterator[tuple[Any, ...]]:
+    """Arguments of `matmul`. Wrong residues give wrong results on any data."""
+    pairs = [(_plain(130, 40, dtype=BF16), _plain(40, 70, dtype=BF16))]  # in several panels
+    pairs += [(_plain(2, 40, 20, dtype=x).mT, _plain(18, 40, dtype=x).T) for x in (F32, F64)]
+    pairs += [_truncation(), _nearly_cancelling(10, 0), (_hard(33, 21, F32), _plain(21, 18))]
+    for a, b in pairs:
+        yield a, b, None, (a[..., :1] > 0).to(a.dtype) * (len(a) > 16), 1.0, 1.0, None, None
+
+
 def _scatters() -> Iterator[Trial]:
     def plainly(base: Tensor, dim: int, index: Tensor, source: Tensor) -> Trial:
         return "scatter_total", (base, dim, index, source, None, None, 1.0, None, None)
