@@ -58,7 +58,10 @@ class Sample {
   }
 
   bool is_suitable() const {
-    return std::equal(squares_, squares_ + 2 * kLines, sizes_, suits_residues);
+    for (int i = 0; i < 2 * kLines; ++i) {
+      if (!suits_residues(squares_[i], sizes_[i])) return false;
+    }
+    return true;
   }
 
   double share_undecided(int moduli) const {
