@@ -306,7 +306,9 @@ def test_no_layout_or_tier_changes_a_bit(tight, case, batch):
     for seed in range(batch * 10 * ROUNDS, batch * 10 * ROUNDS + ROUNDS * (3 if batch else 1)):
         print("seed", seed)
         cpu.native.set_first_tier(1)
+        cpu.native.use_matrix_unit("", False)
         want = case(Source(seed, plain=True))
+        cpu.native.use_matrix_unit("model" if seed % 5 == 1 else "", True)
         cpu.native.set_first_tier((1, 1, 2, 1, 3)[seed % 5])
         assert_same_results(case(Source(seed)), want)
 

@@ -14,7 +14,7 @@
 namespace samebits {
 namespace {
 
-// With an eighth of its tensors' size, this keeps a product well within a quarter of the memory
+// With a fifth of its tensors' size, this keeps a product within a quarter of the memory
 // that the process needs anyway.
 constexpr int64_t kMemory = 32 << 20, kMemoryPerThread = 2 << 20;
 
@@ -212,7 +212,7 @@ int64_t memory_for(const MatrixProduct& product) {
         product.rows.reach(role) + product.columns.reach(role) + product.sums.reduced->reach(role);
     bytes += reach * size_of(product.sums.operands[role].dtype);
   }
-  return kMemory + thread_count() * kMemoryPerThread + bytes / 8;
+  return kMemory + thread_count() * kMemoryPerThread + bytes / 5;
 }
 
 }  // namespace
