@@ -87,7 +87,7 @@ nb::tuple enclose_function(std::string_view name, double x, double y, int tier) 
 }  // namespace
 
 double last_resort(const char* name, double x, double y, Dtype dtype) {
-  const nb::gil_scoped_acquire acquire;
+  const Gil gil;
   require(callback.is_valid(), "the last tier of the functions has not been set");
   return nb::cast<double>(callback(name, x, y, static_cast<int>(dtype)));
 }

@@ -221,7 +221,7 @@ void check_signals() {
   if (now < due) return;
   due = now + std::chrono::milliseconds(100);
   if (!PyGILState_GetThisThreadState()) return;  // a worker: only Python's threads see signals
-  const nb::gil_scoped_acquire acquire;
+  const Gil gil;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 

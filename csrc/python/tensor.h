@@ -8,6 +8,7 @@
 #include "cpu/environment.h"
 #include "cpu/parallel.h"
 #include "cpu/view.h"
+#include "python/gil.h"
 
 namespace samebits {
 
@@ -68,7 +69,7 @@ void run_kernel(double work, const Kernel& kernel) {
     return kernel();
   }
   set_thread_count(torch_thread_count());
-  const nb::gil_scoped_release release;
+  const WithoutGil released;
   kernel();
 }
 
