@@ -40,11 +40,16 @@ test-gpu:
 	$(PYTHON) tools/gpu_checks.py --wheels $(WHEELS) $(ARGS)
 
 # The golden fingerprints on other platforms, each of which prepares its own environment.
-.PHONY: test-arm test-old-x86 test-compilers test-versions
+.PHONY: test-arm test-old-x86 test-compilers test-versions test-numpy
 test-arm: golden-on-arm golden-on-arm-clang
 test-old-x86: golden-on-old-x86
 test-compilers: golden-on-gcc-O0 golden-on-gcc-O3 golden-on-clang-O0 golden-on-clang-O3
 test-versions: $(addprefix golden-on-torch-2.,9 10 11 12 14 15 16)
+
+# The tests of NumPy on the oldest and newest of its versions 1 and 2. The newest needs Python 3.12.
+test-numpy: $(addprefix numpy-tests-on-,numpy-1.24 numpy-1.26 numpy-2.0 torch-2.11)
+numpy-tests-on-%:
+	$(PYTHON) tools/platforms.py $* -m pytest -q tests/dispatch/patches/numpy -m 'hosts or not hosts'
 
 # For Arm, GCC computes operands from the left, and for x86 from the right.
 .PHONY: test-samples
@@ -88,6 +93,10 @@ bench: $(VENV)/developed
 
 bench-growth: $(VENV)/developed
 	$(BIN)/python benchmarks/growth.py $(ARGS)
+
+.PHONY: bench-numpy
+bench-numpy: $(VENV)/developed
+	$(BIN)/python benchmarks/arrays.py $(ARGS)
 
 conformance: $(VENV)/developed
 	PYTHONHASHSEED=0 $(BIN)/python tools/conformance --across --dtypes float32,float64,bfloat16,float16,complex64,int64 $(ARGS)

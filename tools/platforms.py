@@ -36,6 +36,8 @@ class Platform:
     optimisation: str = "-O3"
     python: str = "3.11"
     torch: str = "2.13.0"
+    numpy: tuple[str, ...] = ()
+    """NumPy and a SciPy that suits it, in place of the newest."""
     on_torch: tuple[str, ...] = ()
     """Packages that require PyTorch. pip would fetch it again, so it fetches no dependencies."""
     libraries: tuple[str, ...] = ()
@@ -62,6 +64,9 @@ PLATFORMS = {
     "torch-2.14": Platform(torch="2.14.1"),
     "torch-2.15": Platform(torch="2.15.0"),
     "torch-2.16": Platform(torch="2.16.0"),
+    "numpy-1.24": Platform(numpy=("numpy==1.24.0", "scipy==1.11.4")),
+    "numpy-1.26": Platform(numpy=("numpy==1.26.4", "scipy==1.13.1")),
+    "numpy-2.0": Platform(numpy=("numpy==2.0.0", "scipy==1.13.1")),
     # torchvision's extension loads only beside the very build of PyTorch that it was made for.
     "libraries": Platform(
         torch="2.14.1",
@@ -226,6 +231,8 @@ def environment(name: str, target: Platform, build: Path) -> Path:
     libraries += _TEST_LIBRARIES + _TORCH_NEEDS * target.is_arm
     torch = [f"torch=={target.torch}", *["--no-deps"] * target.is_arm]
     path = [CHECKOUT / "src", packages(target, f"torch-{target.torch}", torch)]
+    if target.numpy:
+        path += [packages(target, "numpy", list(target.numpy))]
     path += [packages(target, "libraries", libraries)]
     if target.on_torch:
         path += [packages(target, "on-torch", [*target.on_torch, "--no-deps"])]

@@ -17,6 +17,7 @@ void bind_functions(nb::module_& module);
 void bind_geometry(nb::module_& module);
 void bind_indices(nb::module_& module);
 void bind_linalg(nb::module_& module);
+void bind_numpy(nb::module_& module);
 void bind_products(nb::module_& module);
 void bind_programs(nb::module_& module);
 void bind_random(nb::module_& module);
@@ -54,6 +55,7 @@ SB_MODULE(SAMEBITS_MODULE, module) {
   bind_geometry(module);
   bind_indices(module);
   bind_linalg(module);
+  bind_numpy(module);
   bind_products(module);
   bind_programs(module);
   bind_random(module);

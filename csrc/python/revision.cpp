@@ -15,18 +15,29 @@ namespace {
 
 constexpr int kNoFunction = -1;
 
-double evaluate_number(int function, double x, double y) {
+// The arguments are rounded to T first.
+template <class T = double>
+T evaluate_number(int function, double first, double second) {
   const DefaultArithmetic arithmetic;
   Tally tally;
-  double result;
-  evaluate<double>(function, &x, &y, &result, 1, Dtype::float64, tally);
+  T x = static_cast<T>(first), y = static_cast<T>(second), result;
+  evaluate<T>(function, &x, &y, &result, 1, kDtypeOf<T>, tally);
   tally = {};  // the counts are of ops
   return result;
 }
 
+// NumPy's scalar, which holds its value as Python's float does.
+PyTypeObject* float32_type;
+struct Float32Scalar {
+  PyObject head;
+  float value;
+};
+float float32_of(PyObject* scalar) { return reinterpret_cast<Float32Scalar*>(scalar)->value; }
+
 // Runs no Python code, and fails for an integer that no double holds.
 bool read_number(PyObject* object, double& value) {
   if (PyFloat_Check(object)) return value = PyFloat_AS_DOUBLE(object), true;
+  if (Py_IS_TYPE(object, float32_type)) return value = float32_of(object), true;
   if (!PyLong_Check(object)) return false;
   value = PyLong_AsDouble(object);
   if (value != -1 || !PyErr_Occurred()) return true;
@@ -38,6 +49,9 @@ bool is_correctly_rounded(PyObject* result, int function, PyObject* const* args,
   double x, y = 0;
   if (function == kNoFunction || count != 1 + is_binary(function)) return false;
   if (!read_number(args[0], x) || (count == 2 && !read_number(args[1], y))) return false;
+  if (Py_IS_TYPE(result, float32_type)) {
+    return float32_of(result) == evaluate_number<float>(function, x, y);
+  }
   return PyFloat_Check(result) && PyFloat_AS_DOUBLE(result) == evaluate_number(function, x, y);
 }
 
@@ -147,7 +161,7 @@ struct Power {
   ternaryfunc original;
   PyObject* revise;
 };
-Power powers[5];
+Power powers[4];
 
 template <int kIndex>
 PyObject* power(PyObject* x, PyObject* y, PyObject* modulus) {
@@ -159,7 +173,7 @@ PyObject* power(PyObject* x, PyObject* y, PyObject* modulus) {
   PyObject* const args[] = {x, y};
   return revised(result, powers[kIndex].revise, function, args, 2, nullptr);
 }
-constexpr ternaryfunc kPowerSlots[] = {power<0>, power<1>, power<2>, power<3>, power<4>};
+constexpr ternaryfunc kPowerSlots[] = {power<0>, power<1>, power<2>, power<3>};
 
 // Subclasses hold copies of the slot, and `__pow__` and `__rpow__` do too.
 void replace_power(nb::handle type, ternaryfunc from, ternaryfunc to) {
@@ -180,6 +194,7 @@ void revise_powers(nb::type_object target, nb::handle revise) {
   size_t index = 0;
   while (index < std::size(powers) && powers[index].type && powers[index].type != type) ++index;
   require(index < std::size(powers), "no slot is left for another type's powers");
+  if (std::string_view(type->tp_name) == "numpy.float32") float32_type = type;
   Power& record = powers[index];
   if (!record.type) record = {type, type->tp_as_number->nb_power, nullptr};
   if (revise.is_none()) return replace_power(target, kPowerSlots[index], record.original);

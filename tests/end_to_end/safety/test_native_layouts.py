@@ -328,6 +328,9 @@ def test_the_cases_reach_every_entry_point_that_takes_a_tensor(monkeypatch):
     takers = {name for name in takers if "object" in signatures[name].partition("->")[0]}
     # Plans touch no element, and revisions take Python's functions and numbers.
     takers = {name for name in takers if not re.match("plan_|revise_|unrevised|mend_numbers", name)}
+    # Those that take NumPy's arrays and functions have tests of their own.
+    for_numpy = r"\w+_(numpy|loop|call)$|sum_array_|sliding_products|unreplaced"
+    takers = {name for name in takers if not re.match(for_numpy, name)}
     assert takers - reached == {"dtype_code", "set_declined"}
 
 

@@ -1,5 +1,7 @@
 """Receipts that samebits 0.1.0 wrote, against the same script today."""
 
+import contextlib
+import functools
 import json
 import re
 import runpy
@@ -7,13 +9,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from typer.testing import CliRunner
 
 from samebits.cli import app
+from samebits.dispatch.patches import table
+from samebits.dispatch.patches.numpy import audit
+from samebits.dispatch.patches.numpy.rows import Loops
 from samebits.evidence.receipts.causes import judge
-from samebits.evidence.receipts.journal import VerifyingJournal
+from samebits.evidence.receipts.journal import Journal, VerifyingJournal
 from samebits.evidence.receipts.receipt import Receipt, header_line, seal
 from samebits.evidence.receipts.recorder import Recorder
 from support.inputs.receipts import op, write
@@ -47,6 +53,12 @@ class RaisingJournal(VerifyingJournal):
         raise Departed
 
 
+@pytest.fixture(autouse=True)
+def _end_the_audit():
+    yield
+    audit.reset(is_on=False)
+
+
 @pytest.fixture
 def cause(tmp_path, on):
     """What `verify` finds, but in this process."""
@@ -78,6 +90,49 @@ def test_a_changed_family_is_named(cause, name):
     found = cause(name)
     assert found.kind == "contract", found
     assert re.match(f"contract 2 changed ({CHANGED[name]})", found.explanation)
+
+
+def _through_numpy(first):
+    torch.from_numpy(np.logaddexp(np.linspace(first, 2, 99, dtype=np.float32), 1)).neg()
+
+
+def _as_a_number(first):
+    torch.ones(2) * (np.array([2.0**60, first, -(2.0**60)]) @ np.ones(3)).item()
+
+
+def _with_stocks_values(first):
+    torch.from_numpy(np.exp2(np.array([first, 3.0]))[np.argsort([2, 1])]).sum()
+
+
+@pytest.mark.parametrize(
+    ("script", "first", "explanation"),
+    [
+        (_through_numpy, 1, "contract 2 changed NumPy"),
+        (_as_a_number, 1, "contract 2 changed NumPy"),
+        (_with_stocks_values, 2, "different data came in"),
+    ],
+)
+def test_numpy_is_named_only_if_it_gave_other_values(on, tmp_path, script, first, explanation):
+    def record(contract, journal, first):
+        facts = dict(Receipt(OLD / "unchanged.receipt").header, contract=contract)
+        del facts["state"]
+        running.write_text(header_line(facts, "running"))
+        with contextlib.suppress(Departed), Recorder(journal()).installed():
+            script(first)
+        with (tmp_path / contract).open("wb") as out:
+            seal(running, out, facts, 0)
+        return Receipt(tmp_path / contract).check()
+
+    running, loops = tmp_path / "journal", [r for r in table.ROWS.values() if isinstance(r, Loops)]
+    try:
+        for row in loops:  # as under contract 1
+            row.restore()
+        old = record("1", lambda: Journal(running, is_root=True), 1)
+        new_journal = functools.partial(RaisingJournal, running, old.path, tmp_path, is_root=True)
+    finally:
+        for row in loops:
+            row.apply()
+    assert judge(old, record("2", new_journal, first)).cause.explanation.startswith(explanation)
 
 
 def test_what_did_not_change_agrees(cause):

@@ -13,6 +13,7 @@ import gmpy2
 import numpy as np
 import torch
 
+import samebits
 from support.oracles.float32_sweep import SWEPT
 from support.oracles.function_oracle import BINARY, arguments, as_called, precise
 from support.oracles.oracle import F32, F64, FLOATS, FORMATS, assert_same_bits, rounded
@@ -214,7 +215,7 @@ def screened_pairs(name, dtype, count):
         x, y = torch.from_numpy(rng.uniform(-4, 4, (2, 2**16))).to(dtype).double().numpy()
         if name == "pow":  # the wider the range of the results, the larger the error of log
             x, y = abs(x), y * 2.0 ** rng.integers(0, 5)
-        with np.errstate(all="ignore"):
+        with samebits.stock(), np.errstate(all="ignore"):
             value = {"pow": np.power, "atan2": np.arctan2, "hypot": np.hypot}[name](x, y)
             distance = abs(np.ldexp(np.frexp(value)[0], precision) % 1 - 0.5)
         rows += [[x[i].item(), y[i].item()] for i in np.argpartition(distance, 16)[:16]]

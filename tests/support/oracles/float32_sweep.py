@@ -19,6 +19,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+import samebits
 from support.oracles.function_oracle import NATIVE, allowance, in_float64, precise, screened
 from support.oracles.oracle import F32, rounded
 
@@ -107,7 +108,7 @@ def sweep(name, function, binade, chunks=range(BLOCKS // CHUNK)):
     where it is wrong. It gives up after ten of those.
     """
     is_wide_angle = name in ("sin", "cos", "tan") and 127 <= binade % 256 < 255
-    with np.errstate(all="ignore"):
+    with samebits.stock(), np.errstate(all="ignore"):
         scan, rows, table = (_rotations if is_wide_angle else _interpolants)(name, binade)
     rows = rows.reshape(-1, CHUNK, 9)
     rough, size = rows[..., 8] < 0, CHUNK * BLOCK

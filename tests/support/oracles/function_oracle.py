@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from scipy import special
 
+import samebits
 from support.oracles.oracle import FORMATS, rounded, special_values
 
 BINARY = ("pow", "atan2", "hypot")
@@ -123,8 +124,8 @@ def _round_array(x, dtype):
 
 
 def in_float64(name, x):
-    """A unary function of a float64 array, by NumPy or SciPy."""
-    with np.errstate(all="ignore"):
+    """A unary function of a float64 array, by stock NumPy or SciPy."""
+    with samebits.stock(), np.errstate(all="ignore"):
         return (_IN_FLOAT64.get(name) or getattr(np, name))(x)
 
 

@@ -4,9 +4,9 @@ Optimisers, schedulers, distributions and models all work out scalars with them.
 first, so errors and types stay theirs.
 """
 
-import functools
 import operator
 import sys
+from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from samebits.dispatch.core.stock import is_active
+from samebits.dispatch.patches.numpy import audit
 from samebits.dispatch.patches.table import PowerRevision, Revision, add
 from samebits.primitives import cpu
 from samebits.primitives.bypass import bypass
@@ -67,18 +68,27 @@ def _power(result: Any, x: Any, y: Any) -> Any:
     # NumPy hands any other operand the power to work out.
     if not (isinstance(x, Real) and isinstance(y, Real) and is_active()):
         return result
-    if isinstance(result, np.float32):
-        with np.errstate(all="ignore"):  # NumPy has warned already
-            x, y = float(np.float32(x)), float(np.float32(y))
-        return np.float32(mpfr.evaluate("pow", x, y, mpfr.FLOAT32))
-    return type(result)(_rounded("pow", x, y))
+    if isinstance(result, float):
+        return type(result)(_rounded("pow", x, y))
+    with np.errstate(all="ignore"):  # NumPy has warned already
+        return np.power(type(result)(x), type(result)(y))
+
+
+def _audited(revise: Callable[..., Any], *leading: str) -> Callable[..., Any]:
+    def revised(result: Any, *args: Any) -> Any:
+        rounded = revise(*leading, result, *args)
+        if rounded != result and result == result:
+            audit.note_difference()
+        return rounded
+
+    return revised
 
 
 for _name in _FUNCTIONS.split():
-    add(Revision(f"math:{_name}", _REASON, functools.partial(_function, _name), _name))
+    add(Revision(f"math:{_name}", _REASON, _audited(_function, _name), _name))
 for _name in "log", "log2", "log10":
-    add(Revision(f"math:{_name}", _REASON, functools.partial(_logarithm, _name), _name))
-add(Revision("math:gamma", _REASON, _gamma))
-# A hyperparameter search hands NumPy's scalars to an optimiser, and `arange` to a schedule.
-for _type in "builtins:float", "numpy:float64", "numpy:float32", "numpy:int64", "numpy:int32":
-    add(PowerRevision(f"{_type}.__pow__", _REASON, _power))
+    add(Revision(f"math:{_name}", _REASON, _audited(_logarithm, _name), _name))
+add(Revision("math:gamma", _REASON, _audited(_gamma)))
+# NumPy's scalars call the C library themselves. Its integers pass floats on to these or to `power`.
+for _type in "builtins:float", "numpy:float64", "numpy:float32", "numpy:float16":
+    add(PowerRevision(f"{_type}.__pow__", _REASON, _audited(_power)))

@@ -72,7 +72,8 @@ class OpCase:
 
     @property
     def is_available(self) -> bool:
-        return self.op == "optim" or "::" in self.op or find_op(self.op) is not None
+        is_no_aten_op = self.op in ("optim", "numpy", "math") or "::" in self.op
+        return is_no_aten_op or find_op(self.op) is not None
 
     def run(self, inputs: Inputs) -> tuple[list[Any], list[Any]]:
         """The arguments, and the results."""

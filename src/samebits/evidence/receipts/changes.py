@@ -79,6 +79,8 @@ FAMILIES = (
     Family("recurrent layers", "their steps are now one op", STEPS, op="samebits::recurrence"),
     Family("prod", "it now widens its factors inside cumprod",
            STEPS, function=_OURS + r"reductions\.running_products\.differentiable_prod"),
+    Family("NumPy and math", "their functions and products are now rounded once, and sorts stable",
+           DATA | NUMBERS, function=_OURS + r"numpy\.audit"),
     Family("derivatives", "they now take the same steps in all versions of PyTorch",
            STEPS | NUMBERS, node=".+"),
 )

@@ -13,6 +13,7 @@ from typing import NoReturn
 
 import torch
 
+from samebits.dispatch.patches.numpy import audit
 from samebits.dispatch.tracing.boundaries import is_starting_up
 from samebits.dispatch.tracing.call_sites import entry_line
 from samebits.evidence.receipts.comparison import Cursor, Side, is_same_build, pool_keys
@@ -157,6 +158,7 @@ class VerifyingJournal(Journal):
         self._lanes: dict[str, _Expected] = {}
         self._pool = None
         self._makers: dict[str, set[str]] = collections.defaultdict(set)  # by the line of entry
+        audit.reset(is_on=Receipt(expected).header["contract"] == "1")
 
     def data_enters(self) -> None:
         self._makers[entry_line()] |= _running_functions()
@@ -169,9 +171,10 @@ class VerifyingJournal(Journal):
         is_expected = self._is_in_pool(record) if lane == POOL else self._is_next(lane, record)
         super()._write(lane, record)
         if not is_expected:
-            self.note(DEPARTURE, op=" ".join(_running_functions()))
+            audited = {audit.__name__} if audit.has_differed() else set()
+            self.note(DEPARTURE, op=" ".join(_running_functions() | audited))
             for line in record.details.get("data", ()):
-                self.note(DEPARTURE, op=" ".join(self._makers[line]), at=line)
+                self.note(DEPARTURE, op=" ".join(self._makers[line] | audited), at=line)
             self._stop()
 
     def _is_next(self, lane: str, record: Record) -> bool:

@@ -30,6 +30,8 @@ def evaluate(name: str, x: float, y: float, dtype_code: int) -> float:
     """The function `name` of x, or of x and y, rounded once to a dtype. y may have 64 bits."""
     if name in _COMPOSITES:
         return _composite(name, x, dtype_code)
+    if name in ("logaddexp", "logaddexp2"):
+        return _log_add_exp(max(x, y), min(x, y), name == "logaddexp2", dtype_code)
     if name in bessel.FUNCTIONS:  # the contract defines these by their float64 values
         return _round(gmpy2.mpfr(bessel.FUNCTIONS[name](x), 64, _NEAREST), 0, dtype_code)
     if name in ("pow", "atan2", "hypot"):
@@ -90,6 +92,27 @@ def _composite(name: str, x: float, dtype_code: int) -> float:
         upper = _round(bound(x, up, down), -1, dtype_code)
         if lower == upper:
             return lower if name == "sigmoid" else math.copysign(lower, x)
+        precision *= 2
+
+
+def _log_add_exp(larger: float, smaller: float, is_binary: bool, dtype_code: int) -> float:
+    """Ziv's loop, for finite arguments. The value is rational only for equal ones in base 2."""
+    if is_binary and larger == smaller:
+        value = _NEAREST.add(larger, 1)
+        return _round(value, -value.rc, dtype_code)
+
+    def bound(out: Any, back: Any) -> Real:
+        gap = out.sub(smaller, larger)
+        if is_binary:
+            return out.add(larger, out.div(out.log1p(out.exp2(gap)), back.const_log2()))
+        return out.add(larger, out.log1p(out.exp(gap)))
+
+    precision = 96
+    while True:
+        down, up = _directed(precision)
+        lower = _round(bound(down, up), 1, dtype_code)
+        if lower.hex() == _round(bound(up, down), -1, dtype_code).hex():
+            return lower
         precision *= 2
 
 
