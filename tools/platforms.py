@@ -70,8 +70,8 @@ PLATFORMS = {
     # torchvision's extension loads only beside the very build of PyTorch that it was made for.
     "libraries": Platform(
         torch="2.14.1",
-        on_torch=("torchvision==0.29.1", "timm==1.0.32"),
-        libraries=("diffusers==0.43.0", "transformers==5.27.1"),
+        on_torch=("torchvision==0.29.1", "timm==1.0.32", "torchsde==0.2.6"),
+        libraries=("diffusers==0.43.0", "trampoline", "transformers==5.27.1"),
     ),
 }
 

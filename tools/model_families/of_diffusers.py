@@ -1,7 +1,7 @@
 """A family is a class of diffusers: a model, or a scheduler, which takes a few steps.
 
 A model's configuration is its default one, shrunk by the names of its settings. Its inputs too are
-chosen by their names. The tables hold what those rules get wrong.
+chosen by their names.
 """
 
 import functools
@@ -10,13 +10,13 @@ import re
 
 import diffusers
 import torch
+from diffusers_exceptions import INPUTS, SETTINGS
 from passes import backward
 
 HEADS, TOKENS, TEXT, SIDE = 2, 8, 32, 8
 LAYERS = r"layers(_per_block)?$|depths?$|num_\w*blocks$"
 WIDTHS = "hidden_size", "dim", "model_dim", "embed_dim", "dit_dim", "token_dim", "d_model"
-SETTINGS = {}
-INPUTS = {}
+PARTS = "Multi|MotionAdapter|XSAdapter"  # they only hold other models, or layers for one
 
 
 def _defaults(function):
@@ -96,28 +96,40 @@ def _inputs(name, config, parameters):
     return {key: value for key, value in found.items() if key in parameters}
 
 
-def _matching(table, name):
-    return [row for pattern, row in table.items() if re.match(pattern, name)]
+def _exceptions(table, name):
+    rows = (row for pattern, row in table.items() if re.match(pattern, name))
+    return {key: value for row in rows for key, value in row.items()}
+
+
+def _given_inputs(name, first="first"):
+    given = _exceptions(INPUTS, name).items()
+    return {
+        first if key == "first" else key: torch.rand(x) if isinstance(x, tuple) else x
+        for key, x in given
+    }
 
 
 def _run_model(name):
     kind = getattr(diffusers, name)
-    settings = dict(_shrunk(_defaults(kind.__init__)))
-    for more in _matching(SETTINGS, name):
-        settings |= more
-    model = kind(**settings)
-    inputs = _inputs(name, model.config, _defaults(model.forward))
-    for more in _matching(INPUTS, name):
-        inputs |= more()
+    model = kind(**dict(_shrunk(_defaults(kind.__init__))) | _exceptions(SETTINGS, name))
+    parameters = _defaults(model.forward)
+    inputs = _inputs(name, model.config, parameters) | _given_inputs(name, next(iter(parameters)))
     backward(model(**inputs))
 
 
 def _run_scheduler(name):
-    scheduler, x = getattr(diffusers, name)(), torch.randn(1, 4, SIDE, SIDE)
-    scheduler.set_timesteps(6)
-    for t in scheduler.timesteps:
+    scheduler = getattr(diffusers.schedulers, name)(**_exceptions(SETTINGS, name))
+    scheduler.set_timesteps(2 if re.match("SCM|ConsistencyDecoder", name) else 6)
+    has_tokens = re.match("Amused|BlockRefinement|DiscreteDDIM|EntropyBound|VQ", name)
+    x = torch.full((1, 8), 7) if has_tokens else torch.randn(1, 4, SIDE, SIDE)
+    step = scheduler.step_pred if name.startswith("ScoreSde") else scheduler.step
+    has_end = re.match("SCM|DDPMWuerstchen", name)  # the last time is only arrived at
+    for t in scheduler.timesteps[: -1 if has_end else None]:
         x = getattr(scheduler, "scale_model_input", lambda x, _: x)(x, t)
-        x = scheduler.step(x.sin(), t, x)[0]
+        predicted = torch.randn(1, 8, 8).log_softmax(1) if has_tokens else x.sin()
+        t = t[None] if re.match("DDPMWuerstchen|ScoreSde", name) else t
+        predicted = predicted.repeat(1, 1, 1, 2) if name.startswith("Piflow") else predicted
+        x = (step(predicted, timestep=t, sample=x, **_given_inputs(name)))[0]
 
 
 def families():
@@ -125,7 +137,7 @@ def families():
     for name in dir(diffusers.models):
         kind = getattr(diffusers, name, None)
         is_model = isinstance(kind, type) and issubclass(kind, diffusers.ModelMixin)
-        if is_model and "forward" in vars(kind) and "Multi" not in name:  # those only hold others
+        if is_model and "forward" in vars(kind) and not re.search(PARTS, name):
             found[name] = functools.partial(_run_model, name)
     for name in dir(diffusers.schedulers):
         if name.endswith("Scheduler"):

@@ -32,7 +32,7 @@ TINY = {
         *(True, False, True, True),
     ),
     "detection.ssd": lambda: detection.ssd.SSD(
-        torch.nn.Conv2d(3, 8, 8, 8),
+        torch.nn.Sequential(torch.nn.Conv2d(3, 8, 8, 8)),
         detection.anchor_utils.DefaultBoxGenerator([[2]]),
         (32, 32),
         2,
