@@ -7,12 +7,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import samebits
 from samebits.dispatch.core import catalogue, schemas
 from samebits.primitives import cpu
 from support.oracles import detection
 from support.oracles.oracle import BF16, F32, F64, assert_same_bits, data
+from support.processes.alone import run_alone
 
 pytestmark = [pytest.mark.torchvision, pytest.mark.usefixtures("on")]
 
@@ -139,3 +141,54 @@ def test_one_digest_on_every_instruction_set_and_thread_count():
         others = {"ATEN_CPU_CAPABILITY": name if name.startswith("avx") else "default"}
         others |= {"JSIMD_FORCENONE": "1"} if name == "baseline" else {}  # libjpeg-turbo's
         assert digests([str(1 + i % 2)], SAMEBITS_KERNELS=name, **others) == wanted
+
+
+class Noted(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.ops = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        self.ops.append(op)
+        return op(*args, **kwargs or {})
+
+
+def test_bytes_are_resized_by_the_same_ops_on_every_processor(monkeypatch):
+    from torchvision.transforms.v2.functional import resize
+
+    image, seen = torch.arange(3 * 9 * 11).view(3, 9, 11).byte(), []
+    for capability in "AVX2", "DEFAULT":
+        monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda name=capability: name)
+        with Noted() as noted:
+            resized = resize(image, [5, 13])
+        seen.append(noted.ops)
+    assert seen[0] == seen[1]
+    assert_same_bits(torch.jit.script(resize)(image, [5, 13]), resized)
+
+
+def on_a_simulated_gpu():
+    from support.cuda import simulated_cuda
+
+    simulated_cuda.install(with_kernels=False)
+    samebits.enable()
+    from torchvision import io, ops
+    from torchvision.transforms.v2.functional import elastic
+
+    torch.use_deterministic_algorithms(True)
+    for call in CALLS.values():
+        results = (with_gradient(call, ops, F32, device) for device in ("cuda", "cpu"))
+        for found, wanted in zip(*results, strict=True):
+            assert_same_bits(found.cpu(), wanted)
+    many = boxes_of(1, 1010), data(3, 1010), torch.arange(1010) % 3 * 999999
+    found = ops.batched_nms(*(x.cuda() for x in many), 0.3)
+    assert_same_bits(found.cpu(), ops.batched_nms(*many, 0.3))
+    image = torch.arange(3 * 16 * 16).view(3, 16, 16).byte()
+    file = io.encode_jpeg(image)
+    assert_same_bits(io.encode_jpeg(image.cuda()).cpu(), file)
+    assert_same_bits(io.decode_jpeg(file, device="cuda").cpu(), io.decode_jpeg(file))
+    halves, shifts = data(1, 1, 9, 9, dtype=torch.float16), data(2, 1, 9, 9, 2, exp=-3)
+    assert_same_bits(elastic(halves.cuda(), shifts).cpu(), elastic(halves, shifts))
+
+
+def test_a_gpu_takes_the_cpus_routes_even_under_deterministic_algorithms():
+    run_alone(on_a_simulated_gpu)

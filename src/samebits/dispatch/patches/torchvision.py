@@ -1,4 +1,4 @@
-"""Gives torchvision's Python the CPU's routes on every device."""
+"""Gives torchvision's Python one route on every processor and device."""
 
 import sys
 from typing import Any
@@ -64,3 +64,30 @@ _DETERMINISTIC = {
 def _unless_ours(alert: Any, caller: str) -> None:
     if not (caller in _DETERMINISTIC and is_active()):
         alert(caller)
+
+
+def _through_floats(is_native: Any, interpolation: Any) -> bool:
+    return not is_active() and is_native(interpolation)
+
+
+def _halves_widened(warp: Any, image: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    if is_active() and image.dtype is torch.float16:
+        return warp(image.float(), *args, **kwargs).half()
+    return warp(image, *args, **kwargs)
+
+
+_GEOMETRY = "torchvision.transforms.v2.functional._geometry"
+add(
+    Redirection(
+        f"{_GEOMETRY}:_do_native_uint8_resize_on_cpu",
+        "Bytes would be resized by other ops on other processors, and receipts would differ.",
+        _through_floats,
+    )
+)
+add(
+    Redirection(
+        f"{_GEOMETRY}:elastic_image",
+        "A GPU would warp a float16 image by a float16 grid, and the CPU by a float32 one.",
+        _halves_widened,
+    )
+)
