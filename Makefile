@@ -13,7 +13,11 @@ test: lint
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 test-models: $(VENV)/developed
-	$(BIN)/python -m pytest -q -m models tests/end_to_end/test_pretrained.py
+	$(BIN)/python -m pytest -q -m models tests/end_to_end/test_pretrained.py tests/end_to_end/test_examples.py
+
+.PHONY: test-trainers
+test-trainers: $(VENV)/developed
+	$(BIN)/python -m pytest -q -m trainers tests/distributed $(ARGS)
 
 .PHONY: test-export
 test-export: $(VENV)/developed

@@ -23,6 +23,8 @@ class Stream:
     set: Callable[[Any], object]
     take: Callable[[int], bytes]
     """Draws so many bytes, four from each word."""
+    seed: Callable[[int], object]
+    """Starts it anew, from a number of 64 bits."""
 
     def distance(self, start: Any, end: Any) -> int | None:
         """How many bytes lead from one state to another, if they do. It moves the generator."""
@@ -57,7 +59,7 @@ def _of_torch(generator: torch.Generator) -> Stream:
             return _bytes(words.random_(generator=generator)) if size else b""
 
     get = functools.partial(_TorchState, generator)
-    return Stream(get, lambda state: generator.set_state(state.tensor), take)
+    return Stream(get, lambda state: generator.set_state(state.tensor), take, generator.manual_seed)
 
 
 def _with_lists(state: dict[str, Any]) -> dict[str, Any]:
@@ -71,11 +73,14 @@ def _of_numpy(generator: Any) -> Stream:
     def get() -> dict[str, Any]:
         return _with_lists(generator.get_state(legacy=False))
 
-    return Stream(get, generator.set_state, generator.bytes)
+    def seed(number: int) -> None:
+        generator.seed(divmod(number, 1 << 32))
+
+    return Stream(get, generator.set_state, generator.bytes, seed)
 
 
 def _of_python(generator: Any) -> Stream:
-    return Stream(generator.getstate, generator.setstate, generator.randbytes)
+    return Stream(generator.getstate, generator.setstate, generator.randbytes, generator.seed)
 
 
 TORCH, PYTHON, NUMPY = _of_torch(torch.default_generator), _of_python(random), _of_numpy(np.random)
@@ -102,7 +107,11 @@ def stream_of(x: object) -> Stream | None:
     if isinstance(x, np.random.Generator):
         bits: Any = x.bit_generator
         set_state = functools.partial(setattr, bits, "state")
-        return Stream(lambda: _with_lists(bits.state), set_state, x.bytes)
+
+        def seed(number: int) -> None:
+            set_state(type(bits)(number).state)
+
+        return Stream(lambda: _with_lists(bits.state), set_state, x.bytes, seed)
     return None
 
 

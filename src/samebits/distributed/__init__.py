@@ -15,7 +15,7 @@ if TYPE_CHECKING:  # as in samebits.api, PyTorch is imported only when a functio
     from torch.distributed import ProcessGroup
     from torch.nn import Module
 
-__all__ = ["backward", "check", "load", "save"]
+__all__ = ["backward", "check", "load", "prepare", "save"]
 
 _T = TypeVar("_T")
 
@@ -40,6 +40,18 @@ def backward(
     from samebits.distributed import gradients, ranks
 
     return gradients.backward(model, loss, micro_batches, share, ranks.Ranks(group, model))
+
+
+def prepare(trainer: _T) -> _T:
+    """Make a transformers `Trainer` give one model at any world size. Changes it, and returns it.
+
+    Runs must have the same per-device batch size, and the same product of the world size and
+    `gradient_accumulation_steps`. A setting that cannot be honoured raises `UnsupportedOpError`.
+    """
+    from samebits.distributed.trainer import methods
+
+    methods.prepare(trainer)
+    return trainer
 
 
 def check(obj: Any, *, group: ProcessGroup | None = None) -> str:

@@ -33,7 +33,10 @@ def backward(
     micro_batches: Sequence[Any],
     share: Iterable[int] | None,
     ranks: Ranks,
+    *,
+    is_mean: bool = True,
 ) -> Tensor:
+    """`loss` may run its own backward pass, and return a value without a graph."""
     step: _Step
 
     def compute() -> dict[str, Any]:
@@ -51,9 +54,11 @@ def backward(
     times = collections.Counter(index for report in reports for index in report["share"])
     if wrong := [index for index in range(count) if times[index] != 1]:
         raise ValueError(f"the shares must hold each micro-batch once, but not so {listed(wrong)}")
-    step.finish(reports, count)
+    divisor = count if is_mean else 1
+    step.finish(reports, count, divisor)
     losses = [value for report in reports for value in report["losses"]]
-    return sums.total(torch.tensor(losses, dtype=torch.float64, device="cpu"), (0,), divisor=count)
+    terms = torch.tensor(losses, dtype=torch.float64, device="cpu")
+    return sums.total(terms, (0,), divisor=divisor)
 
 
 def _checked(share: Iterable[int], count: int) -> list[int]:
@@ -142,7 +147,7 @@ class _Step:
             if isinstance(leaf, nn.Parameter) and id(leaf) not in own:
                 subject = f"The gradient of a parameter of shape {list(leaf.shape)}"
                 raise refusal(subject, "it is outside the model", "Pass an nn.ModuleList of both")
-        if value.requires_grad:  # else this micro-batch uses no parameter
+        if value.requires_grad:  # else it uses no parameter, or has run its backward pass
             value.backward()
         for (name, x), before in zip(self.parameters.items(), writes, strict=True):
             if internals.write_count(x) != before:
@@ -157,10 +162,10 @@ class _Step:
         self.buffers.collect()
         return value.item()
 
-    def finish(self, reports: list[dict[str, Any]], count: int) -> None:
+    def finish(self, reports: list[dict[str, Any]], count: int, divisor: int) -> None:
         self.buffers.settle([report["buffers"] for report in reports], count)
         masks = {int(report["used"], 16) for report in reports}
         used = [name for i, name in enumerate(self.trained) if any(m >> i & 1 for m in masks)]
-        for name, mean in self.totals.means(used, count).items():
+        for name, mean in self.totals.means(used, divisor).items():
             x = self.trained[name]
             x.grad = mean if x.grad is None else x.grad.detach().add_(mean)

@@ -14,6 +14,7 @@ from samebits.primitives.bypass import bypass
 from samebits.primitives.exchange import Exchange
 
 _MOST_NAMED = 8
+_KNOWN_TO = "_samebits_known_to"
 _KINDS = (UnsupportedOpError, FileNotFoundError, ValueError, TypeError, RuntimeError)
 
 
@@ -41,20 +42,38 @@ class Ranks(Exchange):
         super().__init__(group, carried=carried, device=device)
 
     def reports(self, work: Callable[[], Any]) -> list[Any]:
-        """What the work gives on each rank, as JSON carries it. If it fails on one, all raise."""
+        """What the work gives on each rank, as JSON carries it. If it fails on one, all raise.
+
+        Calls may nest. A rank that fails outside an inner call answers the others' next one.
+        """
         if self.size == 1:
             return [json.loads(json.dumps(work()))]
         try:
             message = {"result": work()}
         except Exception as error:
-            kind = next((i for i, kind in enumerate(_KINDS) if isinstance(error, kind)), -1)
-            self._messages({"kind": kind, "error": f"{type(error).__name__}: {error}"})
+            if not self._is_known(error):
+                kind = next((i for i, kind in enumerate(_KINDS) if isinstance(error, kind)), -1)
+                self._messages({"kind": kind, "error": f"{type(error).__name__}: {error}"})
+                self._known(error)
             raise
         messages = self._messages(message)
         for rank, message in enumerate(messages):
             if "error" in message:
-                raise _KINDS[message["kind"]](f"rank {rank} failed with {message['error']}")
+                text = f"rank {rank} failed with {message['error']}"
+                raise self._known(_KINDS[message["kind"]](text))
         return [message["result"] for message in messages]
+
+    def _known(self, error: Exception) -> Exception:
+        """Marks an error of which all ranks know. The one that failed listens for no more."""
+        vars(error)[_KNOWN_TO] = self._name
+        return error
+
+    def _is_known(self, error: Exception) -> bool:
+        return vars(error).get(_KNOWN_TO) == self._name
+
+    @property
+    def _name(self) -> str:
+        return "" if self._group is None else self._group.group_name
 
     def _messages(self, message: Any) -> list[Any]:
         text = bytearray(json.dumps(message).encode())

@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 
 import samebits
+from support.processes.alone import run_python
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1", "OMP_WAIT_POLICY": "PASSIVE"}
 TIMEOUT = datetime.timedelta(seconds=60)
@@ -38,7 +39,7 @@ def _rank(function, arguments, rank, size, folder, prepare, timeout):
     (folder / str(rank)).write_bytes(pickle.dumps(outcome))
 
 
-def launch(function, size, *arguments, prepare=None, timeout=TIMEOUT):
+def launch(function, size, *arguments, prepare=None, timeout=TIMEOUT, context=_context):
     """What function(rank, size, *arguments) gives on each rank, or None where the rank died.
 
     The ranks differ in their kernels and threads. Each calls `prepare` before anything else.
@@ -46,7 +47,7 @@ def launch(function, size, *arguments, prepare=None, timeout=TIMEOUT):
     with tempfile.TemporaryDirectory() as name:
         folder, deadline = Path(name), time.monotonic() + 4 * timeout.total_seconds()
         processes = [
-            _context.Process(
+            context.Process(
                 target=_rank, args=(function, arguments, rank, size, folder, prepare, timeout)
             )
             for rank in range(size)
@@ -63,6 +64,17 @@ def launch(function, size, *arguments, prepare=None, timeout=TIMEOUT):
         outcomes = [pickle.loads(f.read_bytes()) if f.exists() else (None, None) for f in files]
     assert not (errors := [error for _, error in outcomes if error]), "\n".join(errors)
     return [result for result, _ in outcomes]
+
+
+def forked(module, folder, *arguments):
+    """What a module's `main` finds, in a fresh Python from which it forks its ranks.
+
+    So they share the import of transformers, which takes longer than their work.
+    """
+    code = f"from support.processes.{module} import main; main(*{(str(folder), *arguments)})"
+    run = run_python(code, OMP_NUM_THREADS="1", HF_HUB_DISABLE_TELEMETRY="1", **LOOPBACK)
+    assert run.returncode == 0, run.stderr
+    return pickle.loads((folder / "found").read_bytes())
 
 
 def run_each(rank, size, checks):

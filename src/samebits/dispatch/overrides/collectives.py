@@ -1,9 +1,10 @@
 """The ops of torch.distributed: reductions are exact, and what only moves data is PyTorch's."""
 
+import contextlib
 import datetime
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from samebits.dispatch.core import devices, refusal, schemas, stock
 from samebits.dispatch.core.kernels import Kernel
 from samebits.dispatch.core.stock import is_active
 from samebits.dispatch.overrides import background
+from samebits.errors import UnsupportedOpError
 from samebits.ops.define.declare import require
 from samebits.ops.sparse.structure import coalesce
 from samebits.primitives.bypass import bypass
@@ -172,6 +174,23 @@ def count_coalescing(step: int) -> None:
     _coalescing.depth = max(_coalescing.depth + step, 0)
 
 
+class _Forbidden(threading.local):
+    reason = ""
+
+
+_forbidden = _Forbidden()
+
+
+@contextlib.contextmanager
+def forbidden(reason: str) -> Iterator[None]:
+    """For work that only some ranks do, in which a collective would wait for the others."""
+    outer, _forbidden.reason = _forbidden.reason, reason
+    try:
+        yield
+    finally:
+        _forbidden.reason = outer
+
+
 def _name_of(op: Any) -> str:
     if not hasattr(op, "op"):
         raise NotImplementedError("this PyTorch does not tell a kernel its ReduceOp")
@@ -189,6 +208,8 @@ class _Collective:
     def kernel(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         named = dict(zip(self.parameters, args, strict=False))
         group = dist.ProcessGroup.unbox(named["process_group"])
+        if _forbidden.reason:
+            raise UnsupportedOpError(f"{self.name} {_forbidden.reason}")
         if self.plan and is_active() and refusal.touches_floats(args):
             try:
                 op = _name_of(named["reduce_op"])
