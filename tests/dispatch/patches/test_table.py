@@ -79,6 +79,12 @@ def test_a_missing_module_is_noticed_before_it_is_imported(module):
         samebits.enable()
 
 
+def test_another_library_may_lack_an_optional_target(module):
+    table.patch("greetings:Style.wave", reason="None.", is_optional=True)(print)
+    with samebits.enabled():
+        assert module.greet() == "ours stock"
+
+
 def test_a_module_is_patched_when_it_is_imported(module, monkeypatch, tmp_path):
     for name, text in (("late", "def f(): return 1"), ("renamed", "")):
         (tmp_path / f"{name}.py").write_text(text)

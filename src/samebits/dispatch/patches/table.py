@@ -95,9 +95,15 @@ class Patch(Row):
     replacement: Callable[..., Any]
     is_still_needed: Callable[[], object] = bool
     """While this is true, the patch outlasts its scope."""
+    is_optional: bool = False
+    """Whether the target is in a library of which a version without it may run unpatched."""
 
     def apply(self) -> None:
-        _attributes.setdefault(self.target, _Attribute(*self.locate())).add(self)
+        try:
+            _attributes.setdefault(self.target, _Attribute(*self.locate())).add(self)
+        except MissingTarget:
+            if not self.is_optional:
+                raise
 
     def restore(self) -> None:
         if self.target in _attributes and not self.is_still_needed():
