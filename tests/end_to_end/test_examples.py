@@ -50,3 +50,22 @@ def test_each_request_samples_the_text_of_its_seed():
     lines = run_everywhere("seeded_requests.py", "--tokens", "6")
     assert lines[0].partition(": ")[2] != lines[6].partition(": ")[2]  # one prompt, two seeds
     assert sum(": 0 of 8 texts differ" in line for line in lines) == 2
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_trainer_has_the_samplers_log_probabilities(dtype):
+    without, given, _ = run_everywhere("log_probabilities.py", "--dtype", dtype)
+    assert ": 0 of 32" in given and ": 0 of 32" not in without
+
+
+@pytest.mark.models
+def test_trl_has_the_samplers_log_probabilities_once_it_has_positions(monkeypatch):
+    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+    command = [sys.executable, EXAMPLES / "grpo.py"]
+    given, without = (
+        subprocess.run([*command, *more], capture_output=True, text=True)
+        for more in ([], ["--no-positions"])
+    )
+    assert given.stdout.count(": 0 of 16 differ") == 2, given.stdout + given.stderr
+    assert without.stdout.count(" of 16 differ") == 2 and without.returncode == 1
