@@ -9,7 +9,7 @@ pytestmark = pytest.mark.trainers
 
 SIZES = [2, 3, 4]
 AS_UNSPLIT = {"fsdp_on_one_batch", "shard_from_local"}
-PLANS = ["llama", "llama-bfloat16", "qwen3", "phi3", "latent-attention", "experts"]
+PLANS = ["llama", "llama-bfloat16", "qwen3", "phi3", "experts", "split-experts", "latent-attention"]
 
 
 @pytest.fixture(scope="module")
@@ -35,8 +35,8 @@ def differing(plans, name):
     return {key for own in outcomes for key in own if own[key] != outcomes[-1][key]}
 
 
-@pytest.mark.parametrize("name", PLANS[:4])
-def test_a_dense_plan_has_the_logits_and_gradients_of_the_whole_model(plans, name):
+@pytest.mark.parametrize("name", PLANS[:-1])
+def test_a_plan_has_the_logits_and_gradients_of_the_whole_model(plans, name):
     assert differing(plans, name) == set()
 
 

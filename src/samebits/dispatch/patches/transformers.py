@@ -63,3 +63,13 @@ def _keep_own_rows(mesh: Any, norm: nn.Module, args: Any, rows: Tensor) -> Tenso
         return rows
     whole = DTensor.from_local(rows, mesh, [Replicate()])
     return whole.redistribute(placements=[Shard(0)]).to_local()
+
+
+@_patch(
+    "transformers.distributed.expert_parallel:AutoEP.__call__",
+    reason="Without gradients, each rank rounds the sum over its own experts.",
+)
+def _exchange_tokens(choose: Any, experts: Any, *args: Any, **kwargs: Any) -> Any:
+    if is_active() and experts.megamoe is None:
+        return experts.all_to_all(*args, **kwargs)
+    return choose(experts, *args, **kwargs)
