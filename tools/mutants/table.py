@@ -415,7 +415,11 @@ RESIDUES = [
         ("«sqrt(squares) * scale»", ONE_WAY),
         ("«min(x.dropped * y.largest, x.dropped_norm * y.norm)»", ONE_WAY),
         ("«min(y.dropped * x.largest, y.dropped_norm * x.norm)»", ONE_WAY),
-        ("> «0x1.8p21»", tests("primitives/residues/test_arithmetic", "residues_of"), GROWS),
+        (
+            "> «0x1.8p21»",
+            tests("primitives/residues/test_arithmetic", "residues_of"),
+            GENEROUS | GROWS,
+        ),
         ("V(«kRoughLoss»)", REBUILT),
         ("V(«product.hi * kRoughFloor»)", REBUILT, GENEROUS),
         ("V(«kCarefulLoss»)", REBUILT, GENEROUS),

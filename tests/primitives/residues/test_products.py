@@ -279,14 +279,15 @@ def assert_both_ways(unit, row, column, dtype=F32):
     assert unit.share == 1
 
 
-@pytest.mark.parametrize("length", [1, 64, 4200])
-def test_all_that_is_dropped_points_one_way(unit, length):
+@pytest.mark.parametrize(("length", "zeros"), [(1, 0), (64, 0), (60, 4200)])
+def test_all_that_is_dropped_points_one_way(unit, length, zeros):
     """Hölder's bounds are both attained, and what is dropped carries the sum past a boundary."""
     unit.force(8)  # which scales a norm of 1 by 2^31
     small = 0.49 * 2.0**-31
     for eighths in (1, 7):
         row = [1.0, 2.0**-24, -round(length * 0.49 * eighths / 8 - 0.5) * 2.0**-31]
-        assert_both_ways(unit, row + [small] * length, [1.0] * (length + 3))
+        end = [0.0] * zeros  # which takes another block of terms
+        assert_both_ways(unit, row + [small] * length + end, [1.0] * (length + 3) + end)
 
 
 def test_what_scaling_down_loses_to_underflow(unit):
