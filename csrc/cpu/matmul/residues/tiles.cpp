@@ -1,5 +1,5 @@
 // A matrix unit is a class with the four instructions of `Model`. Another one, such as Arm's, needs
-// only that and a name in python/residues.cpp.
+// only that, and a name in python/residues.cpp and in primitives/cpu.
 #include "cpu/matmul/residues/tiles.h"
 
 #include <cstring>

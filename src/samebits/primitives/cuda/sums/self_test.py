@@ -161,7 +161,8 @@ def residue_trials() -> Iterator[tuple[Any, ...]]:
     pairs += [(_plain(2, 40, 20, dtype=x).mT, _plain(18, 40, dtype=x).T) for x in (F32, F64)]
     pairs += [_truncation(), _nearly_cancelling(10, 0), (_hard(33, 21, F32), _plain(21, 18))]
     for a, b in pairs:
-        yield a, b, None, (a[..., :1] > 0).to(a.dtype) * (len(a) > 16), 1.0, 1.0, None, None
+        bias = (a[..., :1] < 0).to(a.dtype)  # which is zero beside the ties
+        yield a, b, None, bias, 1.0, 1.0, None, None
 
 
 def _scatters() -> Iterator[Trial]:
