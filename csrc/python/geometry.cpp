@@ -10,9 +10,11 @@
 namespace samebits {
 namespace {
 
-[[nodiscard]] nb::object read_floats(nb::handle tensor, View& view, int least_dims, int most_dims) {
+[[nodiscard]] nb::object read_floats(nb::handle tensor, View& view, int least_dims, int most_dims,
+                                     bool may_be_wide = false) {
   nb::object copy = read_input(tensor, view);
-  require(view.dtype == Dtype::float32, "expected float32");
+  require(view.dtype == Dtype::float32 || (may_be_wide && view.dtype == Dtype::float64),
+          "unsupported dtype");
   require(least_dims <= view.ndim && view.ndim <= most_dims, "wrong number of dimensions");
   require(view.numel() > 0, "expected a tensor that is not empty");
   return copy;
@@ -26,14 +28,16 @@ struct Result {
   nb::object tensor;
   float* data;
 
-  Result(const int64_t* first, const int64_t* last) {
+  Result(const int64_t* first, const int64_t* last, Dtype dtype = Dtype::float32) {
     View view;
+    view.dtype = dtype;
     view.ndim = static_cast<int>(std::copy(first, last, view.sizes) - view.sizes);
     set_contiguous_strides(view);
     tensor = allocate(view);
     data = reinterpret_cast<float*>(view.data);
   }
-  Result(std::initializer_list<int64_t> sizes) : Result(sizes.begin(), sizes.end()) {}
+  Result(std::initializer_list<int64_t> sizes, Dtype dtype = Dtype::float32)
+      : Result(sizes.begin(), sizes.end(), dtype) {}
 };
 
 nb::object grid_sample(nb::handle input, nb::handle grid, int interpolation, int padding,
@@ -70,22 +74,23 @@ nb::object grid_sample(nb::handle input, nb::handle grid, int interpolation, int
 nb::object distances(nb::handle first, nb::handle second, nb::handle weights_tensor) {
   View x, y, weights;
   const bool is_alone = second.is_none(), pulls = !weights_tensor.is_none();
-  const nb::object copies[] = {read_floats(first, x, 3, 3),
-                               read_floats(is_alone ? first : second, y, 3, 3),
+  const nb::object copies[] = {read_floats(first, x, 3, 3, !pulls),
+                               read_floats(is_alone ? first : second, y, 3, 3, !pulls),
                                pulls ? read_floats(weights_tensor, weights, 3, 3) : nb::object()};
   const int64_t batch = x.sizes[0], rows = x.sizes[1], columns = y.sizes[1], width = x.sizes[2];
-  require(has_sizes(y, {batch, columns, width}), "the two sets of points do not match");
+  require(has_sizes(y, {batch, columns, width}) && y.dtype == x.dtype,
+          "the two sets of points do not match");
   require(!pulls || has_sizes(weights, {batch, rows, columns}), "the weights have the wrong shape");
   require(!is_alone || batch == 1, "expected a single set of points");
   const double work = static_cast<double>(x.numel()) * columns;
   require(work < 0x1p56, "the sum has too many terms");
   const Result out = pulls      ? Result{batch, rows, width}
-                     : is_alone ? Result{rows * (rows - 1) / 2}
-                                : Result{batch, rows, columns};
+                     : is_alone ? Result({rows * (rows - 1) / 2}, x.dtype)
+                                : Result({batch, rows, columns}, x.dtype);
   bool any_undecided = false;
   run_kernel(work, [&] {
     any_undecided = pulls ? estimate_pulls(x, y, weights, out.data)
-                          : estimate_distances(x, y, is_alone, out.data);
+                          : estimate_distances(x, y, is_alone, reinterpret_cast<char*>(out.data));
   });
   return nb::make_tuple(out.tensor, any_undecided);
 }

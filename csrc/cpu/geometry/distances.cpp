@@ -1,5 +1,5 @@
-// The differences are taken in double, as the definition takes them. They and their products with
-// floats or each other can neither overflow nor underflow.
+// The differences are taken in double, as the definition takes them. Those of floats, and their
+// products with floats or each other, can neither overflow nor underflow.
 #include "cpu/geometry/distances.h"
 
 #include <algorithm>
@@ -21,7 +21,7 @@ constexpr int64_t kTileRows = 256, kTileColumns = 128, kGrain = 1 << 16;
 void read_line(double* to, const View& view, int64_t b, int64_t i, int64_t j, int dim,
                int64_t count) {
   const int64_t at = b * view.strides[0] + i * view.strides[1] + j * view.strides[2];
-  read_elements(to, view.data + at * sizeof(float), Dtype::float32, view.strides[dim], count);
+  read_elements(to, view.data + at * size_of(view.dtype), view.dtype, view.strides[dim], count);
 }
 
 // Stores the lanes [begin, end) of two vectors from out[at] on, and tells if any is undecided.
@@ -38,12 +38,34 @@ SB_INLINE bool store_pair(Interval<Doubles> first, Interval<Doubles> second, flo
   return is_undecided;
 }
 
+// The same for the distances of one point of float64 from those of a panel.
+bool store_wide_pair(const double* point, const double* panel, int64_t width, double* out,
+                     int64_t at, int64_t begin, int64_t end) {
+  constexpr Finish finish = {1, 0, false, true, Dtype::float64};
+  bool is_undecided = false;
+  for (int first = 0; first < kPair && first < end; first += kLanes) {
+    auto sum = Compensated<Doubles>::zero();
+    for (int64_t k = 0; k < width; ++k) {
+      const Doubles d = point[k] - Doubles::load(panel + k * kPair + first);
+      sum.add_product(d, d);
+    }
+    Doubles result;
+    const auto decided = round_carefully(finish, sum, Doubles(0.0), Doubles(1.0), result);
+    for (int lane = 0; lane < kLanes; ++lane) {
+      if (first + lane < begin || first + lane >= end) continue;
+      out[at + first + lane] = decided[lane] ? result[lane] : not_a_number();
+      is_undecided |= !decided[lane];
+    }
+  }
+  return is_undecided;
+}
+
 }  // namespace
 
 // No square is negative, and each goes through at most width + 1 roundings. That moves the root by
 // half as many units u, and the root, the factor and the product round once each: twice that is the
 // margin.
-bool estimate_distances(const View& x, const View& y, bool above_diagonal, float* out) {
+bool estimate_distances(const View& x, const View& y, bool above_diagonal, char* out) {
   constexpr int kRows = 4;
   const int64_t rows = x.sizes[1], columns = y.sizes[1], width = x.sizes[2];
   const int64_t down = ceil_div(rows, kTileRows), across = ceil_div(columns, kTileColumns);
@@ -73,6 +95,22 @@ bool estimate_distances(const View& x, const View& y, bool above_diagonal, float
         }
         for (int64_t j = 0; j < count; j += kPair) {
           if (above_diagonal && left + j + kPair <= i) continue;
+          const auto store = [&](int r, auto write) SB_LAMBDA {
+            const int64_t row = i + r, column = left + j;
+            const int64_t skipped = above_diagonal ? (row + 1) * (row + 2) / 2 : 0;
+            is_undecided |=
+                write((b * rows + row) * columns + column - skipped,
+                      above_diagonal ? row + 1 - column : 0, row < bottom ? count - j : 0);
+          };
+          if (x.dtype == Dtype::float64) {
+            for (int r = 0; r < kRows; ++r) {
+              store(r, [&](auto... place) {
+                return store_wide_pair(&lines[r * width], &panels[j * width], width,
+                                       reinterpret_cast<double*>(out), place...);
+              });
+            }
+            continue;
+          }
           Doubles sums[kRows][2];
           for (auto& pair : sums) pair[0] = pair[1] = 0.0;
           const double* panel = &panels[j * width];
@@ -89,12 +127,10 @@ bool estimate_distances(const View& x, const View& y, bool above_diagonal, float
           };
 #pragma GCC unroll 4
           for (int r = 0; r < kRows; ++r) {
-            const int64_t row = i + r, column = left + j;
-            const int64_t skipped = above_diagonal ? (row + 1) * (row + 2) / 2 : 0;
-            is_undecided |=
-                store_pair(ends(sums[r][0]), ends(sums[r][1]), out,
-                           (b * rows + row) * columns + column - skipped,
-                           above_diagonal ? row + 1 - column : 0, row < bottom ? count - j : 0);
+            store(r, [&](auto... place) SB_LAMBDA {
+              return store_pair(ends(sums[r][0]), ends(sums[r][1]), reinterpret_cast<float*>(out),
+                                place...);
+            });
           }
         }
       }

@@ -54,13 +54,13 @@ def test_euclidean_distance_is_the_exact_norm_of_differences(dtype, cloud):
     assert_same_bits(torch.ops.aten._euclidean_dist(x, y), want)
 
 
-@pytest.mark.parametrize("dtype", [F32, BF16, F16])
+@pytest.mark.parametrize("dtype", [F32, F64, BF16, F16])
 @pytest.mark.parametrize("cloud", CLOUDS)
 def test_estimates_change_no_bit(dtype, cloud, monkeypatch):
     x, y = (CLOUDS[cloud](data(seed, 2, 40, 7, dtype=dtype)) for seed in (2, 3))
     y[:, :5], x[..., 0], y[..., 0] = x[:, :5], 3, 3
     on_the_cpu = with_gradients(x, y, 2)
-    monkeypatch.setattr(geometry, "has_kernels", lambda x: False)
+    monkeypatch.setattr(geometry, "has_kernels", lambda x, **_: False)
     monkeypatch.setattr(distances, "_WORTH_ESTIMATING", math.inf)
     want = with_gradients(x, y, 2)
     monkeypatch.setattr(distances, "_WORTH_ESTIMATING", 0)
@@ -73,7 +73,7 @@ def test_estimates_change_no_bit(dtype, cloud, monkeypatch):
 def test_several_tiles_of_points(kernels, cloud, monkeypatch):
     x, y = (CLOUDS[cloud](data(n, n, 9)) for n in (261, 133))
     found = *with_gradients(x, y, 2), torch.pdist(x)
-    monkeypatch.setattr(geometry, "has_kernels", lambda x: False)
+    monkeypatch.setattr(geometry, "has_kernels", lambda x, **_: False)
     for got, want in zip(found, (*with_gradients(x, y, 2), torch.pdist(x)), strict=True):
         assert_same_bits(got, want)
 
@@ -120,3 +120,12 @@ def test_pdist_is_half_of_cdist(p):
     rows, columns = torch.triu_indices(9, 9, 1)
     assert_same_bits(torch.pdist(x, p), torch.cdist(x, x, p)[rows, columns])
     assert torch.autograd.gradcheck(lambda v: torch.pdist(v, p), x, fast_mode=True)
+
+
+@pytest.mark.parametrize(("p", "dtype"), [(1, F32), (2, F64), (2, BF16), (math.inf, F32)])
+@pytest.mark.parametrize("count", [0, 1, 2, 13, 20])
+def test_pdist_has_each_pair_once(count, p, dtype, monkeypatch):
+    monkeypatch.setattr(distances, "_BLOCK", 200)
+    x, (rows, columns) = data(8, count, 3, dtype=dtype), torch.triu_indices(count, count, 1)
+    x[4:5] = math.inf
+    assert_same_bits(torch.pdist(x, p), torch.cdist(x, x, p)[rows, columns])

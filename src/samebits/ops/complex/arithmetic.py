@@ -91,11 +91,14 @@ def mul(x: Any, y: Any) -> Tensor:
     return (_multiply if dtype is torch.complex128 else _multiply_narrow)(x, y)
 
 
+_divide, _divide_by_real = complex_pointwise(operator.truediv), complex_pointwise(Complex.over_real)
+
+
 @formula("div.Tensor", "div.Scalar", on="complex")
-@complex_pointwise
-def div(x: Complex, y: Complex) -> Complex:
+def div(x: Any, y: Any) -> Tensor:
     """x conj(y) / |y|^2 in float64, scaled so as not to overflow; by a real y, part by part."""
-    return x / y
+    is_complex = y.is_complex() if isinstance(y, Tensor) else isinstance(y, complex)
+    return (_divide if is_complex else _divide_by_real)(x, y)
 
 
 @formula("div.Tensor_mode", "div.Scalar_mode", on="complex")

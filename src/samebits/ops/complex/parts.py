@@ -69,15 +69,16 @@ class Complex:
         norm = fma(bottom.re, bottom.re, bottom.im * bottom.im)
         product = top * bottom.conj()
         general = Complex(product.re / norm, product.im / norm) * undo * undo
+        return choose(other.im == 0, self.over_real(other), general)
 
-        # A real divisor rounds once. The zero terms give the zeros their usual signs.
+    def over_real(self, other: Complex) -> Complex:
+        """A real divisor rounds once. The zero terms give the zeros their usual signs."""
         zero = copysign(0, other.im) * copysign(1, other.re)
         divisor = other.re + 0
-        by_real = Complex(
+        return Complex(
             (self.re + copysign(0, self.im) * zero) / divisor,
             (self.im - copysign(0, self.re) * zero) / divisor,
         )
-        return choose(other.im == 0, by_real, general)
 
     def conj(self) -> Complex:
         return Complex(self.re, -self.im)

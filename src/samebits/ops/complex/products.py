@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from samebits.ops.complex.parts import Complex, complex_pointwise
 from samebits.ops.define.declare import exact, formula, require
 from samebits.ops.linalg.field import pairs, product
 from samebits.primitives import sums
@@ -31,16 +32,24 @@ def mv(a: Tensor, x: Tensor) -> Tensor:
     return _product(a, x[:, None]).squeeze(1)
 
 
+_conjugate = complex_pointwise(Complex.conj, wide=False)
+_over_i = complex_pointwise(Complex.over_i, wide=False)
+
+
 @exact("dot", on="complex")
 def dot(x: Tensor, y: Tensor) -> Tensor:
     """sum(x * y)."""
-    return _product(x[None], y[:, None]).view(())
+    return vdot(_conjugate(x), y)
 
 
 @exact("vdot", on="complex")
 def vdot(x: Tensor, y: Tensor) -> Tensor:
     """sum(conj(x) * y)."""
-    return dot(x.conj(), y)
+    require(x.dtype in (torch.complex64, torch.complex128), f"no complex product for {x.dtype}")
+    require(x.shape == y.shape, "the factors have incompatible shapes")
+    # The real part is the dot product of the pairs, and the imaginary one is that of y / i.
+    parts = [sums.dot(pairs(x), pairs(z), (0, 1)) for z in (y, _over_i(y))]
+    return torch.complex(*parts)
 
 
 @formula("addmm", "baddbmm", on="complex")

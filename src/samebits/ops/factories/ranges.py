@@ -19,10 +19,10 @@ Options = dict[str, Any]
 between_devices("linspace logspace")
 
 
-def indices(count: int, options: Options) -> Tensor:
-    """0, 1, ..., count - 1 as int64, on the device that a factory's options name."""
+def indices(count: int, options: Options, dtype: torch.dtype = torch.int64) -> Tensor:
+    """0, 1, ..., count - 1, on the device that a factory's options name."""
     require(options.get("layout") in (None, torch.strided), "a range must be strided")
-    return torch.arange(count, device=options.get("device") or "cpu")
+    return torch.arange(count, dtype=dtype, device=options.get("device") or "cpu")
 
 
 def doubles(index: Tensor, *numbers: float) -> tuple[Any, ...]:
@@ -56,7 +56,8 @@ def _progression(
     require(
         dtype in FLOATS or (is_integral(dtype) and dtype is not torch.bool), "unsupported dtype"
     )
-    index = indices(count, options)
+    # Vectors convert int32 to float64, but not int64.
+    index = indices(count, options, torch.int32 if count < 2**31 else torch.int64)
     return _affine(index, *doubles(index, start, step), dtype=dtype)
 
 

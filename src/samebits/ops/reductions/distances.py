@@ -21,7 +21,16 @@ from samebits.primitives.bypass import bypass
 from samebits.primitives.cpu import geometry
 from samebits.primitives.dtypes import FLOATS, scalar, working_dtype
 from samebits.primitives.elementwise import Formula, cast, wide_formula
-from samebits.primitives.expression import Value, copysign, maximum, narrow, power, sqrt, where
+from samebits.primitives.expression import (
+    Value,
+    copysign,
+    maximum,
+    minimum,
+    narrow,
+    power,
+    sqrt,
+    where,
+)
 
 aten = torch.ops.aten
 
@@ -86,8 +95,8 @@ def _settle_distances(x: Tensor, y: Tensor, result: Tensor, undecided: Tensor) -
         result[n, i, j] = _distances(x[n, i], y[n, j])
 
 
-def _has_kernels(x: Tensor, y: Tensor, p: float) -> bool:
-    return p == 2 and geometry.has_kernels(x) and geometry.has_kernels(y)
+def _has_kernels(x: Tensor, y: Tensor, p: float, **options: bool) -> bool:
+    return p == 2 and geometry.has_kernels(x, **options) and y.numel() > 0
 
 
 def _euclidean(x: Tensor, y: Tensor, result: Tensor) -> None:
@@ -121,7 +130,7 @@ def cdist(x: Tensor, y: Tensor, p: float = 2, compute_mode: int | None = None) -
     require(compute_mode in (None, 0, 1, 2), "possible modes: 0, 1, 2")
     batch = _batch_of(x, y, p)
     x, y = _batched(batch, x, y)
-    if _has_kernels(x, y, p) and x.shape[2] <= _WIDEST:
+    if _has_kernels(x, y, p, or_float64=True) and (x.shape[2] <= _WIDEST or x.element_size() == 8):
         result, any_undecided = geometry.distances(x, y)
         if any_undecided:
             _settle_distances(x, y, result, result.isnan())
@@ -213,7 +222,7 @@ def cdist_backward(grad: Tensor, x: Tensor, y: Tensor, p: float, distances: Tens
     if _is_worth_estimating(x, y, p):
         _euclidean_gradient(weights, x, y, result)
     elif y.numel() and p != 0:
-        for b, i in _blocks(x, y[0].numel()):
+        for b, i in _blocks(x, y[0].numel() * (8 if x.is_cpu else 1)):  # two temporaries, in cache
             terms = _differences(x[b, i, None], y[b, None], p)
             if p != 2:
                 terms = cast(terms, x.dtype) if p == math.inf else terms
@@ -243,12 +252,36 @@ def _above_diagonal(x: Tensor) -> Tensor:
     return torch.ones(len(x), len(x), dtype=torch.bool, device=x.device).triu_(1)
 
 
+@wide_formula
+def _pair_number(i: Value, shift: Value, count: Value) -> Value:
+    """Where the distance of the points i and i + shift, modulo their count, lies in `pdist`."""
+    j = where(i + shift < count, i + shift, i + shift - count)
+    first = minimum(i, j)
+    return first * count - (first + 1) * (first + 2) * 0.5 + maximum(i, j)
+
+
+def _around_a_circle(x: Tensor, p: float) -> Tensor:
+    """`pdist` from each point and the half of the others that follow it, so each pair comes once."""
+    _batch_of(x, x, p)
+    (count, width), twice = x.shape, torch.cat([x, x]).contiguous()
+    result, i = x.new_empty(count * (count - 1) // 2), torch.arange(count, device=x.device)
+    later = twice.as_strided((1, count // 2, count, width), (0, width, width, 1), width)
+    for _, part in _blocks(later, x.numel()):
+        values = p_norm(_differences(later[0, part], twice[:count], p), p, [2], False, x.dtype)
+        positions = _pair_number(i, i[1 : count // 2 + 1][part, None], count, dtype=torch.int64)
+        with bypass():  # a pair that comes twice has one value
+            result.scatter_(0, positions.flatten(), values.flatten())
+    return result
+
+
 @formula("_pdist_forward")
 def pdist(x: Tensor, p: float = 2) -> Tensor:
     """The part of `cdist(x, x)` above the diagonal."""
     require(x.ndim == 2, "pdist only supports 2D tensors")
-    if not _has_kernels(x, x, p):
-        return cdist(x, x, p).masked_select(_above_diagonal(x))
+    if not _has_kernels(x, x, p, or_float64=True):
+        if _is_worth_estimating(x[None], x[None], p) or not (x.is_cpu and x.numel()):
+            return cdist(x, x, p).masked_select(_above_diagonal(x))
+        return _around_a_circle(x, p)
     result, any_undecided = geometry.distances(x[None], None)
     if any_undecided:
         starts = torch.arange(len(x), 0, -1, device=x.device).cumsum(0) - len(x)

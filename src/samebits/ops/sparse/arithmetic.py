@@ -10,7 +10,8 @@ from samebits.ops.define.declare import Defer, DeferToCpu, exact, formula, requi
 from samebits.ops.scatter.accumulate import add_slices, update
 from samebits.ops.scatter.indices import Writes
 from samebits.ops.sparse.entries import Entries, entries_of, in_layout_of, is_sparse, matches
-from samebits.primitives.dtypes import is_integral, result_type, scalar, working_dtype
+from samebits.primitives import sums
+from samebits.primitives.dtypes import FLOATS, is_integral, result_type, scalar, working_dtype
 
 _UNARY = """abs angle asin asinh atan atanh ceil deg2rad erf erfinv expm1 floor frac log1p
     nan_to_num rad2deg relu round sgn sign signbit sin sinh sqrt tan tanh trunc"""
@@ -78,7 +79,10 @@ def _add_to_dense(x: Tensor, y: Tensor, alpha: Any, dtype: torch.dtype, in_place
             return base.index_add(dim, index, source, alpha=alpha)
         return add_slices(base, dim, index, source, alpha=factor)
 
-    update(Writes(result[None], 0, len(entries.indices) + 1, entries.keys(), values), combine)
+    writes = Writes(result[None], 0, len(entries.indices) + 1, entries.keys(), values)
+    is_plain = dtype in FLOATS and result.is_contiguous()
+    if not (is_plain and sums.add_at(writes.base(), 0, writes.positions, values, alpha=factor)):
+        update(writes, combine)
     return result
 
 

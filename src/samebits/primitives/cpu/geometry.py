@@ -3,13 +3,16 @@
 Each gives the bits of its op's definition, or says that it could not. No tensor is empty.
 """
 
-from torch import Tensor, float32
+from torch import Tensor, float32, float64
 
 from samebits.primitives import cpu
 
 
-def has_kernels(x: Tensor) -> bool:
-    return x.is_cpu and x.dtype is float32 and x.numel() > 0
+def has_kernels(x: Tensor, *, or_float64: bool = False) -> bool:
+    """Only `distances` takes float64."""
+    return (
+        x.is_cpu and (x.dtype is float32 or (or_float64 and x.dtype is float64)) and x.numel() > 0
+    )
 
 
 def sample(x: Tensor, points: Tensor, mode: tuple[int, int, bool]) -> Tensor | None:
