@@ -261,7 +261,7 @@ def _pair_number(i: Value, shift: Value, count: Value) -> Value:
 
 
 def _around_a_circle(x: Tensor, p: float) -> Tensor:
-    """`pdist` from each point and the half of the others that follow it, so each pair comes once."""
+    """`pdist`, from each point and the half of the others that follow it around a circle."""
     _batch_of(x, x, p)
     (count, width), twice = x.shape, torch.cat([x, x]).contiguous()
     result, i = x.new_empty(count * (count - 1) // 2), torch.arange(count, device=x.device)
