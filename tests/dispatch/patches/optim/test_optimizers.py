@@ -119,6 +119,14 @@ def test_a_rate_that_is_a_tensor_leaves_the_step_to_the_ops(monkeypatch):
     assert got == train_unevenly(torch.optim.Adagrad, F32, lr=torch.tensor(0.01))
 
 
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.RMSprop])
+def test_a_gradient_with_a_lazy_sign(kind):
+    params = [torch.nn.Parameter(data(0, 5)) for _ in range(2)]
+    params[0].grad, params[1].grad = torch._neg_view(data(1, 5)), -data(1, 5)
+    kind(params).step()
+    assert_same_bits(params[0].detach(), params[1].detach())
+
+
 def test_capturable_is_refused():
     with pytest.raises(samebits.UnsupportedOpError, match="capturable"):
         train(torch.optim.Adam, capturable=True)

@@ -148,7 +148,7 @@ def _sees_no_ops() -> bool:
         torch.compiler.is_compiling()
         or torch.is_grad_enabled()
         or forward_ad._current_level >= 0
-        or torch.jit.is_tracing()
+        or torch._C._is_tracing()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
     )
@@ -159,6 +159,8 @@ def _split(row: Sequence[Any]) -> tuple[list[Tensor], list[Tensor]] | None:
     tensors, counters, dtype, shape = [], [], row[0].dtype, row[0].shape
     for x in row:
         if type(x) not in _PLAIN_TYPES or not x.is_cpu or x.layout is not torch.strided:
+            return None
+        if x.is_neg():
             return None
         if x.dtype is dtype and x.shape == shape:
             tensors.append(x)

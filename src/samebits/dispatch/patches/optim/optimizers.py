@@ -59,7 +59,7 @@ def _is_plain(param: Tensor, *others: Tensor) -> bool:
     for x in (param, *others):
         if not (type(x) in _PLAIN_TYPES and x.device == device and x.layout is torch.strided):
             return False
-        if x.dtype is not dtype or x.shape != shape:
+        if x.dtype is not dtype or x.shape != shape or x.is_neg():
             return False
     return (dtype is torch.float32 or dtype is torch.float64) and device.type in devices.SUPPORTED
 
