@@ -104,7 +104,8 @@ class Block(io.IOBase):
             _entered.set((*filter(_is_open, _entered.get()), choice))
         # `__exit__` returns what `close` does, and a holder would swallow the exception.
         closing = map(blocks.pop, [choice], [None])
-        self.close = functools.partial(collections.deque(maxlen=0).extend, closing)  # type: ignore[assignment, method-assign]
+        exhaust = collections.deque[object](maxlen=0).extend
+        self.close = functools.partial(exhaust, closing)  # type: ignore[method-assign]
         blocks[choice] = holder
 
 
