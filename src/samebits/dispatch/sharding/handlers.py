@@ -95,10 +95,10 @@ def _rule_of(op: Any) -> Rule:
 
 def _mesh_of(op: Any, tensors: list[Tensor]) -> Any:
     """Checks the operands as DTensor does. Its derivatives, and ours, may make plain tensors."""
-    mesh = None
+    spread = [x for x in tensors if isinstance(x, DTensor)]
+    mesh = next((x for x in spread if x.ndim), spread[0]).device_mesh
     for x in tensors:
         if isinstance(x, DTensor):
-            mesh = mesh or x.device_mesh
             is_scalar = not x.ndim and not parts.is_partial(x)
             if x.device_mesh is not mesh and x.device_mesh != mesh and not is_scalar:
                 raise RuntimeError(

@@ -13,6 +13,9 @@ from torch.distributed.tensor.placement_types import _StridedShard
 from samebits.dispatch.sharding.peers import Peers
 from samebits.primitives.bypass import bypass
 
+TELLS_BLOCKS_APART = _StridedShard(0, split_factor=2) != Shard(0)
+"""PyTorch 2.9 does not, and would leave out a redistribution from the one to the other."""
+
 
 class Cut(NamedTuple):
     """A dimension of the mesh shares out one of the tensor, as `Shard` or `_StridedShard` does."""

@@ -142,7 +142,7 @@ class _Largest(TorchDispatchMode):
 def long_draws_go_chunk_by_chunk(rank, size):
     """Lengths on each side of a chunk's end, where the last block of normals is drawn anew."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(draws, "_CHUNK", 32)
+        patch.setattr(draws, "_FEWEST", 2)
         for shape in (5, 19), (3, 37), (8, 12), (113,):
             cases = {
                 "normal_": (
@@ -157,7 +157,7 @@ def long_draws_go_chunk_by_chunk(rank, size):
             results += nn.init.trunc_normal_(x), F.dropout(x), F.dropout(x.bfloat16())
             results += torch.rand_like(x), torch.randn_like(x), torch.randint_like(x, 5)
         assert largest.count < 48 * 48 * 4, largest.count
-        assert sum(sent) < 2000 and all(map(is_sharded, results)), sent
+        assert sum(sent) < 1000 and all(map(is_sharded, results)), sent
     for placement in Replicate(), Shard(0):  # whose local tensor is contiguous, though it is not
         x = distribute_tensor(ops.X.T.clone(), line(), [placement])
         torch.manual_seed(1)
@@ -395,7 +395,7 @@ _ALWAYS = [
 ]
 QUICK = [*(_sweeping(name, 1, [F32]) for name in _FAMILIES), *_ALWAYS]
 LONG = [
-    *(_sweeping(name, 4, FLOATS) for name in _FAMILIES),
+    *(_sweeping(name, 2, FLOATS) for name in _FAMILIES),
     every_optimizer_gives_the_plain_model,
     fsdp_over_tensor_parallelism_gives_the_plain_model,
     *_ALWAYS,

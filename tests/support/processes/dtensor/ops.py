@@ -113,7 +113,11 @@ REDUCTIONS = {
         X,
         Y,
     ),
-    "complex_": (lambda x, y: (torch.complex(x, y).sum(1), torch.fft.rfft(x)), X, Y),
+    "complex_": (
+        lambda x, y: (torch.complex(x.float(), y.float()).sum(1), torch.fft.rfft(x.float())),
+        X,
+        Y,
+    ),
 }
 
 LAYERS = {
@@ -187,7 +191,7 @@ COPIES = {
     ),
     "through views_": (_through_views, X),
     "in place on a view": (_in_place_on_a_view, X),
-    "joins": (lambda x, y: (torch.cat([x, y]), torch.stack([x, y], 1), x.repeat(2, 1)), X, Y),
+    "joins": (lambda x, y: (torch.cat([x, y]), torch.stack([x, y], 1), x.repeat(2, 2, 1)), X, Y),
     "rearranged": (
         lambda x: (x.tril(), x.flip(1), x.roll(2, 0), x.roll(1), F.pad(x, (1, 0))),
         CUBE,

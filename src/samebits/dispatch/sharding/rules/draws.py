@@ -12,8 +12,8 @@ from samebits.ops.random.keys import next_key
 from samebits.primitives import random
 from samebits.primitives.bypass import bypass
 
-_CHUNK = 1 << 16  # a multiple of the 16 normals that are drawn together
-_LAST_BLOCK = 16
+_BLOCK = 16  # normals that are drawn together
+_FEWEST, _MOST = 16, 1 << 12  # blocks in a chunk
 
 
 def _agree(call: Call) -> tuple[Generator, ...]:
@@ -58,10 +58,12 @@ def in_order_of_memory(call: Call) -> Any:
     is_plain = generators.is_plain(target)
     own = target if is_plain else torch.empty(target.shape, dtype=x.dtype, device="cpu")
     step = 1 if x.is_contiguous() else 2  # `normal_` has another method for what is not contiguous
-    room = torch.empty(min(count, _CHUNK + _LAST_BLOCK) * step, dtype=x.dtype, device="cpu")
+    size = _BLOCK * min(max(count // (16 * _BLOCK), _FEWEST), _MOST)
+    room = torch.empty(min(count, size + _BLOCK) * step, dtype=x.dtype, device="cpu")
     first = done = 0
     while first < count:
-        end = count if count - first < _CHUNK + _LAST_BLOCK else first + _CHUNK
+        # The last chunk has a whole block, since `normal_` draws the last 16 anew.
+        end = count if count - first < size + _BLOCK else first + size
         chunk = call.run(self=room[: (end - first) * step : step])
         with bypass():  # integers and copies
             begun = int(torch.searchsorted(starts, end))

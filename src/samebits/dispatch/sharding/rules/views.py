@@ -185,6 +185,8 @@ def _regrouped(old: list[int], cuts: list[Cuts], new: list[int]) -> list[Cuts] |
                 break
         else:
             return None
+        if blocks not in (1, cut.blocks) and not layouts.TELLS_BLOCKS_APART:
+            return None
         found[place] += (cut._replace(blocks=blocks),)
         old[dim] //= cut.ranks
         new[place] //= cut.ranks
