@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import math
 import struct
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -58,7 +59,7 @@ def contents(obj: Any) -> Any:
 def _encode(obj: Any) -> Iterator[Any]:
     obj = contents(obj)
     if isinstance(obj, Tensor):
-        yield from _encode_tensor(obj.detach())
+        yield from _encode_tensor(_gathered(obj).detach())
     elif isinstance(obj, Mapping):
         yield _field("map", b"%d" % len(obj))
         for encoded, key in sorted(((b"".join(_encode(k)), k) for k in obj), key=lambda p: p[0]):
@@ -73,6 +74,16 @@ def _encode(obj: Any) -> Iterator[Any]:
         yield from sorted(b"".join(_encode(item)) for item in obj)
     else:
         yield _encode_plain(obj)
+
+
+def _gathered(x: Tensor) -> Tensor:
+    """A DTensor stands for its whole value, which all ranks of its mesh must then ask for."""
+    module = sys.modules.get("torch.distributed.tensor")
+    if module is None or not isinstance(x, module.DTensor):
+        return x
+    from samebits.dispatch.sharding.parts import whole_of
+
+    return whole_of(x)
 
 
 def _double(x: float) -> bytes:

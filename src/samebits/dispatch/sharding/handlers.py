@@ -142,7 +142,7 @@ def handle(op: Any, args: Any, kwargs: Any) -> Any:
     except NotImplementedError as error:
         if type(error) is not NotImplementedError or "not implemented for" in str(error):
             raise
-        refusal.refuse(op.name(), spread, str(error))
+        refusal.refuse(op.name().removeprefix("samebits::"), spread, str(error))
         return _pass_on(op, args, kwargs)
     except Exception as error:
         # A composite would run PyTorch's own for its wording, and wait there for the other ranks.

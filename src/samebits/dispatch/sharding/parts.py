@@ -121,6 +121,12 @@ def read(
     return locals_
 
 
+def whole_of(x: DTensor) -> Tensor:
+    if x.is_meta:
+        return local_of(x)
+    return read([x], [((),) * x.ndim], x.device_mesh, lambda: f"all of {describe(x)}")[0]
+
+
 def write(x: Tensor, value: Tensor, layout: Layout, mesh: Any) -> None:
     """Makes x hold a value of which this rank has a part, and which may be in place already."""
     local = local_of(x)

@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.experimental import context_parallel
 from torch.distributed.tensor.parallel import (
     ColwiseParallel,
     RowwiseParallel,
@@ -259,6 +260,7 @@ def _compare_trainings(split, optimizers, dtype=F32):
         plain = _Network().to(dtype)
         model = split(copy.deepcopy(plain))
         assert_same(_trained(model, make_optimizer), _trained(plain, make_optimizer))
+        assert samebits.fingerprint(model) == samebits.fingerprint(plain)
         assert is_sharded(model.up.weight) and is_sharded(model.table.weight)
 
 
@@ -299,6 +301,29 @@ def a_model_is_initialised_in_shards(rank, size):
     assert_same(initialised(model), initialised(plain))
 
 
+def a_norm_beside_a_sharded_residual_gives_the_plain_gradients(rank, size):
+    def gradients(norm, x):
+        (x.requires_grad_() + norm(x)).square().sum().backward()
+        return x.grad, norm.weight.grad
+
+    sharded = parallelize_module(nn.RMSNorm(4), line(), SequenceParallel())
+    got = gradients(sharded, spread(ops.CUBE, line(), 1))
+    assert_same(got, gradients(nn.RMSNorm(4), ops.CUBE.clone()))
+
+
+def graphs_and_context_parallelism_are_refused(rank, size):
+    layer = parallelize_module(nn.Linear(12, 6), line(), ColwiseParallel())
+    assert_same(torch.compile(layer)(ops.X), layer(ops.X))
+    with pytest.raises(samebits.UnsupportedOpError, match="a graph of DTensor's ops"):
+        torch.export.export(layer, (ops.X,))
+    q = data(1, 1, 2, 24, 4)
+    with (
+        context_parallel(line(), buffers=[q], buffer_seq_dims=[2]),
+        pytest.raises(samebits.UnsupportedOpError, match="context parallelism"),
+    ):
+        F.scaled_dot_product_attention(q, q, q, is_causal=True)
+
+
 def stock_is_stock_again(rank, size):
     x = spread(ops.X, line(), 1)
     for _ in range(2):
@@ -317,12 +342,17 @@ def stock_is_stock_again(rank, size):
 
 def bad_input_is_named(rank, size):
     x = spread(ops.X, line(), 1)
+
+    def past_the_handlers():
+        DTensor._op_dispatcher.unwrap_to_op_info(torch.ops.aten.sum.default, (x,), {})
+
     for error, words, call in (
         (RuntimeError, "mixed torch.Tensor and DTensor", lambda: x + ops.X),
         (RuntimeError, "shapes do not match in aten::mm", lambda: x @ x),
         (RuntimeError, "two meshes", lambda: x + spread(ops.X, grid(), None, 1)),
         (RuntimeError, "invalid for input", lambda: x.view(7, -1)),
         (IndexError, "out of range", lambda: x.sum(2)),
+        (samebits.UnsupportedOpError, "does not ask its handlers", past_the_handlers),
         (samebits.UnsupportedOpError, "add.out.*resizing", lambda: torch.add(x, x, out=x[:0] * 1)),
     ):
         with pytest.raises(error, match=words), warnings.catch_warnings():
@@ -388,6 +418,7 @@ _ALWAYS = [
     the_parallel_loss_is_the_plain_one,
     a_partial_is_its_exact_sum,
     training_by_sequence_gives_the_plain_model,
+    a_norm_beside_a_sharded_residual_gives_the_plain_gradients,
     a_model_is_initialised_in_shards,
     bad_input_is_named,
     a_rank_that_fails_or_disagrees_is_an_error_on_all,
@@ -398,5 +429,6 @@ LONG = [
     *(_sweeping(name, 2, FLOATS) for name in _FAMILIES),
     every_optimizer_gives_the_plain_model,
     fsdp_over_tensor_parallelism_gives_the_plain_model,
+    graphs_and_context_parallelism_are_refused,
     *_ALWAYS,
 ]
