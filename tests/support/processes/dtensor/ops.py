@@ -144,6 +144,7 @@ LAYERS = {
     ),
     "embedding": (lambda i, w: F.embedding(i, w * 1, padding_idx=1), INDEX, ZEROS),
     "attention": (lambda *x: attend(*x, is_causal=True, enable_gqa=True), Q, K, V),
+    "attention of shared keys": (attend, K, K[:1], V[:1]),
     "masked attention": (attend, K, V, K, data(1, 1, 6, 5, 5)),
     "cross entropy": (
         lambda x, t: [F.cross_entropy(x, t, reduction=r) for r in ("mean", "none")],
@@ -211,6 +212,7 @@ DRAWS = {
     ),
     "dropout of channels": (lambda x: F.dropout2d(x, 0.5), IMAGE),
     "dropout of attention": (lambda *x: attend(*x, dropout_p=0.4, enable_gqa=True), Q, K, V),
+    "dropout of shared queries": (lambda *x: attend(*x, dropout_p=0.4), K[:1], K, V),
     "normal_": (lambda x, y, z: [t.normal_(1, 2) for t in (x, y, z)], data(1, 13, 7), X.T, B),
     "others_": (
         lambda x: [

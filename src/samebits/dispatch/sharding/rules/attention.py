@@ -8,7 +8,7 @@ from torch.distributed.tensor import DTensor
 
 from samebits.dispatch.sharding import layouts, parts
 from samebits.dispatch.sharding.calls import Call, Labels, Split, broadcast, order_like, rule
-from samebits.ops.attention.tiles import Attention
+from samebits.ops.attention.tiles import Attention, batch_shape
 
 _FLASH = torch.ops.aten._scaled_dot_product_flash_attention.default
 _INPUTS = "q", "k", "v", "mask"
@@ -43,7 +43,7 @@ def _problem(call: Call, labels: Labels) -> tuple[Split, Attention]:
         call.peers(range(call.mesh.ndim)).agree(lambda: None)
     problem = Attention(*(split[name] for name in (*_INPUTS, "seed", "p", "causal", "s")))
     firsts = [layouts.indices(k.shape[dim], split.cuts(dim))[:1] or [0] for dim in (0, 1)]
-    problem.place_in(len(q), k.shape[1], firsts[0][0], firsts[1][0])
+    problem.place_in(*batch_shape(q, k, call["v"]), k.shape[1], firsts[0][0], firsts[1][0])
     return split, problem
 
 
@@ -53,9 +53,9 @@ def attention(call: Call) -> Any:
         return call.locally()
     split, problem = _problem(call, labels)
     q, own = call["q"], split["q"]
-    is_like = call["v"].shape[3] == q.shape[3] and q.stride(3) == 1 and not call["p"]
+    shape = *problem.batch, *own.shape[1:3], call["v"].shape[3]
+    is_like = shape == own.shape and q.stride(3) == 1 and not call["p"]
     order = order_like(q) if is_like else [0, 1, 2, 3]
-    shape = *own.shape[:3], call["v"].shape[3]
     out = own.new_empty_strided(shape, layouts.dense_strides(shape, order))
     return split.wrap(problem.forward(out) if out.numel() else out, labels, order, like="q")
 

@@ -39,7 +39,7 @@ def looked_up(
     """`look_up(x, index)`, where `dim` is cut. Each value comes from the rank that holds it."""
 
     def own_values() -> Tensor:
-        if index.dtype not in (torch.int64, torch.int32):
+        if index.numel() and index.dtype not in (torch.int64, torch.int32):
             raise RuntimeError(f"expected int64 or int32 indices, but got {index.dtype}")
         if ((index < 0) | (index >= size)).any():
             raise IndexError(f"an index is out of range for a dimension of size {size}")
