@@ -337,7 +337,7 @@ FUNCTIONS = [
     *in_file("csrc/arithmetic/functions/powers.h", ("b < «0x1p-29»", hard("hypot"), GROWS)),
     *in_file(
         "src/samebits/primitives/cpu/mpfr.py",
-        ("_round(value, «-value.rc», dtype_code)", hard("exp", "atan2"), "0"),
+        ("(x) return _round(value, «-value.rc», dtype_code)", hard("exp", "atan2"), "0"),
         ("if «lower == upper»:", hard("sigmoid"), "True"),
     ),
 ]
