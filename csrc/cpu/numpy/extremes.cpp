@@ -17,6 +17,20 @@ struct Extreme {
   }
 };
 
+// Whether any element has the very bits of `value`.
+template <class T>
+bool holds(const T* x, int64_t step, int64_t count, T value) {
+  using V = Vec<T>;
+  typename V::Mask lanes = 0;
+  int64_t i = 0;
+  for (; step == 1 && i <= count - V::size; i += V::size) {
+    lanes |= to_bits(V::load(x + i)) == to_bits(V(value));
+  }
+  bool found = any(lanes);
+  for (; i < count; ++i) found |= to_bits(x[i * step]) == to_bits(value);
+  return found;
+}
+
 template <class T, class Function>
 void run(const LoopCall& call) {
   const QuietArithmetic arithmetic;
@@ -28,12 +42,12 @@ void run(const LoopCall& call) {
   const int64_t count = call.sizes[0], a_step = call.steps[0] / kSize;
   const int64_t b_step = call.steps[1] / kSize, out_step = call.steps[2] / kSize;
   if (a == out && a_step == 0 && out_step == 0) {
-    T result = *a;
+    const T start = *a, winner = extreme(T(0), -T(0));
     call.run_stock();
     if (abs(*out) > 0) return;
     if (*out != *out) return static_cast<void>(*out = kNan<T>);
-    for (int64_t i = 0; i < count; ++i) result = extreme(result, b[i * b_step]);
-    *out = result;
+    if (to_bits(*out) == to_bits(winner)) return;
+    if (to_bits(start) == to_bits(winner) || holds(b, b_step, count, winner)) *out = winner;
   } else if (count == 0 || out_step != 1 || feeds_back(call, kSize) || (a_step | b_step) != 1) {
     for (int64_t i = 0; i < count; ++i) out[i * out_step] = extreme(a[i * a_step], b[i * b_step]);
   } else if (a_step == b_step) {
