@@ -36,8 +36,9 @@ def argsort(
     stock: Any, x: Array, /, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any
 ) -> Array:
     has_vector_sort = x.dtype.kind in "fiu" and x.itemsize >= 4 and type(x) is np.ndarray
-    if has_vector_sort and _FEW < x.size < 2**31 and kind is None and not options:
-        indices = stock(x, axis, kind, order)
+    is_default = kind is None and not any(options.values())
+    if has_vector_sort and is_default and _FEW < x.size < 2**31:
+        indices = stock(x, axis, kind, order, **options)
         lines, along = (x.ravel(), 0) if axis is None else (x, axis)
         _order_ties(lines.swapaxes(along, -1), indices.swapaxes(along, -1))
     else:
