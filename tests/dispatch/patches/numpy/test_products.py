@@ -32,13 +32,14 @@ def integers(x):
 
 def rounding(sums, dtype, function=rounded):
     sums = np.asarray(sums, object)
-    # NumPy 1.24 gives None for an empty sum of objects.
-    values = [function(Fraction(x or 0, UNIT**2), format_of(dtype)) for x in sums.flat]
+    values = [function(Fraction(x, UNIT**2), format_of(dtype)) for x in sums.flat]
     return np.array(values, np.finfo(dtype).dtype).reshape(sums.shape)
 
 
 def reference(product, a, b, signs=(1, 1)):
     """A sign is -1 for an operand that the product conjugates."""
+    if not a.size:  # NumPy 1.24 gives None for an empty sum of objects
+        return np.zeros(product(a, b).shape, a.dtype)
     if a.dtype.kind != "c":
         return rounding(product(integers(a), integers(b)), a.dtype)
     x, y, u, v = map(integers, (a.real, signs[0] * a.imag, b.real, signs[1] * b.imag))
