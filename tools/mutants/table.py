@@ -143,7 +143,6 @@ SUMS = [
         (
             "«2.25 * static_cast<double>(n)»",
             tests("ops/reductions/test_running_products", "a_long_product"),
-            GENEROUS,
         ),
     ),
     *in_file(

@@ -23,13 +23,16 @@ def test_long_products_go_from_left_to_right(kernels, odd):
 
 
 def test_a_long_product_whose_order_decides_its_rounding(kernels):
-    """Three last factors steer it so near a tie that most other orders fall on the other side."""
-    x = (1 + data(1, 20000) / 1024).tolist()
-    with torch.no_grad():
-        steps = torch.arange(1, 1 << 19, dtype=torch.float64)
-        first, second = 1 + steps * 2.0**-23, 1 - (steps * 7919 % 65521) * 2.0**-24
-        ends = math.prod(x) * first * second
-        gaps = (ends.view(torch.int64) % 2**29 - 2**28).abs()
+    """Each step loses almost half a unit, and two last factors end it just below a tie."""
+    x = [1 + 987653 * 2.0**-23, 1 + 123457 * 2.0**-23, 1 + 765433 * 2.0**-23]
+    product = math.prod(x)
+    for _ in range(8000):
+        whole = int(product * 2**52)
+        x.append(1 + max(range(1, 12), key=lambda k: (whole * k + 2**22) % 2**23) * 2.0**-23)
+        product *= x[-1]
+    steps = torch.arange(1, 1 << 20, dtype=torch.float64)
+    first, second = 1 + steps * 2.0**-23, 1 - (steps * 7919 % 65521) * 2.0**-24
+    gaps = (2**28 - 1 - (product * first * second).view(torch.int64)) % 2**29
     for i in gaps.topk(3, largest=False).indices.tolist():
         factors = [*x, first[i].item(), second[i].item()]
         assert torch.tensor(factors).prod().item() == rounded(math.prod(factors), F32)

@@ -154,9 +154,9 @@ def test_a_neighbour_that_float64_drops_breaks_a_tie(on, kernels):
         x = torch.tensor([[[[1, 2.0**-24], [tiny, 0]]]])
         y = F.grid_sample(x, torch.zeros(1, 1, 1, 2), align_corners=True)
         assert y.item() == (1 + 2.0**-23) / 4
-    x = torch.tensor([[[[2.0**20, 1 + 2.0**-23], [2.0**-24 - 2.0**-40, -(2.0**20)]]]])
-    y = F.grid_sample(x, torch.zeros(1, 1, 1, 2), align_corners=True)
-    assert y.item() == (1 + 2.0**-23) / 4
+    x = torch.tensor([2.0**20, *[0.99 * 2.0**-33] * 5, -(2.0**20), 1.5 * 2.0**-8])
+    y = F.grid_sample(x.view(1, 1, 2, 2, 2), torch.zeros(1, 1, 1, 1, 3), align_corners=True)
+    assert y.item() == (1.5 * 2.0**-8 + 2.0**-31) / 8
 
 
 def test_a_large_grid_is_sampled_in_parts(on):
