@@ -12,11 +12,11 @@ demo: $(VENV)/built
 test: lint
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n 2 --dist loadfile
 
-test-models: $(VENV)/developed
+test-models: $(VENV)/trainers
 	$(BIN)/python -m pytest -q -m models tests/end_to_end/test_pretrained.py tests/end_to_end/test_examples.py
 
 .PHONY: test-trainers
-test-trainers: $(VENV)/developed
+test-trainers: $(VENV)/trainers
 	$(BIN)/python -m pytest -q -m trainers tests/distributed $(ARGS)
 
 .PHONY: test-export
@@ -133,3 +133,7 @@ $(VENV)/built: $(VENV)/made pyproject.toml $(NATIVE_SOURCES)
 $(VENV)/developed: $(VENV)/made pyproject.toml $(NATIVE_SOURCES)
 	$(call INSTALL,ON) ".[dev]"
 	touch $@ $(VENV)/built
+
+$(VENV)/trainers: $(VENV)/developed
+	$(BIN)/pip install -q datasets peft trl
+	touch $@
