@@ -1,0 +1,1 @@
+"""Tiny models of transformers, and inputs for them."""
