@@ -16,6 +16,7 @@ import torch
 import transformers
 from hugging_face import inputs, shrinking, table
 from passes import backward
+from transformers import LlamaModel  # noqa: F401  what all models import, before a child forks
 from transformers.models.auto import configuration_auto, modeling_auto
 
 import samebits

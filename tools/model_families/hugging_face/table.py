@@ -69,7 +69,6 @@ ARGUMENTS = {
     "pp_ocrv5_server_det": _TEXT_FINDER,
     "pp_ocrv6_medium_det": _TEXT_FINDER,
     "timm_backbone": {"backbone": "test_resnet", "use_pretrained_backbone": False},
-    "xlstm": {"hidden_size": 128, "num_heads": 1, "num_hidden_layers": 2, "num_blocks": 2},
     "wav2vec2_bert": {"vocab_size": 32},
     "wav2vec2_conformer": {"vocab_size": 32},
     "xmod": {"default_language": "en_XX"},
@@ -184,6 +183,10 @@ def _packed(config):
     return {"pixel_values": (1, 3, size, 16 * size), "target_sizes": torch.tensor([[4, 4]])}
 
 
+def _speech(config):
+    return {"input_features": (config.num_mel_bins, 64), "feature_lens": 64 * _ones(1)}
+
+
 def _trajectories(config):
     return {
         "states": (2, 4, config.state_dim),
@@ -233,7 +236,7 @@ INPUTS = {
         _instructed(c) | {"pixel_values": (2, 1, 3, *[c.vision_config.image_size] * 2)}
     ),
     "Blip2QFormerModel": lambda c: {"encoder_hidden_states": (2, 8, c.encoder_hidden_size)},
-    **dict.fromkeys(_TEXT_ALONE, lambda c: {"pixel_values": None}),
+    **dict.fromkeys(_TEXT_ALONE, lambda c: {"pixel_values": None, "input_features": None}),
     "FastSpeech2ConformerModel": lambda c: {
         "spectrogram_labels": (2, 8, c.num_mel_bins),
         "duration_labels": _ones(2, 8),
@@ -247,7 +250,6 @@ INPUTS = {
     },
     "LiquidCodecEncoderModel": lambda c: {"input_features": (2, 1923, 16)},
     "VibeVoiceAcousticTokenizerEncoderModel": lambda c: {"hidden_states": (1, 1, 6400)},
-    "Xcodec2Model": lambda c: {"input_values": (1, 1, 3200), "input_features": (1, 10, 160)},
     "BrosModel": lambda c: {"bbox": (2, 8, 4)},
     "ClapModel": lambda c: {"input_features": (2, 1, 64, 64)},
     "DecisionTransformerModel": _trajectories,
@@ -309,6 +311,14 @@ INPUTS = {
     "UdopForConditionalGeneration": lambda c: {"bbox": (2, 8, 4), "attention_mask": _ones(2, 8)},
     "VideoLlama3VisionModel": lambda c: {"merge_sizes": _ones(1)},
     "WavTokenizerEncoderModel": lambda c: {"input_values": (2, 1, 6400)},
+    "Qwen2_5OmniAudioEncoder": lambda c: _speech(c) | {"aftercnn_lens": 32 * _ones(1)},
+    "Qwen3OmniMoeAudioEncoder": _speech,
+    "TvpModel": lambda c: {
+        "pixel_values": (1, 2, 3, 128, 128),
+        "attention_mask": _ones(1, 8),
+        "input_ids": ids(1, 8),
+    },
+    "VibeVoiceForConditionalGeneration": lambda c: {"attention_mask": _ones(2, 8)},
     "Qwen3ASREncoder": lambda c: {
         "input_features": (2, c.num_mel_bins, 100),
         "input_features_mask": _ones(2, 100),
