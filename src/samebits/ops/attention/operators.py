@@ -114,7 +114,7 @@ def attention_weights(
     TorchScript compiles this too, and ONNX has its ops.
     """
     s = q @ k.transpose(-2, -1) * scale
-    present = torch.ones(s.shape[-2:], dtype=torch.bool, device=s.device)
+    present = s.new_ones(s.shape[-2:], dtype=torch.bool)
     present = present.tril() if causal else present
     if mask is not None:
         if mask.dtype == torch.bool:

@@ -56,6 +56,12 @@ def _autocast(x, w, b):
         return F.linear(x, w, b)
 
 
+def _multi_head(x, inner, outer):
+    return F.multi_head_attention_forward(
+        x, x, x, 4, 2, inner, None, None, None, False, 0.0, outer, None
+    )
+
+
 def _batch_norm(x, w):
     mean, variance = torch.zeros_like(w), torch.ones_like(w)
     return F.batch_norm(x, mean, variance, w, w, True), mean, variance
@@ -145,6 +151,7 @@ LAYERS = {
     "embedding": (lambda i, w: F.embedding(i, w * 1, padding_idx=1), INDEX, ZEROS),
     "attention": (lambda *x: attend(*x, is_causal=True, enable_gqa=True), Q, K, V),
     "attention of shared keys": (attend, K, K[:1], V[:1]),
+    "attention with its weights": (_multi_head, data(1, 3, 2, 4), data(2, 12, 4), data(3, 4, 4)),
     "masked attention": (attend, K, V, K, data(1, 1, 6, 5, 5)),
     "cross entropy": (
         lambda x, t: [F.cross_entropy(x, t, reduction=r) for r in ("mean", "none")],
