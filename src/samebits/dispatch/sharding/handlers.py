@@ -18,7 +18,7 @@ from samebits.dispatch.core import capture, catalogue, fenv, kernels, refusal, s
 from samebits.dispatch.core.stock import is_active
 from samebits.dispatch.sharding import parts
 from samebits.dispatch.sharding.calls import RULES, Call, Rule
-from samebits.dispatch.sharding.rules import draws, elementwise, views
+from samebits.dispatch.sharding.rules import draws, elementwise
 from samebits.ops.define.declare import mark_unchecked
 from samebits.primitives.cpu import modes
 from samebits.primitives.nests import tensors_in
@@ -136,7 +136,7 @@ def handle(op: Any, args: Any, kwargs: Any) -> Any:
         if local.is_meta or spread[0].device_mesh.get_coordinate() is None:  # it has no values
             # For `equal`, DTensor would wait for the ranks of the mesh.
             return op is torch.ops.aten.equal.default or _pass_on(op, args, kwargs)
-        if views.keeps_parts(op) and parts.is_partial(args[0]):
+        if op is torch.ops.aten.clone.default and parts.is_partial(args[0]):  # it keeps the parts
             return _pass_on(op, args, kwargs)
         return rule(Call(op, args, kwargs, _mesh_of(op, tensors)))
     except NotImplementedError as error:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -143,8 +143,18 @@ def write(x: Tensor, value: Tensor, layout: Layout, mesh: Any) -> None:
 
 
 def wrap(
-    local: Tensor, mesh: Any, layout: Layout, shape: Sequence[int], strides: Sequence[int]
+    local: Tensor,
+    mesh: Any,
+    layout: Layout,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    pending: Mapping[int, Any] | None = None,
 ) -> DTensor:
+    """`pending` has the `Partial` placements, by dimension of the mesh."""
+    placements = tuple(
+        (pending or {}).get(dim, own)
+        for dim, own in enumerate(layouts.placements_of(layout, mesh.ndim))
+    )
     meta = TensorMeta(torch.Size(shape), tuple(strides), local.dtype)
     options = {}
     if _KNOWS_AS_ORDER and layouts.has_blocks(*layout):
@@ -154,7 +164,7 @@ def wrap(
             for cuts in layout
             for i, cut in enumerate(cuts)
         )
-    spec = DTensorSpec(mesh, layouts.placements_of(layout, mesh.ndim), meta, **options)  # type: ignore[arg-type]
+    spec = DTensorSpec(mesh, placements, meta, **options)  # type: ignore[arg-type]
     return DTensor(local, spec, requires_grad=False)
 
 

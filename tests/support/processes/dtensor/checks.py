@@ -335,7 +335,7 @@ def stock_is_stock_again(rank, size):
     copied = dict(dispatcher._custom_op_handlers)
     samebits.disable()
     dispatcher._custom_op_handlers = copied
-    assert x.sum(1).placements == (Partial(),) and x.argmax(0).placements == (Shard(0),)
+    assert x.sum(1).placements == (Partial(),) and x.neg().placements == (Shard(1),)
     samebits.enable()
     assert x.sum(1).placements == (Replicate(),)
 

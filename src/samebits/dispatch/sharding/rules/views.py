@@ -19,14 +19,6 @@ aten = torch.ops.aten
 Sources = Sequence[int | None]
 """For each dimension of a view, the one of its base that it is, whole and in order."""
 
-_VIEWS: set[str] = set()
-
-
-@functools.cache
-def keeps_parts(op: Any) -> bool:
-    """Whether the op leaves a `Partial` one, with each rank's part as it is."""
-    return op.name() in {*_VIEWS, "aten::clone"} - {"aten::view.dtype"}
-
 
 def _of_whole(call: Call) -> Any:
     """The result's sizes and strides, or PyTorch's error."""
@@ -38,7 +30,11 @@ def _of_whole(call: Call) -> Any:
 def _finish(
     call: Call, whole: Any, wanted: Layout, layout: Layout, view: Callable[..., Any]
 ) -> Any:
-    x = call.first
+    x, pending = call.first, {}
+    if parts.is_partial(x) and call.op is not aten.view.dtype:  # the view is of each rank's part
+        pending = {dim: x.placements[dim] for dim in parts.pending_in(x.placements)}
+        parts.refresh(x)
+        x = parts.wrap(parts.local_of(x), call.mesh, parts.layout_of(x), x.shape, x.stride())
     (local,) = parts.read([x], [wanted], call.mesh, call.subject)
     if local is not parts.local_of(x) and call.op is not aten._unsafe_view.default:
         if local.untyped_storage() is parts.local_of(x).untyped_storage():  # a mesh of one rank
@@ -46,7 +42,7 @@ def _finish(
         parts.keep_in_step(local, wanted, x)
 
     def wrap(own: Tensor, meta: Tensor) -> Tensor:
-        return parts.wrap(own, call.mesh, layout, meta.shape, meta.stride())
+        return parts.wrap(own, call.mesh, layout, meta.shape, meta.stride(), pending)
 
     found = view(local)
     result = wrap(found, whole) if isinstance(whole, Tensor) else list(map(wrap, found, whole))
@@ -68,7 +64,6 @@ def _view(overloads: str) -> Callable[[Callable[[Call, int, Any], Sources]], Non
             return _finish(call, whole, wanted, layout, _local_view(call, whole, layout))
 
         rule(overloads)(apply)
-        _VIEWS.update(f"aten::{name}" for name in overloads.split())
 
     return declare
 
@@ -222,9 +217,6 @@ def reshape(call: Call) -> Any:
         return local.view(shape)
 
     return _finish(call, whole, wanted, layout, view)
-
-
-_VIEWS.update(("aten::view", "aten::_unsafe_view"))
 
 
 @rule("t_ transpose_ unsqueeze_ squeeze_ squeeze_.dim squeeze_.dims")
