@@ -188,6 +188,13 @@ def test_ordinary_operands_are_decided_by_few_moduli(unit, name, dtype):
     assert_exact(got, a, b)
 
 
+def test_terms_that_are_slow_to_read_again_get_one_more_modulus(unit):
+    a, b = normal(0, 32, 600, dtype=BF16), normal(1, 600, 64, dtype=BF16)
+    for y, moduli in (b.T.contiguous().T, 6), (b, 7):
+        unit.matmul(a, y)
+        assert unit.moduli == moduli
+
+
 @pytest.mark.parametrize("dtype", [F32, F64, BF16], ids=str)
 @pytest.mark.parametrize("name", ["opposite scales", "cancellation", "nan", "inf"])
 def test_operands_that_would_not_pay_are_left_to_doubles(unit, name, dtype):
@@ -269,6 +276,23 @@ def test_results_next_to_a_boundary(unit, dtype, to):
             b = column[:, None].repeat(1, 33)
             got = sums.dot(a[:, :, None], b, [1], dtype=to, **options)
             assert_same_bits(got, want[:, None].expand(-1, 33))
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_windows_with_absent_terms_and_a_divisor(unit, dtype):
+    """An infinite weight meets the padding, which is absent and so gives no NaN."""
+    present = F.pad(torch.ones(20, dtype=torch.bool), (2, 2)).unfold(0, 5, 1)[:, :, None]
+    windows = F.pad(normal(0, 20, dtype=dtype), (2, 2)).unfold(0, 5, 1)[:, :, None]
+    weights = normal(1, 5, 17, dtype=dtype)
+    unit.force(12)
+    for weight, taken in (1.0, 20 * 17), (math.inf, 0):
+        weights[0, 3] = weight
+        cpu.native.take_residue_counts()
+        got = sums.dot(windows, weights, [1], divisor=7, present=present)
+        assert cpu.native.take_residue_counts()[0] == taken
+        for i, kept in enumerate(present[:, :, 0]):
+            want = exact_sums.dot(windows[i][kept], weights[kept], [0], divisor=7)
+            assert_same_bits(got[i], want)
 
 
 def assert_both_ways(unit, row, column, dtype=F32):

@@ -14,9 +14,10 @@ constexpr double kReducing = 0.15, kRebuilding = 0.4;         // for each output
 constexpr double kRoughRounding = 1.5, kCarefulRounding = 5;  // for each output
 constexpr double kResidue = 0.25;                             // for each float and modulus
 constexpr double kReading = 0.4, kGathering = 1.5;            // for each element
-constexpr double kSettlingRun = 1.5, kSettlingApart = 6;  // for each term of an undecided output
-constexpr double kSampling = 150;                         // for each term
-constexpr double kRegion = 10'000;                        // to start and join the threads
+constexpr double kSampling = 150;                             // for each term
+constexpr double kRegion = 10'000;                            // to start and join the threads
+// For each term of an undecided output. One that lies apart misses the cache, whatever the vectors.
+constexpr double kSettlingRun = 1.5, kSettlingApart = 15;
 // Residues must promise to take less than this share of the time.
 constexpr double kCaution = 0.9;
 
