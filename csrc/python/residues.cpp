@@ -3,6 +3,7 @@
 
 #include "arithmetic/residues.h"
 #include "cpu/environment.h"
+#include "cpu/matmul/residues/self_test.h"
 #include "cpu/matmul/residues/tier.h"
 #include "python/tensor.h"
 
@@ -22,10 +23,10 @@ TileKernel kernel_named(const std::string& unit) {
 
 void bind_residues(nb::module_& module) {
   module.def("request_amx", request_amx);
-  module.def("agrees_with_model", [](const std::string& unit) {
+  module.def("passes_self_test", [](const std::string& unit) {
     require(!unit.empty(), "expected the name of a matrix unit");
     const DefaultArithmetic arithmetic;
-    return agrees_with_model(kernel_named(unit));
+    return passes_self_test(kernel_named(unit));
   });
   module.def("use_matrix_unit", [](const std::string& unit, bool takes_any_size) {
     residue_settings.kernel = kernel_named(unit);

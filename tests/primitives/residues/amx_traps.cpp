@@ -9,8 +9,8 @@
 #include <atomic>
 
 extern "C" {
-std::atomic<int64_t> products, configured;  // the threads that have not released their tiles
-int is_faulty;
+std::atomic<int64_t> products, configured;    // the threads that have not released their tiles
+std::atomic<int64_t> first_fault{INT64_MAX};  // the products from this one on are wrong
 }
 
 namespace {
@@ -55,7 +55,7 @@ void multiply(int c, int a, int b) {
         sums[n] += state.tiles[a][m][k] * state.tiles[b][k / 4][4 * n + k % 4];
       }
     }
-    sums[5] += is_faulty && m == 9;
+    sums[5] += products >= first_fault && m == 9;
     memcpy(state.tiles[c][m], sums, 64);
   }
   ++products;
@@ -89,6 +89,8 @@ void emulate(int, siginfo_t*, void* context) {
 
   if (operation == 0x490 && mode != 3) {  // ldtilecfg
     configure(row(1));
+  } else if (operation == 0x491) {  // sttilecfg
+    memcpy(row(1), &state, 64);
   } else if (operation == 0x490) {  // tilerelease
     configured -= state.palette;
     state = {};
@@ -108,6 +110,10 @@ void emulate(int, siginfo_t*, void* context) {
 }
 
 }  // namespace
+
+// As another library would, between two products.
+extern "C" void load_configuration(const void* from) { configure(from); }
+extern "C" void store_configuration(void* to) { memcpy(to, &state, 64); }
 
 extern "C" void install() {
   struct sigaction action = {};

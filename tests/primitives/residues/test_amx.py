@@ -1,8 +1,10 @@
 """The kernel with AMX's own instructions, which a handler of traps runs where they are missing."""
 
 import ctypes
+import functools
 import os
 import platform
+import struct
 import sys
 import warnings
 from pathlib import Path
@@ -29,13 +31,17 @@ def traps_tiles():
     return "amx_tile" not in Path("/proc/cpuinfo").read_text()
 
 
-def pretend():
+@functools.cache
+def traps():
     source = Path(__file__).with_name("amx_traps.cpp").read_text()
-    library = ctypes.CDLL(cuda_host.build(source, "-O3"))
-    library.install()
+    return ctypes.CDLL(cuda_host.build(source, "-O3"))
+
+
+def pretend():
+    traps().install()
     cpu._has_amx = lambda: True
     cpu._amx_is_right.cache_clear()
-    return [ctypes.c_int.in_dll(library, x) for x in ("products", "configured", "is_faulty")]
+    return [ctypes.c_int64.in_dll(traps(), x) for x in ("products", "configured", "first_fault")]
 
 
 def multiply():
@@ -44,6 +50,7 @@ def multiply():
     cpu.select()
     if cpu.kernels == "amx":
         cpu.native.use_matrix_unit("amx", True)
+    cpu.native.take_residue_counts()
     got = sums.matmul(a.float(), b.float()), sums.matmul(b.T.float(), a.T.float())
     assert torch.equal(got[0], (a @ b).float()) and torch.equal(got[1], got[0].T)
     return cpu.native.take_residue_counts()[0]
@@ -61,9 +68,25 @@ def on_threads_and_in_a_child():
     assert os.waitpid(child, 0)[1] == 0
 
 
+def beside_a_library_that_configures_once():
+    pretend()
+    torch.set_num_threads(1)
+    theirs = struct.pack("2B14x16H16B", 1, 0, 64, 32, *[0] * 14, 8, 16, *[0] * 14)
+    traps().load_configuration(theirs)
+    assert multiply() == 2 * 30 * 90
+    traps().store_configuration(left := ctypes.create_string_buffer(64))
+    assert left.raw == theirs
+
+
+def with_a_fault_that_only_whole_products_show():
+    products, _, first_fault = pretend()
+    first_fault.value = products.value + 200  # the comparison with the model takes 192
+    assert not cpu.load(cpu.runnable()[-1]).passes_self_test("amx")
+
+
 def with_faulty_tiles():
-    products, _, is_faulty = pretend()
-    is_faulty.value = 1
+    products, _, first_fault = pretend()
+    first_fault.value = 0
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert "amx" not in cpu.available()
@@ -77,7 +100,17 @@ def with_faulty_tiles():
 
 @pytest.mark.skipif(not traps_tiles(), reason="AMX's instructions do not trap here")
 def test_the_instructions_and_the_self_test():
-    run_alone(on_threads_and_in_a_child, with_faulty_tiles, SAMEBITS_KERNELS="")
+    run_alone(
+        on_threads_and_in_a_child,
+        beside_a_library_that_configures_once,
+        with_a_fault_that_only_whole_products_show,
+        with_faulty_tiles,
+        SAMEBITS_KERNELS="",
+    )
+
+
+def test_the_model_passes_the_self_test(kernels):
+    assert cpu.native.passes_self_test("model")
 
 
 @pytest.mark.skipif("amx" in cpu.available(), reason="this machine has AMX")

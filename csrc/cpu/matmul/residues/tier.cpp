@@ -250,4 +250,8 @@ bool multiply_by_residues(const MatrixProduct& product) {
   return true;
 }
 
+void multiply_with_moduli(const MatrixProduct& product, TileKernel kernel, int moduli) {
+  Multiplier(product, 0, kernel, Costs(product, 1, kMemory), moduli, 1).run();
+}
+
 }  // namespace samebits

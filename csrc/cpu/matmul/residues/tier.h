@@ -24,4 +24,7 @@ inline ResidueSettings residue_settings;
 // Writes every output, or returns false at once.
 bool multiply_by_residues(const MatrixProduct& product);
 
+// Writes the first matrix of the batch, whatever the settings and the cost.
+void multiply_with_moduli(const MatrixProduct& product, TileKernel kernel, int moduli);
+
 }  // namespace samebits

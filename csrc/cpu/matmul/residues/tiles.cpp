@@ -3,7 +3,6 @@
 #include "cpu/matmul/residues/tiles.h"
 
 #include <cstring>
-#include <vector>
 
 #include "cpu/matmul/residues/bytes.h"
 #include "cpu/processor.h"
@@ -62,12 +61,20 @@ class Model {
 };
 
 #if defined(SAMEBITS_AMX)
-// The configuration belongs to the thread, and other libraries load their own. So it lasts for one
-// kernel, and no thread is left with 8 KB of tiles for the system to save.
+// The configuration belongs to the thread. Other libraries load their own, and some count on
+// finding it again: ggml loads one once for each thread, and PyTorch's brgemm keeps its last. So
+// ours lasts for one kernel, which then restores what it found. Having found none, it leaves no 8
+// KB of tiles for the system to save.
 class Amx {
  public:
-  SB_INLINE Amx() { asm volatile("ldtilecfg %0" : : "m"(kConfiguration)); }
-  SB_INLINE ~Amx() { asm volatile("tilerelease"); }
+  SB_INLINE Amx() {
+    asm volatile("sttilecfg %0" : "=m"(found_));
+    asm volatile("ldtilecfg %0" : : "m"(kConfiguration));
+  }
+  SB_INLINE ~Amx() {
+    asm volatile("tilerelease");
+    if (found_.palette != 0) asm volatile("ldtilecfg %0" : : "m"(found_));
+  }
 
   template <int kTile>
   SB_INLINE void zero() {
@@ -109,6 +116,8 @@ class Amx {
   };
   static constexpr Configuration kConfiguration = {
       1, 0, {}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
+
+  Configuration found_;
 };
 #endif
 
@@ -230,28 +239,5 @@ bool request_amx() {
 TileKernel amx_kernel() { return nullptr; }
 bool request_amx() { return false; }
 #endif
-
-bool agrees_with_model(TileKernel kernel) {
-  constexpr int kDepth = 3 * kTileTerms, kStrips = 2;
-  constexpr int64_t kPlane = kStrips * strip_words(kDepth);
-  std::vector<uint32_t> planes(2 * kPlane), got(kStrips * kStrips * kSquareWords), want = got;
-  uint64_t state = 1;
-  for (uint32_t& word : planes) word = (state = state * 6364136223846793005u + 1) >> 32;
-  // The largest sums of either sign.
-  std::fill_n(&planes[0], 2 * kTileWords, 0x80808080);
-  std::fill_n(&planes[kPlane], kTileWords, 0x80808080);
-  std::fill_n(&planes[kPlane + kTileWords], kTileWords, 0x7f7f7f7f);
-  // An error escapes only if it is a multiple of all these moduli.
-  for (int t = 0; t < 4; ++t) {
-    PlaneProduct product = {&planes[0], &planes[kPlane], &planes[0], kStrips,
-                            kStrips,    t % 2 == 0,      kDepth,     kModuli[t],
-                            got.data(), kSquareWords,    t > 1};
-    kernel(product);
-    product.squares = want.data();
-    multiply_on_model(product);
-    if (got != want) return false;
-  }
-  return true;
-}
 
 }  // namespace samebits

@@ -45,7 +45,4 @@ TileKernel amx_kernel();
 // and forked children share that permission.
 bool request_amx();
 
-// Whether the kernel gives the model's residues, on extreme bytes and on all of its paths.
-bool agrees_with_model(TileKernel kernel);
-
 }  // namespace samebits

@@ -65,7 +65,7 @@ def _has_amx() -> bool:
 
 @functools.cache
 def _amx_is_right() -> bool:
-    is_right = bool(load(runnable()[-1]).agrees_with_model("amx"))
+    is_right = bool(load(runnable()[-1]).passes_self_test("amx"))
     if not is_right:
         warnings.warn(
             "This processor's AMX tiles failed samebits' self-test, so matrix products stay in "
