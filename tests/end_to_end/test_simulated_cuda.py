@@ -58,7 +58,7 @@ def test_with_the_kernels(name):
 
 @pytest.mark.cuda_host
 def test_operators_against_the_cpu():
-    output = simulate("--no-kernels", "tools/conformance", "--cuda", "--samples", "2")
+    output = simulate("--no-kernels", "tools/conformance", "--device=cuda", "--samples", "2")
     assert re.search(r"float32: \d{3} ok", output)
 
 

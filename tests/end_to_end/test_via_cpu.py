@@ -19,6 +19,15 @@ from support.cuda import simulated_cuda
 simulated_cuda.install()
 """
 
+ON_BARE = """
+import runpy, sys
+from torch.testing._internal import common_methods_invocations  # which probes the devices
+from support.devices import bare
+bare.install()
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
 
 def passed(devices, *options, before=""):
     run = run_python(before + PYTEST, "-q", str(FOLDER), *options, VIA_CPU=devices)
@@ -34,6 +43,15 @@ def test_ops_trainings_and_receipts():
 @pytest.mark.parametrize("device", DEVICES.split())
 def test_all_golden_fingerprints(device):
     assert passed(device, "-m", "via_cpu") == 1
+
+
+@pytest.mark.via_cpu
+@pytest.mark.skipif("bare" not in DEVICES, reason="this PyTorch has no devices written in Python")
+def test_operators_against_the_cpu():
+    tool = str(TESTS.parent / "tools" / "conformance")
+    run = run_python(ON_BARE, tool, "--device=bare", "--samples=2")
+    assert run.returncode == 0, run.stdout[-8000:] + run.stderr[-4000:]
+    assert re.search(r"float32: \d{3} ok \(100", run.stdout)
 
 
 @pytest.mark.via_cpu

@@ -2,7 +2,7 @@
 
 For each operator and dtype it checks values, gradients, the out= and in-place forms, strided
 inputs and bad inputs. With --across it repeats the run on the baseline instruction set with one
-thread, and compares the bits. With --cuda it compares only the bits on a GPU with the CPU's.
+thread, and compares the bits. With --device it compares only the bits there with the CPU's.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from pathlib import Path
 import formula_errors
 import torch
 from checks import Outcome, check_operator
-from devices import check_on_gpu
+from devices import check_on_device
 from torch.testing._internal.common_methods_invocations import op_db
 
 import samebits
@@ -35,7 +35,7 @@ def parse_arguments():
     parser.add_argument("--dtypes", default="float32", help="comma-separated")
     parser.add_argument("--samples", type=int, default=12, help="at most, for each operator")
     parser.add_argument("--across", action="store_true", help="compare across instruction sets")
-    parser.add_argument("--cuda", action="store_true", help="compare a GPU with the CPU")
+    parser.add_argument("--device", help="compare this device, such as cuda, with the CPU")
     parser.add_argument("--bits-only", action="store_true", help="only fingerprint the results")
     parser.add_argument("--errors", action="store_true", help="only measure the formulas' errors")
     parser.add_argument("--json", type=Path, help="write every outcome here")
@@ -49,8 +49,8 @@ def run(options):
         dtype = getattr(torch, dtype_name)
         for op in op_db:
             if re.search(options.k, op.full_name) and op.supports_dtype(dtype, "cpu"):
-                if options.cuda:
-                    outcome = check_on_gpu(op, dtype, options.samples, options.v)
+                if options.device:
+                    outcome = check_on_device(op, dtype, options.device, options.samples, options.v)
                 else:
                     outcome = check_operator(
                         op, dtype, options.samples, options.bits_only, options.v

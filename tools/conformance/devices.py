@@ -1,5 +1,6 @@
-"""Compares an operator's bits on a GPU with those on the CPU."""
+"""Compares an operator's bits on a device with those on the CPU."""
 
+import functools
 import traceback
 
 import torch
@@ -9,30 +10,31 @@ from tensors import Mismatch, mapped, require_same, tensors_in
 from torch.autograd import forward_ad
 
 import samebits
+from samebits.primitives.bypass import bypass
 
 _KEEP_ARGUMENTS = ("tensor_split",)  # PyTorch wants them on the CPU, whatever the device
-_NOT_FOR_GPU = {
+_NOT_FOR_DEVICES = {
     "broadcast_shapes": "takes no tensor",
     "narrow_copy": "PyTorch has its out= form only for the CPU",
     "to": "its samples name the CPU",
 }
 
 
-def _moved(x):
+def _moved(x, device):
     """With the same layout, since as_strided reads around the elements."""
     if x.layout is not torch.strided or x.is_conj() or x.is_neg():
-        return x.cuda()
+        return x.to(device)
     memory = x.as_strided((x.untyped_storage().nbytes() // x.element_size(),), (1,), 0)
-    return memory.cuda().as_strided(x.shape, x.stride(), x.storage_offset())
+    return memory.to(device).as_strided(x.shape, x.stride(), x.storage_offset())
 
 
-def _on_gpu(op, inputs):
-    first, args, kwargs = copied(inputs, _moved)
+def _on_device(op, inputs, device):
+    first, args, kwargs = copied(inputs, functools.partial(_moved, device=device))
     if op.name in _KEEP_ARGUMENTS:
         args = inputs[1]
     if "device" in kwargs or not tensors_in(inputs):
-        kwargs["device"] = "cuda"
-    return first, tuple("cuda" if isinstance(x, str) and x == "cpu" else x for x in args), kwargs
+        kwargs["device"] = device
+    return first, tuple(device if isinstance(x, str) and x == "cpu" else x for x in args), kwargs
 
 
 def _second_derivative(op, inputs):
@@ -66,30 +68,43 @@ def _outputs(op, inputs):
     return found
 
 
-def _check(op, inputs):
-    there = _on_gpu(op, inputs)
+def _holds(device, tensors):
+    """Whether the device has their dtypes and layouts: MPS, for one, has no float64."""
+
+    def is_held(x):
+        there = x.detach().to(device)
+        return x.layout in (torch.strided, torch.sparse_coo) or there.values() is not None
+
+    with bypass():
+        return all(attempt(is_held, x) for x in tensors_in(tensors))
+
+
+def _check(op, inputs, device):
+    there = _on_device(op, inputs, device) if _holds(device, inputs) else None
     wanted = attempt(_outputs, op, inputs)
-    if wanted is None:
+    if there is None or wanted is None or not _holds(device, wanted):
         return
     got = _outputs(op, there)
     for label in wanted:
         if wanted[label] is None:
             continue
         if got[label] is None:
-            raise Mismatch(f"{label} fails on the GPU")
+            raise Mismatch(f"{label} fails on the device")
         devices = {x.device.type for x in tensors_in(got[label])}
         if "cpu" in devices and tensors_in(there):
             raise Mismatch(f"{label} is on the CPU")
         if op.full_name not in UNINITIALISED:
-            require_same(got[label], wanted[label], f"{label} on the GPU")
+            require_same(
+                mapped(torch.Tensor.cpu, got[label]), wanted[label], f"{label} on the device"
+            )
 
 
-def check_on_gpu(op, dtype, most, verbose):
-    if op.name in _NOT_FOR_GPU:
-        return Outcome("ok", f"not compared: {_NOT_FOR_GPU[op.name]}")
+def check_on_device(op, dtype, device, most, verbose):
+    if op.name in _NOT_FOR_DEVICES:
+        return Outcome("ok", f"not compared: {_NOT_FOR_DEVICES[op.name]}")
     try:
         for inputs in samples_of(op, dtype, most):
-            _check(op, inputs)
+            _check(op, inputs, device)
     except Exception as error:
         if verbose:
             traceback.print_exc()

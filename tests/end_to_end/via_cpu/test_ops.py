@@ -91,6 +91,10 @@ def test_float64_stays_on_a_device_that_has_it(device):
     assert_same_on_both(with_gradients(program), x, device=device)
 
 
+def test_tangents_of_zero_have_no_memory_to_copy(strided):
+    assert_same_on_both(lambda x: torch.func.jvp(torch.sgn, (x,), (x,)), data(0, 4), device=strided)
+
+
 def test_writes_reach_every_view(device):
     def program(x):
         row, out = x[1], x.new_empty(0)

@@ -49,6 +49,21 @@ def _empty(size, *, memory_format=None, dtype=None, **options):
     return _empty_strided(size, _strides(size, memory_format), dtype=dtype)
 
 
+class _Wrapper(torch.Tensor):
+    __torch_dispatch__ = classmethod(lambda *args, **kwargs: NotImplemented)
+
+
+def _zero_tensor(size, *, dtype=None, **options):
+    """Zeros without memory, which derivatives use. Python can give that key only to a subclass."""
+    _check(dtype)
+    keys = torch._C.DispatchKeySet(torch._C.DispatchKey.ZeroTensor)
+    x = torch.Tensor._make_wrapper_subclass(
+        _Wrapper, size, dtype=dtype, device=f"{NAME}:0", _extra_dispatch_keys=keys
+    )
+    with torch._C._DisableTorchDispatch():
+        return torch.Tensor._make_subclass(torch.Tensor, x)
+
+
 def _resize(x, size, *, memory_format=None):
     return _set(x, x.untyped_storage(), x.storage_offset(), size, _strides(size, memory_format))
 
@@ -104,6 +119,7 @@ def install():
         aten.impl(name, _kernel_of("CPU", name), KEY)
     aten.impl("empty.memory_format", _empty, KEY)
     aten.impl("empty_strided", _empty_strided, KEY)
+    aten.impl("_efficientzerotensor", _zero_tensor, KEY)
     aten.impl("resize_", _resize, KEY)
     aten.impl("_copy_from", _copy_from, KEY)
     for name in ("linear", "max_pool2d", "_fused_rms_norm", "mish_backward", "gt.Scalar"):

@@ -107,6 +107,7 @@ class Carrier:
             isinstance(y, Tensor)
             and x.dtype is y.dtype is (kwargs.get("dtype") or x.dtype)
             and not (x.is_conj() or x.is_neg() or y.is_conj() or y.is_neg() or _share_memory(x, y))
+            and not y._is_zerotensor()
             and not (self._written and overlap.overlaps_itself(x))
         )
 
