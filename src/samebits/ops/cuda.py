@@ -4,7 +4,7 @@ tests/support/cuda/simulated_cuda/reviewed.py lists the CUDA kernels that may se
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -20,6 +20,7 @@ from samebits.ops.define.declare import (
 )
 from samebits.ops.define.derivatives import is_differentiated
 from samebits.ops.scatter.indices import MASK_DTYPES, Indices
+from samebits.ops.spatial.layout import format_of, in_format
 from samebits.primitives import sums
 from samebits.primitives.bypass import bypass
 from samebits.primitives.dtypes import (
@@ -30,6 +31,7 @@ from samebits.primitives.dtypes import (
     round_number,
     scalar,
 )
+from samebits.primitives.nests import tensors_in
 
 _DIVISIONS = frozenset(("div", "floor_divide", "fmod", "remainder"))
 _SAME_FOR_INTEGERS = frozenset(
@@ -105,6 +107,56 @@ def cat(tensors: list[Tensor], dim: int = 0, *, out: Tensor | None = None) -> De
     if dtypes <= {dtype} or not (promoted and dtype and torch.can_cast(promoted, dtype)):
         return Defer()
     return Defer([x.to(dtype) for x in tensors], dim)
+
+
+@untouched("split_with_sizes_copy.out", "_chunk_cat.out", on="cuda")
+def of_contiguous_tensors(*args: Any, **options: Any) -> Defer:
+    """The CUDA kernel takes a transposed tensor for a contiguous one."""
+    is_plain = all(x.is_contiguous() for x in tensors_in((*args, *options.values())))
+    return Defer() if is_plain else DeferToCpu()
+
+
+def _keeping_channels_last(mover: Any) -> Callable[..., Any]:
+    def op(x: Tensor, *options: Any, out: Tensor | None = None) -> Any:
+        """The CUDA kernel's result is contiguous, so a draw would fill its like in another order.
+        Some write even a given `out` as if it were.
+        """
+        layout = format_of(x)
+        if layout is torch.contiguous_format and (out is None or out.is_contiguous()):
+            return Defer()
+        if out is not None:
+            return DeferToCpu()
+        with bypass():
+            return in_format(mover(in_format(x, torch.contiguous_format), *options), layout)
+
+    return op
+
+
+_PADS = [f"{kind}_pad{dims}d" for kind in ("reflection", "replication") for dims in (1, 2, 3)]
+for _name in (*_PADS, "channel_shuffle", "pixel_shuffle", "pixel_unshuffle"):
+    untouched(_name, on="cuda")(_keeping_channels_last(getattr(torch.ops.aten, _name).default))
+
+
+@untouched("roll", on="cuda")
+def roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor | Defer:
+    """The CUDA kernel's result is contiguous. The CPU's is laid out by `cat`."""
+    if format_of(x) is torch.contiguous_format:
+        return Defer()
+    with bypass():
+        if not dims or len(dims) != len(shifts):
+            return Defer(in_format(x, torch.contiguous_format), shifts, dims)
+        for shift, dim in zip(shifts, dims, strict=True):
+            start = -shift % x.size(dim)
+            x = torch.cat(x.split([start, x.size(dim) - start], dim)[::-1], dim)
+        return x
+
+
+@untouched("index_select", "_sparse_sum_backward", on="cuda sparse")
+def of_sparse_entries(*args: Any) -> Defer:
+    """CUDA's `index_select` lists entries in an order of its own, and the gradient of its sum may
+    read beyond the last index.
+    """
+    return DeferToCpu()
 
 
 @untouched("_index_put_impl_", on="cuda")

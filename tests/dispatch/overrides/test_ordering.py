@@ -3,10 +3,11 @@
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from samebits.dispatch.core import schemas
 from samebits.dispatch.overrides import ordering
-from support.oracles.oracle import assert_same_bits
+from support.oracles.oracle import assert_same_bits, data
 
 pytestmark = pytest.mark.usefixtures("on")
 
@@ -115,3 +116,21 @@ def test_a_composite_is_renumbered():
 
 def test_the_listed_composites_exist():
     assert all(map(schemas.is_composite, ordering.COMPOSITES))
+
+
+@pytest.mark.parametrize("options", [(), (True, True), (False,), (False, True)])
+def test_ormqr_adds_in_one_order_on_pytorchs_route_for_subclasses(options):
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            return op(*args, **kwargs or {})
+
+    def second_derivatives():
+        xs = [data(i, *shape).requires_grad_() for i, shape in enumerate([(5, 3), (3,), (5, 5)])]
+        first = torch.autograd.grad(torch.ormqr(*xs, *options).sum(), xs, create_graph=True)
+        return torch.autograd.grad(sum(g.sum() for g in first), xs)
+
+    plain = second_derivatives()
+    with Watching():
+        watched = second_derivatives()
+    for got, want in zip(watched, plain, strict=True):
+        assert_same_bits(got, want)

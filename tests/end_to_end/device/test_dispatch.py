@@ -100,6 +100,47 @@ def test_joining_mixed_dtypes_rounds_once(dtype):
         torch.cat([wide], out=wide.long())
 
 
+@pytest.mark.parametrize(
+    "mover",
+    [
+        lambda x: F.pad(x, (1,) * 2 * (x.ndim - 2), "reflect"),
+        lambda x: F.pad(x, (1,) * 2 * (x.ndim - 2), "replicate"),
+        lambda x: x.roll((1, -2, 0), (2, -1, 1)),
+        lambda x: x.roll(5),
+        lambda x: F.channel_shuffle(x, 2),
+        lambda x: F.pixel_shuffle(x, 2) if x.ndim == 4 else x,
+        lambda x: F.pixel_unshuffle(x, 2) if x.ndim == 4 else x,
+    ],
+)
+def test_moved_values_are_laid_out_as_on_the_cpu(mover):
+    def program(x):
+        y = mover(x.movedim(-1, 1))
+        return y, torch.tensor(y.stride()), F.dropout(y), torch.autograd.grad(y, x, y.detach())
+
+    for shape in (2, 4, 6, 8), (2, 2, 3, 3, 4):
+        assert_same_on_both(program, data(0, *shape).requires_grad_())
+
+
+def test_transposed_tensors_are_split_joined_and_padded():
+    def program(x):
+        parts, joined = [x.new_empty(1, 4), x.new_empty(4, 3).T], x.new_empty(8, 2).T
+        torch.split_with_sizes_copy(x.T, [1, 3], out=parts)
+        torch._chunk_cat([x], 0, 2, out=joined)
+        padded = torch.ops.aten.reflection_pad1d.out(x, [1, 2], out=x.new_empty(7, 4).T)
+        return parts, joined, padded
+
+    assert_same_on_both(program, data(0, 4, 4))
+
+
+def test_sparse_entries_come_in_the_cpus_order():
+    def program(x, index):
+        chosen = x.to_sparse().index_select(1, index)
+        gradient = torch.ops.aten._sparse_sum_backward(x[0].relu().to_sparse(), chosen, [0])
+        return chosen._indices(), chosen._values(), gradient
+
+    assert_same_on_both(program, data(0, 3, 4), torch.tensor([3, 0, 3, 1]))
+
+
 @pytest.mark.usefixtures("deterministic")
 def test_deterministic_writes_keep_complex_infinities_and_zeros():
     def program(parts):

@@ -70,7 +70,7 @@ def test_gradients_of_samples_are_summed_exactly(device):
 # What PyTorch itself cannot do on a device.
 SKIPS = {
     "lazy": "(?i)sparse|compressed_tensor|has no autocast|crashes on forward-mode",
-    "bare": "(?i)sparse|has no torch.(float64|complex128)|_efficientzerotensor",
+    "bare": "(?i)sparse|has no torch.(float64|complex128)",
     "mps": "(?i)sparse|float64|complex128",
 }
 LAZY_RAISES = """.*/jagged
@@ -78,7 +78,7 @@ LAZY_RAISES = """.*/jagged
     slice_inverse/ linalg_vector_norm/derivatives-(-1|0.5|1.5)$ special_i[01]e/"""
 """Stock PyTorch raises the same errors."""
 
-LAZY_DIFFERS = ["rand_like", "randn_like", "ormqr/derivatives"]
+LAZY_DIFFERS = ["rand_like", "randn_like"]
 """The limits in docs/devices.md."""
 
 

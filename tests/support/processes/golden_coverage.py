@@ -58,7 +58,8 @@ def watched(key, function):
 def is_passed_on(name):
     """Whether the op is composed, or has an implementation that only a GPU would reach."""
     declared = getattr(catalogue.aten().get(name), "declarations", {})
-    return "cuda" in declared or ("dense" in declared and declared["dense"].composed)
+    is_composed = "dense" in declared and declared["dense"].composed
+    return is_composed or not declared.keys().isdisjoint(("cuda", "cuda sparse"))
 
 
 class PassedOnCalls(TorchDispatchMode):

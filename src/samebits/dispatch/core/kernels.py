@@ -340,12 +340,12 @@ def _apart(x: Any, out: Tensor) -> Any:
     return x
 
 
-def cuda_kernel(name: str, entry: Entry) -> Kernel:
+def cuda_kernel(name: str, entry: Entry, on: Inputs, key: str) -> Kernel:
     """Takes the place of a CUDA kernel that differs from the CPU's, which is left alone."""
-    implementation = entry.declarations["cuda"].implementation
+    implementation = entry.declarations[on].implementation
     assert implementation
-    function = variant_of(implementation, name, entry.origins.get("cuda"))
-    own, operator = stock.displaced(name, "CUDA"), Operator(name, entry)
+    function = variant_of(implementation, name, entry.origins.get(on))
+    own, operator = stock.displaced(name, key), Operator(name, entry)
     positions = stock.tensor_positions(name)
 
     def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -27,6 +27,7 @@ COMPOSITES = {_UNPACK_DUAL, *(f"aten::{name}" for name in _COMPOSITES.split())}
 next_number = torch._C._autograd._get_sequence_nr
 _functorch = torch._C._functorch
 _BIRTH = "samebits.number"
+_REVERSED = "samebits.reversed"
 
 
 class _Thread(threading.local):
@@ -66,7 +67,8 @@ def _renumber(results: Iterable[Any], start: int, done: set[int]) -> None:
         elif node and start <= (number := node._sequence_nr()) < end and number not in done:
             done.add(number)
             stack.append((node, True))
-            stack.extend((earlier, False) for earlier, _ in node.next_functions)
+            step = -1 if node.name() == "CatBackward0" and _REVERSED in node.metadata else 1
+            stack.extend((earlier, False) for earlier, _ in node.next_functions[::step])
     numbers = [node._sequence_nr() for node in nodes]
     for node, old, new in zip(nodes, numbers, sorted(numbers), strict=True):
         if old != new:
@@ -87,6 +89,30 @@ def fixed(name: str, composite: StockKernel) -> StockKernel:
         return result
 
     return call if name in COMPOSITES else composite
+
+
+def _mark_columns(gradients: tuple[Tensor | None, ...], _: Any) -> None:
+    for node in roots(gradients[:2]):
+        if node and node.name() == "TrilBackward0":
+            node = node.next_functions[0][0]
+        if node:
+            node.metadata[_REVERSED] = True
+
+
+def ormqr(own: StockKernel) -> StockKernel:
+    """Its derivative may make a gradient's columns from the last to the first. It then writes them
+    one by one, but under a dispatch mode, in torch.func and on a lazy device joins them with `cat`.
+    The depth-first order has to be that of the writes.
+    """
+
+    def call(keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = own(keys, args, kwargs)
+        left, transpose = (*args[3:], *(True, False)[len(args) - 3 :])
+        if left == transpose and result.grad_fn and is_active():
+            result.grad_fn.register_hook(_mark_columns)
+        return result
+
+    return call
 
 
 def start_dual_level() -> None:

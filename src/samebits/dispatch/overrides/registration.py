@@ -34,7 +34,7 @@ from samebits.dispatch.overrides import (
     via_cpu,
     vmap,
 )
-from samebits.ops.define.declare import ABOVE_TRANSFORMS
+from samebits.ops.define.declare import ABOVE_TRANSFORMS, Inputs
 from samebits.ops.untouched import COMPARING, touches_memory
 
 # The profiler only takes notes. The kernels of prims, and our own, only call other ops.
@@ -42,7 +42,15 @@ HARMLESS_NAMESPACES = {"profiler", "prims", "samebits"}
 
 Registration = tuple[str, str, kernels.Kernel]  # op, dispatch key, kernel
 
+_CUDA_LAYOUTS: dict[Inputs, str] = {"cuda": "", "cuda sparse": "Sparse"}
+
 _lock = stock.lock_for_forks()
+
+
+def _runs_on_cuda(name: str, layout: str) -> bool:
+    """Where only the CPU has a kernel of its own, CUDA's is a composite."""
+    has_cuda = "cuda" in devices.SUPPORTED and schemas.has_kernel("aten::mm", "CUDA")
+    return has_cuda and any(schemas.has_kernel(name, layout + key) for key in ("CUDA", "CPU"))
 
 
 def _autograd_keys(name: str) -> dict[str, str]:
@@ -68,9 +76,10 @@ def _aten_registrations() -> list[Registration]:
                 found.append(
                     (name, key, above_autograd.autograd_kernel(name, entry, displaced, "autograd"))
                 )
-        has_cuda_kernel = "cuda" in devices.SUPPORTED and schemas.has_kernel(name, "CUDA")
-        if "cuda" in entry.declarations and has_cuda_kernel:
-            found.append((name, "CUDA", kernels.cuda_kernel(name, entry)))
+        for on, layout in _CUDA_LAYOUTS.items():
+            if on in entry.declarations and _runs_on_cuda(name, layout):
+                key = f"{layout}CUDA"
+                found.append((name, key, kernels.cuda_kernel(name, entry, on, key)))
         if "cuda autograd" in entry.declarations:
             displaced = stock.displaced(name, "AutogradCUDA")
             kernel = above_autograd.autograd_kernel(name, entry, displaced, "cuda autograd")
@@ -79,6 +88,8 @@ def _aten_registrations() -> list[Registration]:
             found.append((name, "BackendSelect", kernels.Operator(name, entry).kernel))
         elif not schemas.is_composite(name) and _writes_in_some_order(name, entry):
             found.append((name, "BackendSelect", kernels.Operator(name, entry).untouched_kernel))
+    ormqr = ordering.ormqr(stock.displaced("aten::ormqr", "AutogradCPU"))
+    found.append(("aten::ormqr", "Autograd", _kernel(ormqr)))
     for name in sorted(ordering.COMPOSITES - catalogue.aten().keys()):
         for key, stock_key in _autograd_keys(name).items():
             found.append(

@@ -11,7 +11,7 @@ from samebits.primitives.fast_paths import FastPath
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-Inputs = Literal["dense", "complex", "sparse", "autograd", "cuda", "cuda autograd"]
+Inputs = Literal["dense", "complex", "sparse", "autograd", "cuda", "cuda sparse", "cuda autograd"]
 """What an implementation is for.
 
 dense    Strided tensors, below autograd.
@@ -21,6 +21,7 @@ autograd Any tensors, above autograd, which differentiates the ops that it calls
          place of PyTorch's composite or derivative. A dense implementation of the same composite
          is a shortcut, tried first if no graph is needed.
 cuda     Strided CUDA tensors, in place of PyTorch's CUDA kernel, even inside `bypass()`.
+cuda sparse    The same for CUDA tensors in the COO layout.
 cuda autograd  As autograd, but for CUDA tensors alone, and not for a composite.
 
 Any of them declines in the same way. It returns a `Defer` to have PyTorch's kernel run, and raises

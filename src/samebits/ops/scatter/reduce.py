@@ -15,7 +15,7 @@ from samebits.ops.reductions.running_products import widened
 from samebits.ops.scatter.accumulate import add_slices, combined, scatter_add
 from samebits.ops.scatter.indices import Writes, by_elements, by_slices, require_writable
 from samebits.primitives.bypass import bypass
-from samebits.primitives.dtypes import is_integral
+from samebits.primitives.dtypes import HALVES, is_integral
 
 _IDENTITIES = {"sum": 0.0, "mean": 0.0, "prod": 1.0, "amax": -math.inf, "amin": math.inf}
 _ALIASES = {"add": "sum", "multiply": "prod", "max": "amax", "min": "amin"}
@@ -42,6 +42,8 @@ def _multiply(base: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
 def _extreme(base: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str) -> Tensor:
     """PyTorch's kernels are right in any order but for the sign of a zero."""
     require(not base.is_complex(), "complex numbers have no order")
+    if base.is_cuda and base.dtype in HALVES:  # PyTorch may leave these to the hardware's maximum
+        return _extreme(base.float(), dim, index, source.float(), reduce).to(base.dtype)
     with bypass():
         spread = _spread(index, dim, source)
         result = base.scatter_reduce(dim, spread, source, reduce)

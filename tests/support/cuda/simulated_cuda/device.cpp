@@ -258,6 +258,8 @@ std::string describe(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValu
       words << name << ',' << x.scalar_type() << ',' << (is_number ? "number" : x.device().str())
             << ',' << x.dim() << ',' << x.numel() << ' ';
       if (x.layout() != c10::kStrided) words << "sparse ";
+      if (x.layout() == c10::kStrided && !x.is_contiguous()) words << "strided_" << name << ' ';
+      if (x.suggest_memory_format() != c10::MemoryFormat::Contiguous) words << "channels_last ";
       if (x.is_conj() || x.is_neg()) words << "lazy_" << name << ' ';
       if (i > 0 && starts_with(arguments[0], x)) words << "alias ";
     });

@@ -40,7 +40,8 @@ class Call(NamedTuple):
     operands: list[Operand]
     flags: set[str]
     """The bool arguments that are true and the integers that were given; "sparse"; "alias" if a
-    tensor starts where the first does; and "lazy_src" if `src` is a conjugate or negative view."""
+    tensor starts where the first does; "channels_last" if one has them so; "strided_src" if `src`
+    is not contiguous; and "lazy_src" if it is a conjugate or negative view."""
 
     @property
     def family(self):
@@ -145,6 +146,14 @@ def _departs(call):
         return "lazy_src" in call.flags or {"lazy_self", "non_blocking"} <= call.flags
     if call.family == "_index_put_impl" and torch.are_deterministic_algorithms_enabled():
         return call.operands[0].dtype.startswith("Complex")
+    if call.family in ("split_with_sizes_copy", "_chunk_cat"):
+        return call.op.endswith(".out") and any(x.startswith("strided_") for x in call.flags)
+    if call.family in ("roll", "channel_shuffle") or re.search(r"_pad\dd$", call.family):
+        return bool({"channels_last", "strided_out"} & call.flags)
+    if call.family == "scatter_reduce":
+        return bool({"Half", "BFloat16"} & call.float_dtypes)
+    if call.family in ("index_select", "_sparse_sum_backward"):
+        return "sparse" in call.flags
     return call.family == "equal" and "alias" in call.flags
 
 

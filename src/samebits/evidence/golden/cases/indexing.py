@@ -9,6 +9,16 @@ _BASE, _INDEX, _SOURCE = uniform(12, 5), integers(41, high=4), rows(41)
 _EACH = integers(12, 41, high=4)
 
 case("cat", _BASE, _SOURCE.of(torch.float32), call=lambda *xs: torch.cat(xs, 1))
+case("roll", _BASE, [5, -2], [1, 0])
+case("index_select", _BASE, 1, _INDEX)
+case("_chunk_cat.out", [uniform(4, 3), uniform(3)], 0, 2, out=blank(2, 8))
+case(
+    "split_with_sizes_copy.out",
+    *(uniform(4, 3), blank(1, 3), blank(3, 3)),
+    call=lambda x, *parts: (torch.split_with_sizes_copy(x.detach(), [1, 3], out=parts), *parts)[1:],
+)
+for _op in "channel_shuffle", "pixel_shuffle", "pixel_unshuffle":
+    case(_op, uniform(2, 8, 4, 6), 2)
 case("index_add", _BASE, 1, _INDEX, _SOURCE, alpha=0.3)
 case("index_add/rows", uniform(9, 67), 0, integers(300, high=8), uniform(300, 67))
 case("scatter_add", _BASE, 1, _EACH, _SOURCE)

@@ -40,6 +40,8 @@ _sparse("mul.Tensor/dense", _COO, _DENSE)
 _sparse("sum", _COO)
 _sparse("sum.dim_IntList", _COO, [0])
 _sparse("_sparse_sum.dim", _COO, [1])
+_sparse("_sparse_sum_backward", sparse(5), _COO, [1])
+_sparse("index_select", _COO, call=lambda x: x.index_select(1, x._indices()[0, :4]))
 _sparse("_sparse_csr_sum.dim_dtype", _CSR, [1], True)
 for _op in "native_norm", "norm.Scalar":
     _sparse(_op, _COO)
