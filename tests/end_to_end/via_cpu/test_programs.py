@@ -13,6 +13,7 @@ from samebits.evidence.receipts.causes import judge
 from samebits.evidence.receipts.journal import Journal
 from samebits.evidence.receipts.receipt import Receipt, header_line, seal
 from samebits.evidence.receipts.recorder import Recorder
+from support.inputs import golden_skips
 from support.inputs.receipts import HEADER
 from support.oracles.oracle import assert_same_bits
 
@@ -87,6 +88,8 @@ def is_expected(skip, device):
 
 
 def assert_golden(names, device):
+    absent = golden_skips.without_an_op()
+    names = [name for name in names if name not in absent]
     if device.type == "lazy":
         raises = "|".join(LAZY_RAISES.split())
         names = [name for name in names if not (re.match(raises, name) or name in LAZY_DIFFERS)]
