@@ -107,7 +107,7 @@ def ormqr(own: StockKernel) -> StockKernel:
 
     def call(keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = own(keys, args, kwargs)
-        left, transpose = (*args[3:], *(True, False)[len(args) - 3 :])
+        left, transpose = args[3:] + (True, False)[len(args) - 3 :]
         if left == transpose and result.grad_fn and is_active():
             result.grad_fn.register_hook(_mark_columns)
         return result

@@ -8,15 +8,17 @@ from samebits.evidence.golden.recipes import blank, integers, listed, mask, rows
 _BASE, _INDEX, _SOURCE = uniform(12, 5), integers(41, high=4), rows(41)
 _EACH = integers(12, 41, high=4)
 
+
+def _split(x: torch.Tensor, *parts: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    torch.split_with_sizes_copy(x.detach(), [1, 3], out=parts)
+    return parts
+
+
 case("cat", _BASE, _SOURCE.of(torch.float32), call=lambda *xs: torch.cat(xs, 1))
 case("roll", _BASE, [5, -2], [1, 0])
 case("index_select", _BASE, 1, _INDEX)
 case("_chunk_cat.out", [uniform(4, 3), uniform(3)], 0, 2, out=blank(2, 8))
-case(
-    "split_with_sizes_copy.out",
-    *(uniform(4, 3), blank(1, 3), blank(3, 3)),
-    call=lambda x, *parts: (torch.split_with_sizes_copy(x.detach(), [1, 3], out=parts), *parts)[1:],
-)
+case("split_with_sizes_copy.out", uniform(4, 3), blank(1, 3), blank(3, 3), call=_split)
 for _op in "channel_shuffle", "pixel_shuffle", "pixel_unshuffle":
     case(_op, uniform(2, 8, 4, 6), 2)
 case("index_add", _BASE, 1, _INDEX, _SOURCE, alpha=0.3)
