@@ -43,7 +43,7 @@ def _problem(call: Call, labels: Labels) -> tuple[Split, Attention]:
         call.peers(range(call.mesh.ndim)).agree(lambda: None)
     problem = Attention(*(split[name] for name in (*_INPUTS, "seed", "p", "causal", "s")))
     firsts = [layouts.indices(k.shape[dim], split.cuts(dim))[:1] or [0] for dim in (0, 1)]
-    problem.place_in(*batch_shape(q, k, call["v"]), k.shape[1], firsts[0][0], firsts[1][0])
+    problem.place_in(batch_shape(q, k, call["v"])[0], k.shape[1], firsts[0][0], firsts[1][0])
     return split, problem
 
 
