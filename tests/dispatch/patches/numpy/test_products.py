@@ -217,3 +217,16 @@ def test_norms_are_rounded_once(on, dtype):
             assert_same_bytes(norm(y, order, axis), want)
     assert_same_bytes(norm(x, 1, 2), rounding(integers(abs(x)).sum(2) * UNIT, dtype))
     assert norm(np.array([3, 4], dtype) * np.finfo(dtype).tiny) == 5 * np.finfo(dtype).tiny
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_norms_of_other_orders_have_exact_sums(on, dtype):
+    x = numbers(2, 40, 30, dtype=dtype)
+    columns, rows = (rounding(integers(abs(x)).sum(axis) * UNIT, dtype) for axis in (0, 1))
+    for y in layouts(x):
+        got = [norm(y, order) for order in (1, -1, np.inf, -np.inf)]
+        want = [columns.max(), columns.min(), rows.max(), rows.min()]
+        assert_same_bytes(np.array(got), np.array(want))
+    assert_same_bytes(norm(x[None], 1, (2, 1), keepdims=True), rows.max().reshape(1, 1, 1))
+    cubes = [sum(map(Fraction, row)) * UNIT**2 for row in (abs(x) ** 3).tolist()]
+    assert_same_bytes(norm(x, 3, 1), rounding(cubes, dtype) ** (1 / dtype(3)))

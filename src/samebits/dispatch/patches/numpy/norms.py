@@ -31,6 +31,18 @@ def _power(order: Any, axis: Any, count: int) -> int | None:
     return next((p for (n, known), p in _POWERS.items() if n == count and order == known), None)
 
 
+def _from_sums(stock: Any, x: Any, order: Any, axis: Any, keepdims: bool, count: int) -> Any:
+    """NumPy's formula for another order, with an exact sum in it."""
+    if count == 2 and order in (1, -1, np.inf, -np.inf):
+        summed = (axis or (0, 1))[abs(order) != 1]
+        return stock(_norm(stock, x, 1, summed, True), order, axis, keepdims)
+    if count == 1 and not isinstance(order, str) and 0 < abs(order) < np.inf:
+        terms = np.abs(x)
+        terms **= order
+        return _norm(stock, terms, 1, axis, keepdims) ** np.reciprocal(order, dtype=terms.dtype)
+    return stock(x, order, axis, keepdims)
+
+
 def _norm(stock: Any, /, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     """The 1-norm of vectors, their 2-norm and Frobenius' are the exact result, rounded once."""
     if not is_active():
@@ -38,9 +50,11 @@ def _norm(stock: Any, /, x: Any, ord: Any = None, axis: Any = None, keepdims: bo
     x = np.asarray(x)
     values = readable(x, float if x.dtype.kind in "biu" else x.dtype.type)
     axes = _axes(axis, x.ndim)
-    power = None if axes is None else _power(ord, axis, len(axes))
-    if axes is None or power is None or not is_covered(values):
+    if axes is None or not is_covered(values):
         return stock(x, ord, axis, keepdims)
+    power = _power(ord, axis, len(axes))
+    if power is None:
+        return _from_sums(stock, values, ord, axis, keepdims, len(axes))
     labels = bytes(range(x.ndim))
     kept = b"" if axis is None else bytes([i for i in labels if i not in axes])
     if x.dtype.kind == "c" and power == 2:
