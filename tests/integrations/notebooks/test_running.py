@@ -78,6 +78,14 @@ def test_a_receipt_names_cells_and_outlasts_edits_of_text(tmp_path):
 
 
 @pytest.mark.classroom
+def test_math_is_covered_before_the_cell_that_imports_numpy(tmp_path):
+    early = "import math, samebits  # no torch yet\nprint(math.exp(0), samebits.is_enabled())"
+    assert (
+        samebits("run", write(tmp_path / "n.ipynb", early, "import numpy")).stdout == "1.0 True\n"
+    )
+
+
+@pytest.mark.classroom
 def test_a_spawned_worker_gets_the_notebooks_classes(tmp_path):
     name = write(
         tmp_path / "n.ipynb",

@@ -34,10 +34,10 @@ def _report(error: BaseException, notebook: str, cell: str) -> None:
     print(*report.format(), summary, sep="", file=sys.stderr)
 
 
-def _uses_only_math(cells: list[Cell]) -> bool:
+def _uses_only_math(cell: Cell) -> bool:
     """Importing NumPy or PyTorch switches samebits on. `math` has been imported already."""
-    words = {word for cell in cells for word in re.findall(r"\w+", cell.source)}
-    return "math" in words and not words & {"numpy", "torch"}
+    uses_math = re.search(r"\bmath(\.| as | import )", cell.source)
+    return bool(uses_math) and not re.search(r"(?m)^(import|from) (numpy|torch)\b", cell.source)
 
 
 def main() -> None:
@@ -54,10 +54,10 @@ def main() -> None:
     sys.path.insert(0, str(path.parent))
     send_definitions_by_value()
     warnings.filterwarnings("ignore", "To exit: use")
-    if _uses_only_math(cells):
-        importlib.import_module("torch")
     for number, cell in enumerate(cells, 1):
         name = f"{path.name}, cell {number}"
+        if _uses_only_math(cell):
+            importlib.import_module("torch")
         failure = shell.execute(name, cell.source)
         if isinstance(failure, SystemExit):
             raise failure
