@@ -136,6 +136,20 @@ def test_receipts_that_show_nothing_do_not_agree(diff, ops):
     assert diff(ops, [*ops, op(2)]).exit_code == 1
 
 
+def test_numpy_values_that_no_op_reads_are_named_but_keep_the_status(diff):
+    def run(*digests):
+        places = (f"train.py:{line}" for line in itertools.count(1))
+        return [op(0), *({"note": "variable", "op": x, "at": next(places)} for x in digests)]
+
+    result = diff(run("a", "b", "c"), run("a", "x"))
+    assert (
+        result.exit_code == 0 and "NumPy values, which reach no op, at train.py:2" in result.output
+    )
+    for second, lines in ({}, ["train.py:2"]), ({"source": "1" * 64}, []):
+        result = diff(run("a", "b", "c"), run("a", "x"), "--json", second=second)
+        assert json.loads(result.output)["differing_variables"] == lines
+
+
 def test_text_from_a_receipt_is_only_text(diff):
     text = "[red]x[/blue]\x1b[2J\x9b\n\u202e:smile:\ud800"
     note = {"note": "allow", "op": text, "at": text}

@@ -126,7 +126,7 @@ def record(folder, name="solution.py", **variables):
     subprocess.run(command, cwd=folder, env=os.environ | variables, check=True)
 
 
-NUMPY_ALONE = """import os, sys, numpy as np
+NUMPY_ALONE = """import os, sys, numpy as np, torch
 def step(w):
     out = np.empty(2)
     for i in range(2):
@@ -144,6 +144,26 @@ def test_homework_without_pytorch_is_verified():
     assert [rows()[0][key] for key in ("verified", "ops", "output")] == ["yes", "3", "5.437 True"]
 
 
+HALF_NUMPY = """import mmap, os, numpy as np, torch
+w = 0
+closed = np.ndarray(1, buffer=(memory := mmap.mmap(-1, 8)))
+view, huge, same = closed[:], np.broadcast_to(1.0, 2**40), np.ones(2)
+memory.close()
+w = np.exp(np.arange(2.0) * int(os.environ["N"]))
+def unused():
+    w = 1
+"""
+
+
+@pytest.mark.parametrize(
+    "use", ["torch.ones(1)", pytest.param("torch.manual_seed(0)", marks=pytest.mark.classroom)]
+)
+def test_numpy_values_that_reach_no_op_are_compared(use):
+    record(submit("a", HALF_NUMPY + use), N="1")
+    assert grade("a", N="1").returncode == 0
+    assert grade("a", N="2").returncode == 1 and rows()[0]["line"] == "solution.py:6"
+
+
 @pytest.mark.classroom
 def test_a_class_of_scripts_and_notebooks():
     source = "import os, torch\nprint((torch.ones(2) * int(os.environ['N'])).sum().item())"
@@ -157,7 +177,9 @@ def test_a_class_of_scripts_and_notebooks():
     for name, cells in ("notebook", [source]), ("numpy notebook", ["1", NUMPY_ALONE]):
         notebooks.write(submit(name, "1 / 0") / "solution.ipynb", *cells)
         record(name, "solution.ipynb", N="1" if name == "notebook" else "2")
-    names = "same", "other", "numpy", "comment", "exempt", "notebook", "numpy notebook"
+    notebooks.write(submit("half") / "solution.ipynb", "import torch; torch.ones(1)", HALF_NUMPY)
+    record("half", "solution.ipynb", N="2")
+    names = "same", "other", "numpy", "comment", "exempt", "notebook", "numpy notebook", "half"
     assert grade(*names, N="1").returncode == 1
     assert [(row["verified"], row["line"], row["output"]) for row in rows()] == [
         ("yes", "", "2.0"),
@@ -166,6 +188,7 @@ def test_a_class_of_scripts_and_notebooks():
         ("no", "", ""),
         ("yes", "", ""),
         ("yes", "", "2.0"),
+        ("no", "solution.ipynb, cell 2, line 6", ""),
         ("no", "solution.ipynb, cell 2, line 6", ""),
     ]
     assert "used samebits.stock() at solution.py:3" in rows()[4]["reason"]

@@ -4,7 +4,12 @@ from typing import Any
 
 from samebits.cli.output import say
 from samebits.cli.processes import describe
-from samebits.evidence.receipts.causes import differing_versions, judge, versions
+from samebits.evidence.receipts.causes import (
+    differing_variables,
+    differing_versions,
+    judge,
+    versions,
+)
 from samebits.evidence.receipts.receipt import MAIN, POOL, Receipt, Record
 
 Report = dict[str, Any]
@@ -74,6 +79,7 @@ def compare(a: Receipt, b: Receipt, names: tuple[str, str]) -> Report:
         "runs": [_run(names[0], a), _run(names[1], b)],
         "same_script": a.header["source"] == b.header["source"],
         "differing_versions": differing_versions(a, b),
+        "differing_variables": [] if difference else differing_variables(a, b),
     }
 
 
@@ -148,6 +154,9 @@ def show_remarks(report: Report, runs: list[Report]) -> None:
         say(f"Note: the {name} versions differ: {a} and {b}.", "yellow")
     if not report["same_script"]:
         say("Note: the two scripts are not the same text.", "yellow")
+    for at in report["differing_variables"][:1]:
+        name = report["runs"][1]["name"]
+        say(f"Note: {name} leaves other NumPy values, which reach no op, at {at}.", "yellow")
     for run in runs:
         for remark in remarks_on(run):
             say(f"Note: {run['name']} {remark}.", "yellow")

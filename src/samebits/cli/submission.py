@@ -9,7 +9,7 @@ from typing import NamedTuple
 from samebits.cli import processes, reports
 from samebits.cli.script import Script
 from samebits.cli.trial import Outcome, read, trial
-from samebits.evidence.receipts.causes import emptiness
+from samebits.evidence.receipts.causes import WHY_ARRAYS_DIFFER, emptiness
 from samebits.evidence.receipts.receipt import Receipt, ReceiptError
 from samebits.integrations.notebooks.reading import NotebookError, is_notebook
 
@@ -94,6 +94,9 @@ def _judged(script: Script, expected: Receipt, outcome: Outcome, timeout: float)
         line = line or _failed_line(script, outcome.errors)
     elif difference:
         reasons.append(f"the run differs from the receipt: {difference['explanation']}")
+    elif report["differing_variables"]:
+        line = report["differing_variables"][0]
+        reasons.append(f"the run's NumPy values differ from the receipt: {WHY_ARRAYS_DIFFER}")
     if not report["same_script"]:
         reasons.append(_EDITED)
     if reasons:

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import linecache
 import os
 import re
 import sys
@@ -85,6 +86,15 @@ def is_users(frame: FrameType) -> bool:
 
 def label(frame: FrameType, line: int) -> str:
     return f"{_file(frame).label}{line}"
+
+
+def main_files() -> dict[str, str]:
+    """The script's file, or the cells that have run, with what comes before a line's number."""
+    main = getattr(sys.modules.get("__main__"), "__dict__", {})
+    script = getattr(main.get("__loader__"), "path", None)  # `__file__` goes when the script ends
+    names = [script] if script else list(filter(_CELL.search, linecache.cache))
+    files = {name: _described(name, main.get("__package__")) for name in names}
+    return {name: file.label for name, file in files.items() if file.is_users}
 
 
 def here() -> CallSite:

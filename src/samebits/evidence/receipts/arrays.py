@@ -1,14 +1,16 @@
-"""Gives a receipt to a program that computes with NumPy alone, and so runs no op.
+"""Records what a program computes with NumPy, which runs no op.
 
 NumPy has no dispatcher to watch, and which of its functions call which depends on its version. So
 the records are what the program's own statements assign to a name or return. They are kept until
-the run ends, since a single op of PyTorch's would make them needless.
+the run ends. Following each statement would slow a program of PyTorch's, so of that one only the
+global variables are recorded, as it leaves them.
 """
 
 import ast
 import functools
 import hashlib
 import linecache
+import mmap
 import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
@@ -17,11 +19,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.dispatch.core.stock import is_active
-from samebits.dispatch.tracing.call_sites import is_users, label
+from samebits.dispatch.tracing.call_sites import is_users, label, main_files
 from samebits.evidence.receipts.receipt import ARRAYS, STOCK, Record
 
 _SINGLY = 10_000  # records. After these, all the later values of a line share one
 _PIECE = 1 << 17  # elements
+_LARGEST = 1 << 27  # elements of a global variable. A broadcast view may have any number
 _UNINITIALISED = {"empty", "empty_like", "ndarray"}
 
 
@@ -41,24 +44,30 @@ def _targets(node: ast.AST) -> Iterator[list[str]]:
             yield from _targets(element)
 
 
-def _imports_torch(node: ast.AST) -> bool:
-    names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-    names += [node.module or ""] if isinstance(node, ast.ImportFrom) else []
-    return any(name.partition(".")[0] == "torch" for name in names)
+def _parsed(source: str) -> ast.Module:
+    try:
+        return ast.parse(source)
+    except (SyntaxError, ValueError):
+        return ast.Module([], [])
+
+
+def _outside_definitions(node: ast.AST) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, (ast.expr, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
+            yield child
+            yield from _outside_definitions(child)
 
 
 @functools.cache
 def _statements(source: str) -> dict[int, _Statement] | None:
-    """By each of their lines, or None if it is a program of PyTorch's.
+    """None if it is a program of PyTorch's, which an unused import does not make it."""
+    nodes = list(ast.walk(_parsed(source)))
+    uses_torch = any(isinstance(node, ast.Name) and node.id == "torch" for node in nodes)
+    return None if uses_torch else _by_line(nodes)
 
-    They come from the text, since bytecode and the order of lines in one statement vary by version.
-    """
-    try:
-        nodes = list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError):
-        return {}
-    if any(map(_imports_torch, nodes)):
-        return None
+
+def _by_line(nodes: Iterable[ast.AST]) -> dict[int, _Statement]:
+    """From the text, since bytecode and the order of a statement's lines vary by version."""
     found: dict[int, _Statement] = {}
     for node in nodes:
         if isinstance(node, (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return)):
@@ -80,6 +89,14 @@ def _value(frame: FrameType, name: str, *attributes: str) -> Any:
     for attribute in attributes:
         value = getattr(value, "__dict__", {}).get(attribute)
     return value
+
+
+def _is_readable(x: Any) -> bool:
+    """Memory that NumPy has borrowed, such as a shared block, may have been closed by now."""
+    owner = x
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    return x.size <= _LARGEST and not isinstance(owner, (mmap.mmap, memoryview))
 
 
 def _arrays(values: Iterable[Any]) -> list[Any]:
@@ -136,6 +153,20 @@ class ArrayTracer:
         kept, self._records = self._records.values(), {}
         return [Record(ARRAYS, "", shapes, x.hexdigest(), details) for shapes, details, x in kept]
 
+    def global_variables(self) -> list[Record]:
+        """Those of the script or notebook, by the last line that assigns to each."""
+        last: dict[str, str] = {}
+        for file, prefix in main_files().items():
+            nodes = _outside_definitions(_parsed("".join(linecache.getlines(file))))
+            for statement in _by_line(nodes).values():
+                for name in (path[0] for path in statement.targets if len(path) == 1):
+                    last.pop(name, None)  # so that they are in the order of their lines
+                    last[name] = f"{prefix}{statement.line}"
+        namespace = getattr(sys.modules.get("__main__"), "__dict__", {})
+        for name, at in last.items():
+            self._record(at, filter(_is_readable, _arrays([namespace.get(name)])))
+        return self.stop()
+
     def _on_call(self, frame: FrameType, *_: Any) -> Any:
         if not is_users(frame):
             return None
@@ -159,19 +190,20 @@ class ArrayTracer:
             coming = statements.get(frame.f_lineno) if event != "return" else None
             if running and running is not coming:
                 values = [_value(frame, *path) for path in running.targets]
-                self._record(frame, running.line, [*values, result if event == "return" else None])
+                values.append(result if event == "return" else None)
+                self._record(label(frame, running.line), values)
             running = coming
             if event == "return" and key not in self._ended:
                 self._ended.add(key)  # once only: a call may fill one element of many
-                self._record(frame, frame.f_lineno, _filled(frame, statements))
+                self._record(label(frame, frame.f_lineno), _filled(frame, statements))
             return on_event
 
         return on_event
 
-    def _record(self, frame: FrameType, line: int, values: list[Any]) -> None:
+    def _record(self, at: str, values: Iterable[Any]) -> None:
         if not (arrays := _arrays(values)):
             return
-        details = {"at": label(frame, line)}
+        details = {"at": at}
         if self._marks_stock and not is_active():
             details |= STOCK
         key = len(self._records) if len(self._records) < _SINGLY else tuple(details.values())

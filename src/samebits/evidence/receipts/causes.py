@@ -6,9 +6,18 @@ from typing import Any
 
 from samebits.evidence.receipts import changes
 from samebits.evidence.receipts.comparison import Parting, first_parting
-from samebits.evidence.receipts.receipt import ARRAYS, BATCH, GATHERS, UNSEEDED, Receipt, Record
+from samebits.evidence.receipts.receipt import (
+    ARRAYS,
+    BATCH,
+    GATHERS,
+    UNSEEDED,
+    VARIABLE,
+    Receipt,
+    Record,
+)
 
 _OUTSIDE = "different data came in from outside PyTorch"
+WHY_ARRAYS_DIFFER = "no seed, other data, or a function that is not covered, such as np.linalg.svd"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +43,15 @@ def versions(receipt: Receipt) -> dict[str, str]:
 def differing_versions(a: Receipt, b: Receipt) -> dict[str, tuple[str, str]]:
     own, other = versions(a), versions(b)
     return {k: (own[k], other[k]) for k in own if k in other and own[k] != other[k]}
+
+
+def differing_variables(a: Receipt, b: Receipt) -> list[str]:
+    """The lines that left other NumPy values in global variables, in two runs of one script."""
+    own, other = ([note for note in x.notes if note.kind == VARIABLE] for x in (a, b))
+    if a.header["source"] != b.header["source"]:
+        return []
+    lines = {note.at for note in other}
+    return list(dict.fromkeys(x.at for x in own if x.at in lines and x not in b.notes))
 
 
 def emptiness(receipt: Receipt) -> Cause | None:
@@ -89,8 +107,7 @@ def _cause(x: Record | None, y: Record | None, a: Receipt, b: Receipt) -> Cause:
     if x.op != y.op or has_moved:
         return Cause("path", "the runs took different paths", at)
     if x.op == ARRAYS:
-        why = "no seed, other data, or a function that is not covered, such as np.linalg.svd"
-        return Cause("data", f"this line's NumPy values differ: {why}", at)
+        return Cause("data", f"this line's NumPy values differ: {WHY_ARRAYS_DIFFER}", at)
     if UNSEEDED in (own.get("draw"), other.get("draw")):
         return _no_seed(at)
     if differs("draw"):

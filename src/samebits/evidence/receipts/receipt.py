@@ -31,6 +31,8 @@ STOCK = {"stock": "yes"}
 BATCH = "DataLoader"
 ARRAYS = "NumPy"
 """The op of what a statement assigns or returns, in a program without PyTorch."""
+VARIABLE = "variable"
+"""The note, in a program of PyTorch's, of the NumPy value that is left in a global variable."""
 GATHERS = frozenset(
     f"aten::{op}"
     for op in ("index", "_unsafe_index", "index_select", "embedding", "gather", "take")

@@ -32,7 +32,7 @@ from samebits.evidence.receipts import provenance
 from samebits.evidence.receipts.arrays import ArrayTracer
 from samebits.evidence.receipts.journal import Journal
 from samebits.evidence.receipts.provenance import mixed
-from samebits.evidence.receipts.receipt import BATCH, GATHERS, STOCK, UNSEEDED, Record
+from samebits.evidence.receipts.receipt import BATCH, GATHERS, STOCK, UNSEEDED, VARIABLE, Record
 from samebits.ops.random import samples
 from samebits.primitives.bypass import bypass
 from samebits.primitives.nests import leaves, tensors_in
@@ -170,14 +170,20 @@ class Recorder:
             stack.enter_context(watched(self._watch))
             if self._hashing and self._journal.is_root:
                 self._arrays.start()
-                stack.callback(self._write_arrays)
+                stack.callback(self._arrays.stop)
             yield
 
-    def _write_arrays(self) -> None:
-        records = self._arrays.stop()
-        if records and self._journal.is_root and not self._journal.has_ops():
-            for record in records:
-                self._journal.write(record)
+    def write_arrays(self) -> None:
+        """Call it at the end, while the program's globals still exist."""
+        journal, traced = self._journal, self._arrays.stop()
+        if not (self._hashing and journal.is_root):
+            return
+        if not journal.has_ops():
+            for record in traced or self._arrays.global_variables():
+                journal.write(record)
+            return
+        for record in self._arrays.global_variables():
+            journal.note(VARIABLE, op=record.digest, at=record.details["at"])
 
     def _note(self, kind: str, op: str = "") -> None:
         self._journal.note(kind, op=op, at=call_sites.here().line)

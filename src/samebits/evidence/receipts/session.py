@@ -1,5 +1,6 @@
 """Sets up a process that runs under one of the commands, once it has imported PyTorch."""
 
+import atexit
 import dataclasses
 import json
 import os
@@ -58,3 +59,4 @@ def _record(session: Session) -> None:
     )
     recorder = Recorder(journal, hashing=session.mode != "dry", marks_stock=session.mode != "stock")
     shutdown.last_steps.enter_context(recorder.installed())
+    atexit.register(recorder.write_arrays)
