@@ -34,6 +34,11 @@ test-splits: $(VENV)/developed
 test-cuda: $(VENV)/developed
 	CHECK_PTX=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n 2 --dist loadfile -m "" -k cuda $(ARGS)
 
+# The simulated device under a PyTorch that was built with CUDA, and so has its real tables.
+.PHONY: test-cuda-build
+test-cuda-build:
+	$(PYTHON) tools/platforms.py torch-2.16 -m pytest -q tests/end_to_end/test_simulated_cuda.py $(ARGS)
+
 # With DEVICE=mps, or another that this machine has, it tests that one in place of the stand-ins.
 test-via-cpu: $(VENV)/developed
 	VIA_CPU=$(DEVICE) $(BIN)/python -m pytest -q -m "" tests/end_to_end/$(if $(DEVICE),via_cpu,test_via_cpu.py) $(ARGS)
