@@ -1,4 +1,7 @@
+import functools
 import math
+import operator
+import random
 from fractions import Fraction
 
 import pytest
@@ -165,6 +168,38 @@ def test_horner_in_one_pass_has_the_bits_of_its_steps(dtype):
         return fma(fma(outer, outer, 0.7), outer, 1.0) - inner
 
     assert_same_bits(Formula(polynomials)(x), polynomials(x, step))
+
+
+@pytest.mark.parametrize("dtype", [F32, F64], ids=str)
+def test_chains_of_sums_and_products_have_the_bits_of_their_steps(dtype):
+    def chains(seed, x, y):
+        """Links with a factor and without, whose inner values are sometimes read again."""
+        rng, values, t, factor = random.Random(seed), [x, y], x * y, None
+        for _ in range(rng.choice([3, 8, 24])):
+            factor = rng.choice([None, None, *values]) if rng.random() < 0.2 else factor
+            term = rng.choice([0.25, -0.0, -0.75])
+            total = t + term if rng.random() < 0.5 else term + t
+            pair = total, t if factor is None else factor
+            t = operator.mul(*pair[:: rng.choice([1, -1])])
+            values += [rng.choice([t, total])] * (rng.random() < 0.15)
+        return functools.reduce(operator.sub, values[2:], t)
+
+    x, y = (torch.linspace(low, 0.6, 701, dtype=dtype) for low in (-0.6, 0.1))
+    for seed in range(100):
+        formula = functools.partial(chains, seed)
+        assert_same_bits(Formula(formula)(x, y), formula(x, y))
+
+
+def test_no_result_overwrites_an_operand_that_a_later_one_reads():
+    for formula in (
+        lambda x, y: (x + y, x - y),
+        lambda x, y: (x + y, -(x - y)),
+        lambda x, y: (y, x),
+    ):
+        x, y = data(1, 1500), data(2, 1500)
+        expected = [result.clone() for result in formula(x, y)]
+        Formula(formula)(x, y, out=(x, y))
+        assert_same_bits(torch.stack([x, y]), torch.stack(expected))
 
 
 def test_a_function_of_one_repeated_double():

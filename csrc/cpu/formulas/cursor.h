@@ -41,9 +41,8 @@ class ViewCursor {
 
   int64_t left_in_run() const { return run_length(*view_) - index_[view_->ndim - 1]; }
 
-  // Asks the cache for a share of the next `count` elements, if they are contiguous.
+  // Asks the cache for a share of the next `count` elements of a contiguous view.
   void prefetch(int64_t count, int share, int shares) const {
-    if (run_stride(*view_) != 1 || view_->ndim != 1) return;
     const int64_t size = size_of(view_->dtype);
     const int64_t lines = ceil_div(std::min(count, left_in_run()) * size, kLineBytes);
     const char* first = view_->data + offset_ * size;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "cpu/elements.h"
+#include "cpu/formulas/chains.h"
 #include "cpu/formulas/cursor.h"
 #include "cpu/formulas/half_tables.h"
 #include "cpu/formulas/steps.h"
@@ -23,6 +24,7 @@ constexpr int64_t kLongestColumn = 1 << 13;  // keeps a register within a megaby
 constexpr int64_t kWorthTable = 1 << 13;     // a few such calls repay the filling of a table
 constexpr int64_t kShortPeriod = 16;         // a register has this much room to spare
 constexpr int64_t kTaskBlocks = 8;
+constexpr int kMostChains = 8;
 constexpr int64_t kLongestRow = int64_t{1} << 48;  // the registers' size cannot overflow
 constexpr int64_t kElementsBetweenInterrupts = 1 << 16;
 
@@ -102,6 +104,19 @@ bool is_read_by_row(const Program& program, int i) {
   return true;
 }
 
+// The first of the last steps that may write their results straight to memory: no step after it
+// reads an operand, which it might have overwritten. A row step may read its sources again after
+// writing, so it is not among them.
+int first_direct_result(const Program& program) {
+  const auto is_operand = [&](int reg) { return reg >= 0 && reg < program.operand_count; };
+  int first = program.step_count;
+  while (first > 0 && program.steps[first - 1].result >= 0 && !program.steps[first - 1].per_row) {
+    const int32_t* sources = program.steps[--first].sources;
+    if (std::any_of(sources, sources + 3, is_operand)) break;
+  }
+  return first;
+}
+
 // Works through a range of rows. Without row steps, each element is a row of its own.
 template <class T>
 class Interpreter {
@@ -119,7 +134,7 @@ class Interpreter {
 
   void run(int64_t row, int64_t end) {
     start(row);
-    prefetches_ = !columns_ && (end - row) * length_ >= 1 << 15 && length_ <= 4096;
+    if (!columns_ && (end - row) * length_ >= 1 << 15 && length_ <= 4096) choose_prefetched();
     const bool is_cast = program_.step_count == 1 && program_.steps[0].opcode == Opcode::copy &&
                          program_.operand_count == 1 && varying_count_ == 1 && !job_.by_rows;
     for (int64_t rows, unchecked = 0; row < end; row += rows) {
@@ -181,6 +196,11 @@ class Interpreter {
       uniform_ |= uint64_t{1} << step.target;
       std::fill_n(buffer(step.target), capacity_, static_cast<T>(step.constant));
     }
+    for (int i = 0; i < program_.step_count && chain_count_ < kMostChains && length_ > 0; ++i) {
+      if (find_chain(program_, i, uniform_, chains_[chain_count_]))
+        i = chains_[chain_count_++].last;
+    }
+    first_direct_ = first_direct_result(program_);
   }
 
   // A block ends where a long run does, so that the run can be used in place.
@@ -249,11 +269,11 @@ class Interpreter {
     }
   }
 
-  // Tells whether the last step wrote its result in place; no later step could miss what it
-  // overwrote. A row step may read its sources again after writing, so it never does.
-  bool run_steps(int64_t rows) {
-    T* in_place = nullptr;
+  // Gives a bit for each result that its step wrote in place.
+  unsigned run_steps(int64_t rows) {
+    unsigned written = 0;
     const T* of_rows = nullptr;
+    const Chain* chain = chains_;
     for (int i = 0; i < program_.step_count; ++i) {
       const Step& step = program_.steps[i];
       const auto source = [&](int k) {
@@ -263,10 +283,22 @@ class Interpreter {
         of_rows = source(0);
         continue;
       }
-      if (i == program_.step_count - 1 && step.result >= 0 && !step.per_row && !columns_) {
+      T* in_place = nullptr;
+      if (i >= first_direct_ && !columns_ && !(job_.in_order && i + 1 < program_.step_count)) {
         in_place = results_[step.result].template take_in_place<T>(rows * length_);
+        written |= unsigned{in_place != nullptr} << step.result;
       }
-      if (prefetches_) prefetch(rows * length_, i);
+      for (int k = 0; k < prefetched_count_; ++k) {
+        prefetched_[k]->prefetch(rows * length_, i, program_.step_count);
+      }
+      if (chain != chains_ + chain_count_ && chain->first == i) {
+        i = chain->last;
+        (chain->factor < 0 ? run_chain<false, T>
+                           : run_chain<true, T>)(*chain, registers_,
+                                                 buffer(program_.steps[i].target), rows * length_);
+        ++chain;
+        continue;
+      }
       if (step.opcode == Opcode::fma && run_polynomial(i, rows * length_)) continue;
       const auto repeats = [&](int k) -> unsigned {
         return step.sources[k] >= 0 && uniform_ >> step.sources[k] & 1;
@@ -281,7 +313,7 @@ class Interpreter {
           {rows, length_, columns_ != nullptr, repeats(0) | repeats(1) << 1 | repeats(2) << 2},
           rounding_of(step), tally_);
     }
-    return in_place;
+    return written;
   }
 
   bool is_absorbed(int i) const { return i < 64 && absorbed_ >> i & 1; }
@@ -311,12 +343,21 @@ class Interpreter {
   }
 
   // Memory would stand idle during the steps, so each fetches a share of what comes next.
-  void prefetch(int64_t count, int step) const {
+  void choose_prefetched() {
+    const auto choose = [&](const View& view, const ViewCursor& cursor) {
+      if (view.ndim == 1 && run_stride(view) == 1) prefetched_[prefetched_count_++] = &cursor;
+    };
     for (int k = 0; k < varying_count_; ++k) {
-      operands_[varying_[k]].prefetch(count, step, program_.step_count);
+      choose(job_.operands[varying_[k]].view, operands_[varying_[k]]);
     }
     for (int i = 0; i < program_.result_count; ++i) {
-      if (!program_.results[i]->per_row) results_[i].prefetch(count, step, program_.step_count);
+      const auto is_result = [&](int k) {
+        return job_.operands[k].view.data == job_.results[i].data;
+      };
+      if (!program_.results[i]->per_row &&
+          std::none_of(varying_, varying_ + varying_count_, is_result)) {
+        choose(job_.results[i], results_[i]);
+      }
     }
   }
 
@@ -326,7 +367,7 @@ class Interpreter {
     return is_float(dtype) && dtype != Dtype::float64 ? dtype : kDtypeOf<T>;
   }
 
-  void write_results(int64_t rows, bool last_is_written) {
+  void write_results(int64_t rows, unsigned written) {
     if (writes_complex_) {
       const T *re = buffer(program_.results[0]->target), *im = buffer(program_.results[1]->target);
       return results_[0].take_runs(rows, [&](char* to, int64_t done, int64_t run) {
@@ -335,7 +376,7 @@ class Interpreter {
     }
     for (int i = 0; i < program_.result_count; ++i) {
       const Step* step = program_.results[i];
-      if (last_is_written && step == program_.steps + program_.step_count - 1) continue;
+      if (written >> i & 1) continue;
       const View& view = job_.results[i];
       results_[i].take_runs(rows * result_length(i), [&](char* to, int64_t done, int64_t run) {
         write_elements(to, view.dtype, run_stride(view), buffer(step->target) + done, run);
@@ -354,7 +395,10 @@ class Interpreter {
   int periodic_[kMaxOperands], periodic_count_ = 0;
   uint64_t uniform_ = 0;   // a bit for each register that always holds one value throughout
   uint64_t absorbed_ = 0;  // a bit for each of the first steps that is_read_by_row
-  bool prefetches_ = false;
+  Chain chains_[kMostChains];
+  int chain_count_ = 0, first_direct_ = 0;
+  const ViewCursor* prefetched_[kMaxOperands + kMaxResults];
+  int prefetched_count_ = 0;
   const bool writes_complex_ = program_.result_count == 2 && !job_.by_rows && !job_.in_order &&
                                are_parts(job_.results[0], job_.results[1]);
   Tally tally_;

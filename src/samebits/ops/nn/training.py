@@ -53,13 +53,16 @@ count_step = Formula(lambda count: count + 1)
 
 
 @Formula
-def adam_step(*operands: Value, decay_mode: str) -> Any:
-    """The ops of PyTorch's single-tensor Adam in one pass, for float32 and float64."""
+def adam_step(*operands: Value, decay_mode: str, is_light: bool) -> Any:
+    """The ops of PyTorch's single-tensor Adam in one pass, for float32 and float64.
+
+    If the mean's weight `is_light`, it is known to be below 1/2, which settles `lerp`'s choice.
+    """
     param, grad, mean, square, decay, mean_weight, beta2, square_weight, root, eps, rate = operands
     if decay_mode == "decoupled":
         param = param * decay
     elif decay_mode == "coupled":
         grad = fma(decay, param, grad)
-    mean = lerp_steps(mean, grad, mean_weight)
+    mean = fma(mean_weight, grad - mean, mean) if is_light else lerp_steps(mean, grad, mean_weight)
     square = fma(square_weight * grad, grad, square * beta2)
     return fma(rate, mean / (sqrt(square) / root + eps), param), mean, square

@@ -90,7 +90,7 @@ def _adam_in_one_pass(single: Callable[..., None], *lists: list[Tensor], **optio
     beta1, beta2, rate, decay, eps = numbers
     mode = "" if decay == 0 else "decoupled" if options["decoupled_weight_decay"] else "coupled"
     decay = 1 - rate * decay if mode == "decoupled" else decay
-    kernel = adam_step.given(decay_mode=mode)
+    kernel = adam_step.given(decay_mode=mode, is_light=bool(abs(1 - beta1) < 0.49))
     steps = _counted(lists[5])
     for param, grad, mean, square, count, step in zip(*lists[:4], lists[5], steps, strict=True):
         scalars = decay, 1 - beta1, beta2, 1 - beta2, (1 - beta2**step) ** 0.5, eps
