@@ -114,6 +114,13 @@ def test_the_bias_and_the_scalars_add_no_rounding(op, equation, dtype):
     assert_same_bits(op(bias * torch.nan, a, b, beta=0), exact_einsum(equation, a, b))
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_addr_without_scalars_is_an_exact_sum(dtype):
+    (x, y), bias = operands("m,n->mn", dtype), data(3, SIZES["n"], dtype=dtype)
+    x[0], y[0], bias[:2] = 0.0, -1.0, -0.0
+    assert_same_bits(torch.addr(bias, x, y), exact_einsum("m,n->mn", x, y, bias))
+
+
 @pytest.mark.parametrize("equation", ["k,nk->n", "mk,nk->mn", "bcmk,nk->bcmn"])
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
 def test_linear_rounds_once_on_every_route(equation, mode):

@@ -84,6 +84,21 @@ void multiply_block(V (&values)[kVectors][kLength][kParts], int64_t count) {
   for (int v = 0; v < kVectors; ++v) values[v][0][kParts - 1] = im[v], values[v][0][0] = re[v];
 }
 
+// A zero times many factors: NaN if any is not finite, and else a zero with the product of all
+// signs. Their order does not matter, so vectors can take them.
+double times_zero(double zero, const double* factors, int64_t count) {
+  constexpr int kChains = 4;
+  Doubles parts[kChains] = {0.0, 0.0, 0.0, 0.0};
+  int64_t i = 0;
+  for (; i + kChains * kLanes <= count; i += kChains * kLanes) {
+    for (int k = 0; k < kChains; ++k) parts[k] *= Doubles::load(factors + i + k * kLanes);
+  }
+  for (; i < count; ++i) zero *= factors[i];
+  const Doubles lanes = (parts[0] * parts[1]) * (parts[2] * parts[3]);
+  for (int lane = 0; lane < kLanes; ++lane) zero *= lanes[lane];
+  return zero;
+}
+
 // Tensor 0 has the factors, and tensor 1 takes the products.
 template <class V, int kParts>
 void multiply(const Bundle& bundle) {
@@ -102,6 +117,12 @@ void multiply(const Bundle& bundle) {
     const int entry = first > 0;  // the first factor is the first product
     for (int v = 0; v < kVectors; ++v) {
       read_lines(bundle.lines(0, v * kWidth, kParts == 2), first, count, values[v][entry], kParts);
+    }
+    if constexpr (kWidth == 1 && kParts == 1) {
+      if (double& product = values[0][0][0]; !keeps_all && product == 0) {
+        product = times_zero(product, values[0][1], count + entry - 1);
+        continue;
+      }
     }
     if (!keeps_all) {
       multiply_block<false>(values, count + entry - 1);

@@ -10,6 +10,17 @@ constexpr int64_t kBlockSteps = 128;
 constexpr int64_t kPrefetchDistance = 1024;
 constexpr int64_t kTermsTogether = 32;
 
+// A 1 that the compiler cannot see. An fma with it is an addition with the same bits, but runs on
+// the multipliers, which on some processors would stand idle beside the adders.
+SB_INLINE double hidden_one() {
+#ifdef SB_HAS_FMA
+  static const volatile double one = 1;
+  return one;
+#else
+  return 1;
+#endif
+}
+
 template <class T>
 struct Along {
   using Factors = typename T::Factors;
@@ -119,6 +130,7 @@ struct Along {
   // without error. A product's error may also have lost something to underflow.
   SB_INLINE Compensated<double> wide_one(const Offsets& first) const {
     constexpr bool kMultiplies = !std::is_same_v<decltype(terms.y), One>;
+    const Doubles one = hidden_one();
     Estimate lanes = Estimate::zero();
     const auto add_block = [&](const Offsets& at, int64_t count) SB_LAMBDA {
       const int64_t x = first[terms.x_role] + at[terms.x_role];
@@ -127,9 +139,10 @@ struct Along {
       const auto add = [&](Factors factors) SB_LAMBDA {
         const DoubleDouble<Doubles> term =
             kMultiplies ? two_product(factors.x, factors.y) : DoubleDouble<Doubles>{factors.x, 0.0};
-        const DoubleDouble<Doubles> sum = two_sum(lanes.hi, term.hi);
-        const Doubles word = kMultiplies ? sum.lo + term.lo : sum.lo;
-        lanes.hi = sum.hi, low += word, size += abs(word);
+        const Doubles sum = lanes.hi + term.hi, part = sum - lanes.hi;  // two_sum, step by step
+        const Doubles error = mul_add(lanes.hi - (sum - part), one, mul_add(part, -one, term.hi));
+        const Doubles word = kMultiplies ? mul_add(error, one, term.lo) : error;
+        lanes.hi = sum, low += word, size += abs(word);
       };
       for (int64_t i = 0; i + kLanes <= count; i += kLanes) add(read(x, y, i));
       if (count % kLanes != 0) add(read_tail(x, y, count));

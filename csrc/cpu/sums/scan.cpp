@@ -130,7 +130,10 @@ void running_totals(Operand x, Operand out, Axes& lines, const Axis& along) {
     Slot slots[kLines / kLanes];
     int count = 0;
     for_each_run(lines, begin, end, kLanes, [&](const Offsets& at, int64_t run) {
-      if (run == 1) return scan.run_along(at);
+      if (run <= 2) {  // such as the parts of a complex line, which would leave a vector half empty
+        for (int i = 0; i < run; ++i) scan.run_along(at.advanced(lines[0].step, i));
+        return;
+      }
       slots[count++] = Slot::of(at, run);
       if (count == kLines / kLanes) scan.run_across(slots, std::exchange(count, 0));
     });

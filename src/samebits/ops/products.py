@@ -13,6 +13,8 @@ from samebits.ops.define.axes import broadcast_shape
 from samebits.ops.define.declare import Defer, exact, formula, require
 from samebits.primitives import sums
 from samebits.primitives.dtypes import FLOATS, is_integral, result_type, scalar
+from samebits.primitives.elementwise import Formula
+from samebits.primitives.expression import fma
 
 formula.composed("_trilinear", "Products of pairs, each exact, from left to right.")
 
@@ -113,6 +115,10 @@ def addmv(bias: Tensor, a: Tensor, x: Tensor, *, beta: float = 1, alpha: float =
     return _scaled(bias.expand(len(a))[:, None], a, x[:, None], beta, alpha).squeeze(1)
 
 
+# A sum that is exactly zero is +0, which an fma gives unless its bias is -0.
+_one_term = Formula(lambda bias, x, y: fma(x, y, bias + 0))
+
+
 @exact("addr")
 def addr(bias: Tensor, x: Tensor, y: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """beta * bias + alpha * outer(x, y)."""
@@ -121,6 +127,8 @@ def addr(bias: Tensor, x: Tensor, y: Tensor, *, beta: float = 1, alpha: float = 
         raise NotImplementedError
     require(x.ndim == 1 == y.ndim, "expected vectors")
     require(bool not in (type(alpha), type(beta)), "a bool scalar needs a bool result")
+    if alpha == 1 == beta and bias.dtype is x.dtype is y.dtype in FLOATS and x.is_cpu:
+        return _one_term(bias.expand(len(x), len(y)), x[:, None], y).contiguous()
     return torch.addmm(
         bias.to(dtype), x.to(dtype)[:, None], y.to(dtype)[None], beta=beta, alpha=alpha
     )

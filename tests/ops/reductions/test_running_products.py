@@ -22,6 +22,14 @@ def test_long_products_go_from_left_to_right(kernels, odd):
     assert_left_to_right(torch.tensor([0.25] * 600 + [4.0] * 600))
 
 
+@pytest.mark.parametrize("odd", [1, -1.5, -0.0, -1e38, math.inf, math.nan])
+def test_a_product_that_has_underflowed_keeps_its_sign(kernels, odd):
+    for position in (2100, 2105, -1):
+        x = data(0, 2507) / 1024
+        x[position] = odd
+        assert_left_to_right(x)
+
+
 def test_a_long_product_whose_order_decides_its_rounding(kernels):
     """Each step loses almost half a unit, and two last factors end it just below a tie."""
     x = [1 + 987653 * 2.0**-23, 1 + 123457 * 2.0**-23, 1 + 765433 * 2.0**-23]
