@@ -60,8 +60,8 @@ bool write_number(View& out, nb::handle number) {
       return read_integer(number, whole) && holds<int32_t>(whole) &&
              write_everywhere(out, static_cast<int32_t>(whole));
     case Dtype::boolean:
-      return read_integer(number, whole) && holds<bool>(whole) &&
-             write_everywhere(out, static_cast<uint8_t>(whole));
+      return read_real(number, real) && (real == 0 || real == 1) &&
+             write_everywhere(out, static_cast<uint8_t>(real));
     default: return false;
   }
 }
@@ -173,6 +173,7 @@ nb::object copy(const Call& call) {
 }
 
 // x + y, x - y or x * y for a contiguous int64 tensor, and a number or another of its shape.
+// Python's x % y or x // y (whose sign is '/'), for a positive number.
 nb::object wrapping(const Call& call) {
   View x, y;
   int64_t number = 0;
@@ -183,16 +184,22 @@ nb::object wrapping(const Call& call) {
                       std::equal(x.sizes, x.sizes + x.ndim, y.sizes, y.sizes + y.ndim))) {
     return nb::none();
   }
-  const bool in_place = call.in_place();
+  const char sign = *nb::borrow<nb::str>(call.option(0)).c_str();
+  const bool in_place = call.in_place(), divides = sign == '%' || sign == '/';
+  if (divides && number <= 0) return nb::none();
   if (!is_contiguous(x) || (in_place && !is_number && may_share_memory(x, y))) return nb::none();
   View out = x;
   const nb::object result = in_place ? nb::borrow(call[0]) : allocate(out);
   const auto word = [](const View& view, int64_t i) {
     return reinterpret_cast<uint64_t*>(view.data)[i];
   };
-  const char sign = *nb::borrow<nb::str>(call.option(0)).c_str();
   for_each<uint64_t>(out, [&](uint64_t& element, int64_t i) {
     const uint64_t a = word(x, i), b = is_number ? number : word(y, i);
+    if (divides) {
+      const int64_t quotient = static_cast<int64_t>(a) / number, rest = a - quotient * b;
+      element = sign == '/' ? quotient - (rest < 0) : rest + (rest < 0) * number;
+      return;
+    }
     element = sign == '+' ? a + b : sign == '-' ? a - b : a * b;
   });
   return result;

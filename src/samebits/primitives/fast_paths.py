@@ -45,8 +45,8 @@ def of_rows(formula: Formula) -> FastPath:
     return FastPath(_Routine.ROWS, formula=formula)
 
 
-def of_int64(sign: Literal["+", "-", "*"]) -> FastPath:
-    """Arithmetic that wraps."""
+def of_int64(sign: Literal["+", "-", "*", "%", "//"]) -> FastPath:
+    """Arithmetic that wraps, or Python's division by a positive number."""
     return FastPath(_Routine.WRAPPING, (sign,))
 
 

@@ -39,6 +39,7 @@ Kernel = Callable[..., Any]
 _autocast_is_on = torch._C._is_any_autocast_enabled
 _is_tracing = capture.is_tracing
 _INTEGERS = cpu.Declined.INTEGERS
+_VALUES = frozenset((bool, int, float, type(None)))
 _COEFFICIENTS = ("alpha", "beta", "value")
 _input_kinds = devices.input_kinds
 _overlaps_itself = overlap.overlaps_itself
@@ -242,7 +243,9 @@ class Operator:
         for key in self.written:
             out = kwargs[key] if isinstance(key, str) else args[key]
             if isinstance(out, Tensor):
-                args = tuple([_apart(x, out) for x in args])
+                args = tuple(
+                    [x if x is out or type(x) in _VALUES else _apart(x, out) for x in args]
+                )
         return args
 
     def recover(self, call: Call, error: Exception) -> Any:

@@ -100,6 +100,7 @@ def _has_wrong_sign(rest: Value, y: Value) -> Value:
 
 
 @exact("remainder.Tensor", "remainder.Scalar", "remainder.Scalar_Tensor")
+@fast_paths(of_int64("%"))
 @dividing(torch.remainder)
 @pointwise
 def remainder(x: Value, y: Value) -> Value:
@@ -109,6 +110,7 @@ def remainder(x: Value, y: Value) -> Value:
 
 
 @formula("floor_divide", "floor_divide.Scalar")
+@fast_paths(of_int64("//"))
 @dividing(torch.floor_divide)
 @pointwise
 def floor_divide(x: Value, y: Value) -> Value:

@@ -157,10 +157,16 @@ def _integer_points(start: float, end: float, index: Tensor, dtype: torch.dtype)
     return index.new_tensor(points, dtype=dtype)
 
 
+def _number(end: Any) -> Any:
+    if not isinstance(end, Tensor):
+        return end
+    require(not end.ndim, "the ends must be 0-dim")
+    return end.item()
+
+
 def _ends(start: Any, end: Any, options: Options) -> tuple[Any, Any, torch.dtype]:
     """The ends as numbers, and the dtype of the result."""
-    require(all(getattr(x, "ndim", 0) == 0 for x in (start, end)), "the ends must be 0-dim")
-    start, end = (x.item() if isinstance(x, Tensor) else x for x in (start, end))
+    start, end = _number(start), _number(end)
     default = torch.get_default_dtype()
     if isinstance(start, complex) or isinstance(end, complex):
         dtype = options.get("dtype") or torch.promote_types(default, torch.complex64)

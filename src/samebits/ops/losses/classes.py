@@ -16,7 +16,7 @@ from samebits.primitives.dtypes import FLOATS, HALVES, working_dtype
 from samebits.primitives.elementwise import Formula, Operand
 from samebits.primitives.expression import Real, Value, maximum, row_mean, row_sum, where
 
-aten = torch.ops.aten
+_nll_of_any_rank = torch.ops.aten.nll_loss_nd.default
 
 _picked = Formula(lambda x, weight, counts: where(counts, -x * weight, 0))
 _picked_gradient = Formula(lambda g, weight, counts, total: where(counts, -g / total * weight, 0))
@@ -42,8 +42,8 @@ class _Labels:
         fits = target.shape == self.shape or (x.ndim == 1 and target.shape == (1,))
         require(fits, "expected one target for each sample")
         _check_weight(weight, x, x.shape[dim])
-        target = target.reshape(*self.shape[:dim], 1, *self.shape[dim:]).long()
-        self.index = target
+        target = target.unsqueeze(1) if dim else target.reshape(1)
+        self.index = target = target if target.dtype is torch.int64 else target.long()
         self.count: int | Tensor = target.numel()
         self.counts: Operand = 1.0
         with bypass():  # integers and reads by index
@@ -151,7 +151,8 @@ def cross_entropy(
         require(is_cast or weight.dtype is dtype, "the weight must have the input's dtype")
         dtype, weight = torch.promote_types(dtype, weight.dtype), _wide(weight)
     if not soft and smoothing <= 0:
-        return aten.nll_loss_nd.default(logs, target, weight, reduction, ignored).to(dtype)
+        loss: Tensor = _nll_of_any_rank(logs, target, weight, reduction, ignored)
+        return loss if loss.dtype is dtype else loss.to(dtype)
 
     weighted = logs if weight is None else logs * weight.view(classes, *[1] * (x.ndim - 2))
     share = smoothing / max(classes, 1)
@@ -162,7 +163,7 @@ def cross_entropy(
         target = target * (1 - smoothing) + share if smoothing > 0 else target
         return reduce_values(-(weighted * target).sum(dim), reduction).to(dtype)
 
-    values = aten.nll_loss_nd.default(logs, target, weight, NONE, ignored) * (1 - smoothing)
+    values = _nll_of_any_rank(logs, target, weight, NONE, ignored) * (1 - smoothing)
     counts = (target.long() != ignored).reshape(values.shape)
     values = torch.where(counts, values.sub(weighted.sum(dim), alpha=share), 0.0)
     if reduction != MEAN:

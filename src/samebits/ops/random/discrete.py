@@ -137,7 +137,8 @@ def bernoulli_each(x: Tensor, p: Tensor, *, generator: Generator | None = None) 
     _require_real(x)
     require_float(p)
     require_all(_is_probability(p, dtype=torch.bool), "bernoulli expects all of p in [0, 1]")
-    p = p.to(x.device).expand(x.shape)
+    if p.shape != x.shape or p.device != x.device:
+        p = p.to(x.device).expand(x.shape)
     u = draws_for(x, working_dtype(p.dtype), generator, twister.uniform)
     return x.copy_(_is_below(u, p, dtype=torch.bool))
 

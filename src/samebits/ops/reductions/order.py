@@ -1,5 +1,6 @@
 """Sorting and selection. NaN is the largest value, and equal values keep their order."""
 
+import operator
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from samebits.ops.scatter.indices import require_writable
 from samebits.primitives.bypass import bypass
 
 Selection = tuple[Tensor, Tensor]
+_FEW = 64  # so many values are compared sooner in Python than by ops
 
 leave_alone("searchsorted bucketize", "A binary search, with the same probes on every device.")
 untouched.composed("sort", "A stable sort.")
@@ -72,8 +74,8 @@ def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = 
         # PyTorch finds the right values. Those beyond k show whether it has met all that tie.
         spare = k + 16 if length > 256 * k else 1
         values, indices = x.topk(k + spare, dim, largest)
-        precedes = torch.gt if largest else torch.lt
-        if precedes(values.narrow(dim, 0, k), values.narrow(dim, 1, k)).all():
+        precedes = operator.gt if largest else operator.lt
+        if _are_distinct(values, dim, k, precedes):
             return _first((values, indices), dim, k)
         cut = values.narrow(dim, k - 1, 1)
         if not precedes(cut, values.narrow(dim, -1, 1)).all():
@@ -83,6 +85,13 @@ def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = 
         indices = indices.sort(dim).values
         values, order = stable_sort(x.gather(dim, indices), dim, largest)
         return _first((values, indices.gather(dim, order)), dim, k)
+
+
+def _are_distinct(values: Tensor, dim: int, k: int, precedes: Any) -> bool:
+    """Whether each of the first k values is strictly before the next."""
+    if values.ndim == 1 and k <= _FEW:
+        return all(map(precedes, listed := values.tolist(), listed[1 : k + 1]))
+    return bool(precedes(values.narrow(dim, 0, k), values.narrow(dim, 1, k)).all())
 
 
 def _first(selection: Selection, dim: int, k: int) -> Selection:
