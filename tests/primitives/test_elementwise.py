@@ -190,6 +190,27 @@ def test_chains_of_sums_and_products_have_the_bits_of_their_steps(dtype):
         assert_same_bits(Formula(formula)(x, y), formula(x, y))
 
 
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("length", [199, 257, 1100])
+def test_a_value_that_a_whole_block_repeats(dtype, length):
+    x, y = data(1, 3, length, dtype=dtype), data(2, 3, 1, dtype=dtype)
+    uses = (
+        lambda x, y: y,
+        lambda x, y: (y - x) * x,
+        lambda x, y: e.fma(x, x, y),
+        lambda x, y: e.sin(y) + x * y,
+        lambda x, y: ((y + 1) * y + 2) * y + x,
+        lambda x, y: ((x + 1) * y + 2) * y + y,
+        lambda x, y: e.fma(e.fma(y, y, 2), y, 3) + x,
+    )
+    for use in uses:
+        copies = y.repeat(1, length)
+        assert_same_bits(Formula(use)(x, y), Formula(use)(x, copies))
+        of_rows = Formula(lambda x, y, use=use: use(x, e.row_max(y) + 0 * e.row_sum(x, y)) + 0 * x)
+        want = Formula(lambda x, y, use=use: use(x, y) + 0 * x)(x, copies)
+        assert_same_bits(of_rows(x, y, dim=1), want)
+
+
 def test_no_result_overwrites_an_operand_that_a_later_one_reads():
     for formula in (
         lambda x, y: (x + y, x - y),

@@ -23,6 +23,7 @@ constexpr int64_t kLeastColumns = 16;  // a cache line of floats
 constexpr int64_t kLongestColumn = 1 << 13;  // keeps a register within a megabyte
 constexpr int64_t kWorthTable = 1 << 13;     // a few such calls repay the filling of a table
 constexpr int64_t kShortPeriod = 16;         // a register has this much room to spare
+constexpr int64_t kLongRepeat = 200;  // from here, a value that a block repeats is not written out
 constexpr int64_t kTaskBlocks = 8;
 constexpr int kMostChains = 8;
 constexpr int64_t kLongestRow = int64_t{1} << 48;  // the registers' size cannot overflow
@@ -158,6 +159,8 @@ class Interpreter {
   }
 
  private:
+  static constexpr int kBrief = kBriefBytes / sizeof(T);
+
   T* buffer(int reg) const { return memory_.data() + reg * pitch_; }
   int64_t result_length(int i) const { return program_.results[i]->per_row ? 1 : length_; }
 
@@ -208,11 +211,28 @@ class Interpreter {
     int64_t rows = std::min(block_rows_, rows_left);
     for (int k = 0; !job_.by_rows && k < varying_count_; ++k) {
       const View& view = job_.operands[varying_[k]].view;
-      if (run_stride(view) == 1 && run_length(view) >= kLongRun) {
+      if ((run_stride(view) == 1 && run_length(view) >= kLongRun) ||
+          (run_stride(view) == 0 && run_length(view) >= 2 * block_rows_)) {
         rows = std::min(rows, operands_[varying_[k]].left_in_run());
       }
     }
     return rows;
+  }
+
+  // Where a register gets the few copies of a value that it holds throughout this block.
+  T* make_brief(int reg) {
+    brief_ |= uint64_t{1} << reg;
+    registers_[reg] = briefs_[reg];
+    return briefs_[reg];
+  }
+
+  void use_buffer(int reg) { brief_ &= ~(uint64_t{1} << reg), registers_[reg] = buffer(reg); }
+
+  // For a reader that needs all copies.
+  void write_out(int reg, int64_t count) {
+    if (reg < 0 || !(brief_ >> reg & 1)) return;
+    std::fill_n(buffer(reg), count, briefs_[reg][0]);
+    use_buffer(reg);
   }
 
   void read_operands(int64_t count) {
@@ -220,7 +240,13 @@ class Interpreter {
       const int i = varying_[k];
       if ((registers_[i] = operands_[i].template take_in_place<T>(count))) continue;
       const View& view = job_.operands[i].view;
-      registers_[i] = buffer(i);
+      if (count >= kLongRepeat && run_stride(view) == 0 && operands_[i].left_in_run() >= count) {
+        operands_[i].take_runs(count, [&](const char* from, int64_t, int64_t) {
+          read_rows(make_brief(i), from, view, kBrief, 1, 0);
+        });
+        continue;
+      }
+      use_buffer(i);
       operands_[i].take_rows(count, [&](const char* from, int64_t done, auto... shape) {
         read_rows(buffer(i) + done, from, view, shape...);
       });
@@ -236,6 +262,7 @@ class Interpreter {
       });
     }
     read_operands(count);
+    write_out(0, count);
     results_[0].take_runs(count, [&](char* to, int64_t done, int64_t run) {
       write_elements(to, out.dtype, run_stride(out), registers_[0] + done, run);
     });
@@ -293,25 +320,35 @@ class Interpreter {
       }
       if (chain != chains_ + chain_count_ && chain->first == i) {
         i = chain->last;
+        for (int reg : {chain->start, chain->factor}) write_out(reg, rows * length_);
         (chain->factor < 0 ? run_chain<false, T>
                            : run_chain<true, T>)(*chain, registers_,
                                                  buffer(program_.steps[i].target), rows * length_);
-        ++chain;
+        use_buffer(program_.steps[i].target), ++chain;
         continue;
       }
       if (step.opcode == Opcode::fma && run_polynomial(i, rows * length_)) continue;
+      if (step.opcode == Opcode::expand && rows == 1 && length_ >= kLongRepeat && step.result < 0) {
+        const T value = *source(0);
+        std::fill_n(make_brief(step.target), kBrief, value);
+        continue;
+      }
+      if (brief_ && (of_rows || !reads_briefly<T>(step.opcode, rounding_of(step)))) {
+        for (int k = 0; k < (of_rows ? 1 : 3); ++k) write_out(step.sources[k], rows * length_);
+      }
       const auto repeats = [&](int k) -> unsigned {
-        return step.sources[k] >= 0 && uniform_ >> step.sources[k] & 1;
+        return step.sources[k] >= 0 && (uniform_ | brief_) >> step.sources[k] & 1;
       };
       T* const out = in_place ? in_place : buffer(step.target);
       if (of_rows) {
         run_by_rows(step.opcode, source(0), std::exchange(of_rows, nullptr), out, rows, length_);
-        continue;
+      } else {
+        run_step<T>(
+            step, source(0), source(1), source(2), out,
+            {rows, length_, columns_ != nullptr, repeats(0) | repeats(1) << 1 | repeats(2) << 2},
+            rounding_of(step), tally_);
       }
-      run_step<T>(
-          step, source(0), source(1), source(2), out,
-          {rows, length_, columns_ != nullptr, repeats(0) | repeats(1) << 1 | repeats(2) << 2},
-          rounding_of(step), tally_);
+      use_buffer(step.target);
     }
     return written;
   }
@@ -336,9 +373,10 @@ class Interpreter {
       coefficients[degree++] = *registers_[step.sources[2]], last = k;
     }
     if (degree < 2) return false;
+    for (int k = 0; k < 2; ++k) write_out(first.sources[k], count);
     run_horner(registers_[first.sources[0]], registers_[first.sources[1]], coefficients, degree,
                buffer(first.target), count);
-    i = last;
+    use_buffer(first.target), i = last;
     return true;
   }
 
@@ -395,6 +433,8 @@ class Interpreter {
   int periodic_[kMaxOperands], periodic_count_ = 0;
   uint64_t uniform_ = 0;   // a bit for each register that always holds one value throughout
   uint64_t absorbed_ = 0;  // a bit for each of the first steps that is_read_by_row
+  uint64_t brief_ = 0;     // a bit for each register that is in `briefs_`
+  alignas(64) T briefs_[kMaxRegisters][kBrief];
   Chain chains_[kMostChains];
   int chain_count_ = 0, first_direct_ = 0;
   const ViewCursor* prefetched_[kMaxOperands + kMaxResults];

@@ -20,7 +20,7 @@ template <int kSources, class T, class Function>
 SB_INLINE void map_sources(T* out, int64_t count, Function function, const T* a, const T* b,
                            const T* c, unsigned uniform) {
   using V = Vec<T>;
-  constexpr int64_t kStride = 4 * V::size;
+  constexpr int64_t kStride = kBriefBytes / sizeof(T);
   const auto apply_to = [&](auto read) __attribute__((always_inline)) {
     if constexpr (kSources == 1) return function(read(a));
     if constexpr (kSources == 2) return function(read(a), read(b));

@@ -1,8 +1,10 @@
 // Runs one step of a program on one block.
 #pragma once
 
+#include "arithmetic/steps.h"
 #include "cpu/formulas/program.h"
 #include "cpu/tiers.h"
+#include "cpu/vector.h"
 
 namespace samebits {
 
@@ -12,6 +14,16 @@ struct BlockShape {
   bool in_columns;
   unsigned uniform;  // bit k is set if all values of source k are equal
 };
+
+// Whether a step reads only the first kBriefBytes of a uniform source, given the dtype below.
+template <class T>
+constexpr bool reads_briefly(Opcode opcode, Dtype dtype) {
+#define SB_IS(name, sources) opcode == Opcode::name ||
+  return SB_PLAIN_OPCODES(SB_IS)(opcode == Opcode::fma &&
+                                 (sizeof(T) == 8 || dtype == Dtype::float32));
+#undef SB_IS
+}
+constexpr int kBriefBytes = 4 * sizeof(Floats);
 
 // Functions, Opcode::narrow and the fma of floats round straight to `dtype`. `out` may be one of
 // the sources, but not in a row step or an expansion.
