@@ -1,7 +1,9 @@
 """samebits.distributed.prepare, on real processes and without any group."""
 
+import gc
 import json
 import re
+import weakref
 
 import pytest
 import torch
@@ -121,6 +123,21 @@ def test_a_step_is_the_exact_sum_of_the_gradients_that_the_trainer_makes(build, 
     assert ours.state.log_history[0]["loss"] == pytest.approx(stock.state.log_history[0]["loss"])
 
 
+def test_a_trainer_keeps_its_own_methods_and_is_freed_when_dropped(build):
+    trainer, calls = build(save_strategy="no"), []
+    trainer.evaluate = lambda: calls.append("evaluate")
+    kind, reference = type(trainer), weakref.ref(prepare(trainer))
+    trainer.train()
+    trainer.evaluate()
+    assert isinstance(trainer, kind) and calls == ["evaluate"]
+    gc.disable()
+    try:
+        del trainer
+        assert reference() is None
+    finally:
+        gc.enable()
+
+
 @pytest.mark.trainers
 def test_evaluation_changes_no_model(build):
     models = []
@@ -177,6 +194,7 @@ def test_misuse_is_named(build, monkeypatch):
         prepare(trainer)
 
 
+@pytest.mark.trainers
 def test_a_run_that_cannot_be_resumed_exactly_is_not(build, trainers, tmp_path):
     prepare(build(train_dataset=(rows := trainers.network()["train_dataset"][:4]))).train()
     file = tmp_path / "checkpoint-1" / "samebits.json"

@@ -1,8 +1,10 @@
-"""The methods that `prepare` puts on one trainer. Each gets the method that it wraps."""
+"""The methods that `prepare` gives one trainer. Each gets the method that it wraps."""
 
+import contextlib
 import functools
 import math
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from samebits.dispatch.core.stock import is_active
@@ -11,12 +13,16 @@ from samebits.distributed.trainer import settings
 from samebits.distributed.trainer.run import Run
 
 _KEEP_ALIKE = "Callbacks and the optimiser must change the model alike on all ranks"
+_RUN = "_samebits_run"
 
 
 class _Prepared:
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
-        self._current: Run | None = None
+
+    @property
+    def _current(self) -> Run | None:
+        return getattr(self._trainer, _RUN)
 
     @property
     def _ranks(self) -> Ranks:
@@ -41,11 +47,13 @@ class _Prepared:
                 output = train(*args, **kwargs)
             self._run.compare_models("finish", _KEEP_ALIKE)
 
-        self._current = Run(trainer, ranks)
-        try:
+        handler = trainer.callback_handler
+        notify = functools.partial(self._on_epoch_end, handler.on_epoch_end)
+        with (
+            _holding(trainer, _RUN, Run(trainer, ranks)),
+            _holding(handler, "on_epoch_end", notify),
+        ):
             ranks.reports(work)
-        finally:
-            self._current = None
         return output
 
     def _init_training_state(self, init: Any, /, *args: Any) -> tuple[int, int]:
@@ -74,7 +82,9 @@ class _Prepared:
         is_replayed = self._current is not None and dataloader is self._current.epoch
         return dataloader if is_replayed else resume(dataloader, num_batches)
 
-    def on_epoch_end(self, notify: Any, /, args: Any, state: Any, control: Any, **more: Any) -> Any:
+    def _on_epoch_end(
+        self, notify: Any, /, args: Any, state: Any, control: Any, **more: Any
+    ) -> Any:
         """An epoch in which training stops may have batches left for a resumed run."""
         if epoch := self._run.epoch:
             loader = self._trainer.callback_handler.train_dataloader
@@ -124,6 +134,18 @@ _METHODS = [
 ]
 
 
+@contextlib.contextmanager
+def _holding(owner: Any, name: str, value: Any) -> Iterator[None]:
+    own = vars(owner)
+    before = {name: own[name]} if name in own else {}
+    own[name] = value
+    try:
+        yield
+    finally:
+        del own[name]
+        own.update(before)
+
+
 def _length(loader: Any) -> int | None:
     try:
         return len(loader)
@@ -152,14 +174,26 @@ def _require_trainer(trainer: Any, ranks: Ranks) -> None:
     settings.require_supported(trainer, ranks)
 
 
+def _wrapping(kind: type, name: str, assigned: Any) -> Any:
+    """`assigned` is what the program had put on the trainer itself under that name."""
+
+    @functools.wraps(getattr(kind, name))
+    def method(trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        wrapped = assigned or functools.partial(getattr(kind, name), trainer)
+        return getattr(_Prepared(trainer), name)(wrapped, *args, **kwargs)
+
+    return method
+
+
 def prepare(trainer: Any) -> None:
     ranks = Ranks(None, getattr(trainer, "model", None))
     ranks.reports(lambda: _require_trainer(trainer, ranks))
-    if "_samebits" in vars(trainer):
+    if hasattr(trainer, _RUN):
         return
-    prepared = trainer._samebits = _Prepared(trainer)
-    targets = [(trainer, name) for name in _METHODS]
-    for owner, name in *targets, (trainer.callback_handler, "on_epoch_end"):
-        method = getattr(owner, name)
-        wrapper = functools.partial(getattr(prepared, name), method)
-        setattr(owner, name, functools.update_wrapper(wrapper, method))
+    # Methods on the instance would tie it into a cycle. It would then keep its memory until a
+    # collection, in which each persistent worker of a loader is awaited in vain.
+    kind, own = type(trainer), vars(trainer)
+    members = {"__module__": kind.__module__, "__qualname__": kind.__qualname__, _RUN: None}
+    for name in _METHODS:
+        members[name] = _wrapping(kind, name, own.pop(name, None))
+    trainer.__class__ = type(kind.__name__, (kind,), members)
