@@ -57,6 +57,8 @@ def in_file(file, *rows):
 
 GENEROUS, VERY_GENEROUS, ZERO, GROWS = {"by": 2**8}, {"by": 2**16}, {"by": inf}, {"grows": True}
 ACCEPT = "result == result"
+RADII_OF_RANKS = tests("dispatch/sharding/test_sums", "a_radius")
+ROUNDS_OF_RANKS = tests("dispatch/sharding/test_sums", "a_round")
 REDUCTIONS, PRODUCTS, SCANS = steered("reductions"), steered("products_with"), steered("scans")
 WORST_SUM, WORST_PRODUCT = steered("the_worst_case_of_a_sum"), steered("the_worst_case_of_tier_one")
 DROPPED_TERM = tests("primitives/test_sums_short", "a_term_that_float64_drops")
@@ -198,6 +200,17 @@ SUMS = [
     *in_file(
         "src/samebits/ops/reductions/quotients.py",
         ("torch.cat([head, tail, «r»])", tests("ops/nn/test_embedding", "quotients")),
+    ),
+    *in_file(
+        "src/samebits/dispatch/sharding/sums.py",
+        ("rows[-1].abs() * «2.0**-52»", RADII_OF_RANKS),
+        ("(radii + «2.0**-1022»)", RADII_OF_RANKS, ZERO),
+        ("(«depth * 2.0**-52»)", RADII_OF_RANKS),
+        ("_PANEL) + «len(panels)»", RADII_OF_RANKS),
+        ("«min(a.shape[-1], _PANEL)» + len", RADII_OF_RANKS, GENEROUS),
+        ("sign * «2.0**-50»", ROUNDS_OF_RANKS, ZERO),
+        ("(«lower != upper»)", ROUNDS_OF_RANKS, "lower != lower"),
+        ("x, «_SMALLEST» * (len", ROUNDS_OF_RANKS, ZERO),
     ),
 ]
 

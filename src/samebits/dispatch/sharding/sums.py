@@ -3,6 +3,18 @@
 Each output has an owner. In a first round every rank sends it a float64 part with a radius, and it
 rounds both ends of the interval that they give. For the outputs that stay undecided, the ranks
 then send their parts exactly, as several doubles each.
+
+Why the first round is right, with u = 2^-53:
+
+1. A rank's exact sum lies within its radius of its parts. Each `estimate` derives that radius.
+2. A radius travels rounded up. The bits of doubles that are not negative ascend with their values.
+3. The owner forms sum(parts) - sum(radii) and sum(parts) + sum(radii) inside exact sums, so the
+   total lies between them however the parts cancel, and however many ranks there are.
+4. Scaling, adding the bias, dividing, the root and rounding are monotonic, also from -0 to +0. So
+   if both ends give the same bits, the total gives them too.
+
+An infinite radius decides nothing. It stands for a float64 part that is not finite, which may have
+overflowed where the total does not.
 """
 
 import dataclasses
@@ -62,7 +74,9 @@ class Terms:
             parts.append(self.nearest(less=parts[0]).where(parts[0].isfinite(), 0))
         with bypass():
             rows = torch.stack(parts).view(len(parts), -1)
-            # Rounding errs by at most 2^-53 of its result, or by 2^-1075 if that is subnormal.
+            # The last row is the rounding of all that the others left. That errs by at most u
+            # times its result, or by 2^-1075 if it is subnormal. 2^-1022 covers the latter, and an
+            # underflow of this product.
             radii = rows[-1].abs() * 2.0**-52
             is_finite = rows.isfinite().all(0)
             if self.is_narrow:  # no sum overflows or underflows, so an infinity or NaN is exact
@@ -142,10 +156,11 @@ class MatrixTerms(Terms):
                 columns += torch.linalg.vector_norm(right, dim=-2).square_()
         with bypass():
             if (rows.sum() + columns.sum()).isfinite():
-                # Products of narrow floats are exact, and in any order each goes through at most
-                # `depth` additions. So the error is below depth * 2^-53 * sum(|a * b|) to first
-                # order, and that sum is at most the product of the two norms. Twice as much covers
-                # the higher orders and the roundings of the bound itself.
+                # Products of narrow floats are exact multiples of 2^-298 below 2^256, so nothing
+                # here underflows or overflows. In any order each goes through at most `depth`
+                # additions, so the error is at most sum(|a * b|) * depth u / (1 - depth u). That
+                # sum is at most the product of the two norms (Cauchy-Schwarz), which we have to
+                # within about depth u. For any depth below 2^50, 2 depth u covers both.
                 depth = min(a.shape[-1], _PANEL) + len(panels)
                 rows = rows.sqrt_() * (depth * 2.0**-52)
                 radii = torch.mul(rows.unsqueeze(-1), columns.sqrt_().unsqueeze(-2), out=product)
@@ -213,7 +228,7 @@ class Finish:
         terms, ends = torch.cat([parts, radii]), []
         for sign in -1, 1:
             signs = parts.new_tensor([1] * len(parts) + [sign] * len(radii))[:, None]
-            if self.root:  # the factor outweighs the roundings of the sum, itself and the root
+            if self.root:  # 8 u outweighs u for the sum, u for this product and 2 u for the root
                 square = sums.dot(terms, signs, (0,)).clamp(min=0) * (1 + sign * 2.0**-50)
                 ends.append(cast(square.sqrt(), self.dtype))
             else:
