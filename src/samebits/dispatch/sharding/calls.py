@@ -101,6 +101,11 @@ class Call:
         """Runs the op on each rank's parts, given that no label is summed over."""
         return self.split(**labels).run(results)
 
+    def in_own_order(self, results: Sequence[Labels], /, **labels: Labels | None) -> Any:
+        """The same for an op whose result is not always contiguous, since draws follow memory."""
+        split = self.split(**labels)
+        return split.run(results, split.order_of_result())
+
 
 def broadcast(x: Any, labels: Labels, shape: Sequence[int]) -> Labels | None:
     """The labels of an operand that broadcasts to `shape`."""
@@ -175,7 +180,8 @@ class Split:
                 self._tensors.append(x)
                 operands.append((own, parts.layout_of(x), x.numel() * x.element_size(), role))
         self._cuts = _choose(tuple(operands))
-        self._layouts = [self.layout(operand[0]) for operand in operands]
+        self._labels = [operand[0] for operand in operands]
+        self._layouts = [self.layout(own) for own in self._labels]
         self._locals = parts.read(self._tensors, self._layouts, call.mesh, call.subject)
         self._written = [i for i, name in enumerate(names) if name in call.written]
         found = iter(self._locals)
@@ -207,6 +213,20 @@ class Split:
 
     def local_result(self, /, **changes: Any) -> Any:
         return self.call.run(**self._given | changes)
+
+    def order_of_result(self) -> list[int] | None:
+        """That of the plain op in memory. A shard may be too thin to show it, but miniatures do."""
+        tensors = self._tensors
+        if self._written or all(
+            x.stride() == layouts.dense_strides(x.shape, range(x.ndim)) for x in tensors
+        ):
+            return None
+        small = map(_miniature, tensors, self._labels)
+        changes = {name: _replaced(self.call[name], small) for name in self._given}
+        try:
+            return order_like(tensors_in([self.call.run(**changes)])[0])
+        except (RuntimeError, IndexError):  # the op on the parts names what is wrong
+            return None
 
     def wrap(
         self,
@@ -263,6 +283,14 @@ def _replaced(value: Any, tensors: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return [_replaced(item, tensors) for item in value]
     return next(tensors) if isinstance(value, Tensor) else value
+
+
+def _miniature(x: Tensor, labels: Labels) -> Tensor:
+    """Zeros that lie in memory as x does, with at most 2 along each dimension that may be cut."""
+    shape = [n if label is None else min(n, 2) for label, n in zip(labels, x.shape, strict=True)]
+    held = [n if stride else min(n, 1) for n, stride in zip(shape, x.stride(), strict=True)]
+    strides = layouts.dense_strides(held, order_like(x))
+    return parts.local_of(x).new_empty_strided(held, strides).zero_().expand(shape)
 
 
 def order_like(x: Tensor) -> list[int]:

@@ -324,6 +324,16 @@ def graphs_and_context_parallelism_are_refused(rank, size):
         F.scaled_dot_product_attention(q, q, q, is_causal=True)
 
 
+def a_sum_waits_for_reductions_in_the_background(rank, size):
+    x, rows = spread(ops.X, line(), 1), torch.ones(3, 1000)
+    x.sum()
+    works = [dist.all_reduce(row, async_op=True) for row in rows]
+    got = x.sum(1)
+    for work in works:
+        work.wait()
+    assert_same((got, rows), (ops.X.sum(1), torch.full_like(rows, size)))
+
+
 def stock_is_stock_again(rank, size):
     x = spread(ops.X, line(), 1)
     for _ in range(2):
@@ -422,6 +432,7 @@ _ALWAYS = [
     a_model_is_initialised_in_shards,
     bad_input_is_named,
     a_rank_that_fails_or_disagrees_is_an_error_on_all,
+    a_sum_waits_for_reductions_in_the_background,
     stock_is_stock_again,
 ]
 QUICK = [*(_sweeping(name, 1, [F32]) for name in _FAMILIES), *_ALWAYS]

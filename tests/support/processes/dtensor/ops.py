@@ -62,6 +62,17 @@ def _multi_head(x, inner, outer):
     )
 
 
+def _drawing_like_results(x, y):
+    """A draw follows the order of memory, which each of these ops chooses in its own way."""
+    results = []
+    for z in x.permute(3, 2, 1, 0), y.permute(0, 3, 1, 2), x[:1].expand(3, -1, -1, -1):
+        index = (z[0, 0, 0] > 0).long()
+        results += z.flip(1), z.sort(1)[0], F.glu(z, 2), z.masked_fill(z > 0, 1), z.roll(1, 1)
+        results += z.index_fill(3, index, 1), z.slice_scatter(z[:, :2], 1, 0, 2), F.pad(z, (1, 1))
+        results += torch.cat([z, z], 1), torch.stack([z, z]), F.avg_pool2d(z, 2), z.cumsum(1)
+    return [torch.rand_like(z) for z in results]
+
+
 def _batch_norm(x, w):
     mean, variance = torch.zeros_like(w), torch.ones_like(w)
     return F.batch_norm(x, mean, variance, w, w, True), mean, variance
@@ -242,6 +253,7 @@ DRAWS = {
         ),
         X,
     ),
+    "like results_": (_drawing_like_results, IMAGE, data(1, 2, 4, 2, 3)),
     "truncated_": (lambda x: [nn.init.trunc_normal_(x.clone(), a=-a, b=a) for a in (1, 0.1)], X),
     "whole draws_": (
         lambda x: (x.sigmoid().bernoulli(), x.abs().multinomial(2), torch.normal(x)),

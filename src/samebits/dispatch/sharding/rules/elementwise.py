@@ -44,6 +44,8 @@ def _order(call: Call, shape: Sequence[int], inputs: list[Tensor]) -> list[int]:
     wanted = call["memory_format"]
     if wanted in (torch.channels_last, torch.channels_last_3d):
         return [0, *range(2, len(shape)), 1]
+    if schemas.family(call.op.name()) == "masked_fill":  # it fills a contiguous copy
+        wanted = torch.contiguous_format
     if wanted == torch.contiguous_format or all(x.is_contiguous() for x in inputs):
         return list(range(len(shape)))
     return layouts.order_of(shape, *map(_strides_beside(shape), inputs))

@@ -114,7 +114,7 @@ def by_element(call: Call) -> Any:
 def by_slice(call: Call) -> Any:
     if not (labels := _shared(call, "self", "source", "src")):
         return call.locally()
-    return call.locally([labels], self=labels, source=labels, src=labels)
+    return call.in_own_order([labels], self=labels, source=labels, src=labels)
 
 
 @rule("cat stack")
@@ -125,9 +125,9 @@ def join(call: Call) -> Any:
         return call.locally()
     if call.op is torch.ops.aten.cat.default:
         labels = all_but(count, wrap_dim(dim, count))
-        return call.locally([labels], tensors=labels)
+        return call.in_own_order([labels], tensors=labels)
     dim = wrap_dim(dim, count + 1)
-    return call.locally([[*range(dim), None, *range(dim, count)]], tensors=range(count))
+    return call.in_own_order([[*range(dim), None, *range(dim, count)]], tensors=range(count))
 
 
 @rule("slice_backward select_backward")
@@ -157,4 +157,4 @@ def rearrange(call: Call) -> Any:
     else:
         dims = [-2, -1] if call["diagonal"] is not None else call["dims"] or list(range(count))
     labels = all_but(count, *dims)
-    return call.locally([labels], self=labels)
+    return call.in_own_order([labels], self=labels)

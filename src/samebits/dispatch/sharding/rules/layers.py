@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from samebits.dispatch.sharding import sums
-from samebits.dispatch.sharding.calls import Call, all_but, order_like, rule
+from samebits.dispatch.sharding.calls import Call, all_but, rule
 from samebits.ops.nn.normalization import standardised, statistics_dtype
 
 
@@ -52,4 +52,4 @@ def planes(call: Call) -> Any:
         return call.locally()
     labels = [0, None, None, None]
     names = [name for name, value in call.given.items() if isinstance(value, Tensor)]
-    return call.split(**dict.fromkeys(names, labels)).run([labels], order_like(x))
+    return call.in_own_order([labels], **dict.fromkeys(names, labels))

@@ -128,7 +128,7 @@ def norm(call: Call) -> Any:
 def along_one(call: Call) -> Any:
     labels = all_but(call.first.ndim, call["dim"])
     names = [name for name, x in call.given.items() if isinstance(x, Tensor)]
-    return call.locally([labels], **dict.fromkeys(names, labels))
+    return call.in_own_order([labels], **dict.fromkeys(names, labels))
 
 
 @rule("equal")
