@@ -80,6 +80,19 @@ def test_boxes_agree_with_stock(ops):
     torch.testing.assert_close(ours, stock)
 
 
+@pytest.mark.parametrize("threshold", [0.2, 0.3, 1 / 3, 0.6, 0.7])
+def test_nms_agrees_with_stock_on_the_threshold(ops, threshold):
+    """Whole coordinates put many ratios there."""
+    corners = data(1, 300, 2, exp=3).round()
+    boxes, scores = (
+        torch.cat([corners, corners + data(2, 300, 2, exp=2).abs().ceil()], 1),
+        data(3, 300),
+    )
+    with samebits.stock():
+        stock = ops.nms(boxes, scores, threshold)
+    assert_same_bits(ops.nms(boxes, scores, threshold), stock)
+
+
 @pytest.mark.parametrize("name", CALLS)
 def test_autocast_computes_in_float32(ops, name):
     def widened(ops, x, rois):

@@ -24,6 +24,13 @@ def test_nms(monkeypatch, dtype, threshold, block):
     assert found.tolist() == detection.nms(boxes, scores, threshold)
 
 
+@pytest.mark.parametrize(("tenths", "kept"), [(2, [0]), (3, [0]), (5, [0, 1]), (7, [0, 1])])
+def test_nms_does_not_round_its_threshold(tenths, kept):
+    """In float32, 2/10 and 3/10 round upwards and 7/10 downwards."""
+    boxes = torch.tensor([[0.0, 0, 10, 1], [0, 0, tenths, 1]])
+    assert nms(boxes, torch.ones(2), tenths / 10).tolist() == kept
+
+
 def test_nms_with_nans_and_without_boxes():
     boxes = torch.tensor([[0, 0, 2, 2], [0, 0, 2, math.nan], [0, 0, 2, 2]])
     assert nms(boxes, torch.tensor([1, 2, math.nan]), 0.5).tolist() == [2, 1]

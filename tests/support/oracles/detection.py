@@ -39,7 +39,7 @@ def nms(boxes, scores, threshold):
 
     kept = []
     for i in sorted(range(len(boxes)), key=lambda i: -scores[i]):
-        if not any(overlap(boxes[k], boxes[i]) > r(threshold) for k in kept):
+        if not any(overlap(boxes[k], boxes[i]) > threshold for k in kept):
             kept.append(i)
     return kept
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from samebits.ops.define.declare import formula, refuse, require_safe
 from samebits.primitives.bypass import bypass
-from samebits.primitives.dtypes import FLOATS, working_dtype
+from samebits.primitives.dtypes import FLOATS, round_number, working_dtype
 from samebits.primitives.elementwise import Formula, cast, wide_formula
 from samebits.primitives.expression import (
     Value,
@@ -50,15 +50,23 @@ def _survivors(overlaps: Tensor) -> list[int]:
     return kept
 
 
+def _rounded_down(threshold: float, dtype: torch.dtype) -> float:
+    """A ratio in `dtype` is above this just if it is above the threshold itself."""
+    near = round_number(threshold, dtype)
+    return float(np.nextafter(np.float32(near), np.float32("-inf"))) if near > threshold else near
+
+
 @formula("torchvision::nms")
 def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     """From the highest score down, with ties to the lowest index, a box is kept unless
-    shared / (area + other area - shared) with a kept one is above the threshold.
+    shared / (area + other area - shared) with a kept one is above the threshold, which is not
+    rounded.
     """
     require_safe(boxes.ndim == 2 and boxes.shape[1] == 4, "boxes must have the shape (N, 4)")
     require_safe(scores.shape == boxes.shape[:1], "there must be one score for each box")
     require_safe({boxes.dtype, scores.dtype} <= {*FLOATS}, "boxes and scores must be floats")
     dtype, order = working_dtype(boxes.dtype), scores.sort(stable=True, descending=True)[1]
+    threshold = _rounded_down(threshold, dtype)
     with bypass():  # integers and copies
         corners = cast(boxes.index_select(0, order), dtype).unbind(1)
         kept, table = [order[:0]], torch.stack([*corners, _area(*corners)])
