@@ -63,6 +63,18 @@ def test_numbers_that_are_written_round_once(dtype):
         assert_rounded(torch.scalar_tensor(number, dtype=dtype), [number], dtype)
 
 
+@pytest.mark.parametrize("dtype", [dtype for dtype in float8.FIELDS if dtype is not E8M0], ids=str)
+def test_abs_is_exact(dtype):
+    x = torch.arange(256, dtype=torch.uint8).view(dtype)
+    assert_rounded(x.abs(), [abs(number) for number in x.tolist()], dtype)
+
+
+def test_overflow_can_be_told():
+    x = torch.tensor([1, -1e9, math.nan]).to(E5M2)
+    assert x.isinf().tolist() == [False, True, False]
+    assert x.isfinite().tolist() == [True, False, False]
+
+
 def test_the_gradient_of_a_cast_is_a_cast():
     x, grad = data(0, 9).requires_grad_(), data(1, 9)
     (got,) = torch.autograd.grad(x.to(E4M3).float(), x, grad)

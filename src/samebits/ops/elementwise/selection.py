@@ -22,6 +22,7 @@ from samebits.primitives import expression
 from samebits.primitives.dtypes import is_integral, round_number
 from samebits.primitives.elementwise import Formula, Operand
 from samebits.primitives.expression import Value, isnan, nearest, where
+from samebits.primitives.float8 import SIGNED_FLOAT8S
 
 Comparison = Callable[[Tensor, Tensor], Tensor]
 
@@ -39,11 +40,18 @@ leave_alone("isin", "Compares for equality.")
 formula.composed("allclose", "Whether |x - y| <= atol + |rtol * y| everywhere.")
 
 
-@exact("abs")
 @pointwise
-def abs_(x: Value) -> Value:
-    """|x|."""
+def _abs(x: Value) -> Value:
     return abs(x)
+
+
+@exact("abs")
+@fast_paths(*FAST_PATHS[_abs])
+def abs_(x: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """|x|."""
+    if x.dtype in SIGNED_FLOAT8S:  # PyTorch's `isinf` and `isfinite` call it
+        return _abs(x.float()).to(x.dtype)
+    return _abs(x, out=out)
 
 
 @exact("sign", "sgn")

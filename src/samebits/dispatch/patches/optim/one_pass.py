@@ -92,7 +92,7 @@ def _define(name: str, op: Any, keyword: str = "", operator: str = "") -> Any:
 _define("add", lambda x, y, alpha: fma(alpha, y, x), "alpha", "__add__")
 _define("mul", arithmetic.mul, operator="__mul__")
 _define("neg", lambda x: -x, operator="__neg__")
-_define("abs", selection.abs_)
+_define("abs", abs)
 _define("sqrt", functions.sqrt_)
 _define("lerp", arithmetic.lerp_steps)
 _define("addcmul", arithmetic.addcmul, "value")
