@@ -11,6 +11,7 @@ from samebits.dispatch.core.stock import is_active
 from samebits.dispatch.patches import table
 from samebits.dispatch.patches.table import Scope, patch
 from samebits.ops.elementwise.casts import fill_value
+from samebits.ops.jagged.sequences import is_jagged, with_values
 from samebits.primitives.bypass import bypass
 from samebits.primitives.cpu import modes
 
@@ -24,6 +25,8 @@ _OPERANDS = (int, float, complex, Tensor, np.number, np.bool_, torch.SymInt, tor
 )
 def _divide_number(reciprocal_times: Any, x: Tensor, number: Any) -> Any:
     if is_active() and isinstance(number, _OPERANDS):
+        if is_jagged(x) and not isinstance(number, Tensor):  # its `div` takes no number first
+            return with_values(x, _divide_number(reciprocal_times, x.values(), number))
         return torch.div(number, x)  # type: ignore[arg-type]
     if is_active() and isinstance(number, np.ndarray):  # NumPy computes, and promotes, as in stock
         with np.errstate(all="ignore"):

@@ -102,7 +102,7 @@ def differentiable_pow_of_number(base: complex, y: Tensor) -> Tensor | Defer:
         return Defer()
     dtype = result_type((base, y))
     if dtype is torch.float64 or dtype.is_complex or isinstance(base, complex):
-        return torch.pow(y.new_full((), base, dtype=dtype), y)
+        return torch.pow(torch.full((), base, dtype=dtype, device=y.device), y)
     # The power reads only the base's float32, which a neighbour with a safe logarithm shares.
     neighbours = (scalar(base, dtype) * (1 + k * 2.0**-32) for k in itertools.count())
     while _has_undecided_logarithm(base):
@@ -147,7 +147,7 @@ def ldexp(x: Tensor, n: Tensor) -> Any:
 @formula("ldexp.Tensor", on="autograd")
 def differentiable_ldexp(x: Tensor, n: Tensor) -> Tensor | Defer:
     """The same steps, differentiated. PyTorch's derivative takes 2^-1 as 0 for an integer n."""
-    if not x.layout == n.layout == torch.strided:
+    if not {x.layout, n.layout} <= {torch.strided, torch.jagged}:
         return Defer()
     return ldexp(*for_widening(x, n)).to(n.device if x.is_cpu else x.device)
 
