@@ -28,6 +28,8 @@ def families():
         "both": lambda: ops.rare(ops.common(x)),
         "one": lambda: ops.common(x),
         "broken": lambda: backward(x),
+        "partial": lambda: backward(ops.rare(x)),
+        "worse": lambda: backward(x[int(is_active()) * 2]),
     }
 """
 
@@ -41,6 +43,6 @@ def test_it_tells_refusals_from_failures(tmp_path):
     assert done.returncode == 1
     assert done.stdout.splitlines()[-3:] == [
         "refused in   2  made_up::common  made_up/both made_up/one",
-        "refused in   1  made_up::rare  made_up/both",
-        "made_up: 5 families, 1 run, 2 refused, 1 fail, 1 fail on stock too",
+        "refused in   2  made_up::rare  made_up/both made_up/partial",
+        "made_up: 7 families, 1 run, 3 refused, 2 fail, 1 fail on stock too",
     ], done.stderr

@@ -2,7 +2,7 @@
 
 A library is a module `of_NAME.py` here, whose `families()` gives a function for each family's name.
 That function builds a model and runs it: forward, backward and, where it applies, generation.
-The exit status is 1 if a family that runs on stock PyTorch is refused or fails with samebits.
+The exit status is 1 if an op is refused, or a family fails otherwise than on stock PyTorch.
 """
 
 import argparse

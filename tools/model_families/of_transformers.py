@@ -82,6 +82,10 @@ def _train(model, arguments):
     backward(model.train()(**arguments))
 
 
+def _learn(model, arguments):
+    model.train()(**arguments).loss.backward()
+
+
 def _generate(model, arguments):
     model.eval().generate(**arguments, max_new_tokens=2)
 
@@ -133,6 +137,10 @@ def _rehearse(model):
             errors.append(str(error))
 
     attempt(_train, "", inputs.candidates(model, table.INPUTS))
+    if steps:
+        with contextlib.suppress(NotTiny):  # many models have no loss of their own
+            labelled = inputs.with_labels(model, steps[0][2])
+            steps.append((_learn, "", _first_that_runs(_learn, model, labelled)))
     if steps and model.can_generate():
         attempt(_generate, "", _prompts(model, steps[0][2]))
     for name, tower in model.named_modules() if steps else ():

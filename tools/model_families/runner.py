@@ -48,12 +48,17 @@ def _attempt(name, seconds, on_stock):
     return tuple(sorted(set(refused))), error, time.process_time() - start
 
 
+def _place(error):
+    """An error's type and line. Its message may be worded otherwise, or hold other numbers."""
+    return error.partition(": ")[0]
+
+
 def _new_child():
     return ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _start_child)
 
 
 def outcomes(families, seconds):
-    """Each family's name and outcome. An error is ours only if stock PyTorch has none."""
+    """Each family's name and outcome. An error is ours unless stock PyTorch has it too."""
     _families.clear()
     _families.update(families)
     child = _new_child()
@@ -69,12 +74,12 @@ def outcomes(families, seconds):
     try:
         for name in families:
             refused, error, taken = attempt(name, on_stock=False)
-            if not error:
-                verdict = Verdict.REFUSED if refused else Verdict.RUNS
-            elif stock_error := attempt(name, on_stock=True)[1]:
-                verdict, error = Verdict.FAILS_ON_STOCK, stock_error
-            else:
+            if error and _place(error) != _place(attempt(name, on_stock=True)[1]):
                 verdict = Verdict.FAILS
+            elif refused:
+                verdict = Verdict.REFUSED
+            else:
+                verdict = Verdict.FAILS_ON_STOCK if error else Verdict.RUNS
             yield name, Outcome(verdict, refused, error, taken)
     finally:
         child.shutdown()

@@ -106,3 +106,20 @@ def candidates(model, extra):
             yield {
                 k: x for k, x in zip(names, made, strict=True) if x is not None or k not in given
             }
+
+
+def with_labels(model, arguments):
+    """These arguments with each kind of target that the model's own loss may take."""
+    parameters = inspect.signature(model.forward).parameters
+    batch = next((len(x) for x in arguments.values() if isinstance(x, torch.Tensor)), 2)
+    classes, masks = torch.tensor([0, 1]), torch.rand(2, 32, 32).round()
+    if "mask_labels" in parameters:
+        yield arguments | {"mask_labels": [masks] * batch, "class_labels": [classes] * batch}
+    if "return_loss" in parameters:
+        yield arguments | {"return_loss": True}
+    if "labels" in parameters:
+        tokens = [arguments.get(name) for name in ("decoder_input_ids", "input_ids")]
+        objects = {"class_labels": classes, "boxes": torch.rand(2, 4) / 4 + 0.25, "masks": masks}
+        numbers = (torch.randint(2, (batch, *shape)) for shape in ([2], [], [32, 32]))
+        for labels in *(x for x in tokens if x is not None), [objects] * batch, *numbers:
+            yield arguments | {"labels": labels}
