@@ -12,6 +12,11 @@ bool is_modest(nb::handle object) {
          (!(std::abs(value) > 65504) || std::isinf(value));
 }
 
+bool is_one(nb::handle object) {
+  double value;
+  return read_real(object, value) && value == 1;
+}
+
 bool is_bool(nb::handle object) {
   return PyBool_Check(object.ptr()) || is_tensor_of(object, Dtype::boolean);
 }
@@ -61,7 +66,7 @@ nb::object formula(const Call& call) {
       PyTuple_SET_ITEM(operands.ptr(), i, Py_NewRef(operand));
     }
   }
-  if (unused) return nb::none();
+  if (unused || (call.flag(5) && is_one(operands[count - 1]))) return nb::none();
   for (const nb::handle operand : operands) {
     if (operand.is_none() || (call.has_scalars() && !is_modest(operand))) return nb::none();
     if (!takes_bools && is_bool(operand)) return nb::none();

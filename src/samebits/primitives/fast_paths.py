@@ -14,7 +14,7 @@ from samebits.primitives.elementwise import Formula, identity
 
 
 class _Routine(enum.IntEnum):
-    """As in csrc/python/fast_paths.cpp."""
+    """As in csrc/python/fast_paths/recipes.cpp."""
 
     FORMULA, ROWS, INTEGERS, WRAPPING, COUNT, COPY, FILL, NEGATE, EXTREME, SCALAR, RANGE = range(11)
 
@@ -33,10 +33,15 @@ class FastPath:
 
 
 def of_formula(
-    formula: Formula, names: list[str], defaults: dict[str, Any], *, takes_bools: bool = True
+    formula: Formula,
+    names: list[str],
+    defaults: dict[str, Any],
+    *,
+    takes_bools: bool = True,
+    unless_last_is_one: bool = False,
 ) -> FastPath:
     """The arguments are the operands, so named, of a formula, and share one float dtype."""
-    options = formula.wide, tuple(names), defaults, takes_bools
+    options = formula.wide, tuple(names), defaults, takes_bools, unless_last_is_one
     return FastPath(_Routine.FORMULA, options, formula, len(names))
 
 

@@ -132,6 +132,16 @@ def test_each_gives_what_its_implementation_gives(on, batch, monkeypatch):
                 assert fast == outcome(operator, seed), (name, seed)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("alpha", [1, 1.0])
+def test_an_alpha_of_one_is_a_plain_sum(on, dtype, alpha):
+    """float32 rounds this sum to a tie, which an fma would not meet."""
+    x, number = torch.ones(2, dtype=dtype), torch.finfo(dtype).eps / 2 + 2**-30
+    assert x.add(number, alpha=alpha).tolist() == [1, 1]
+    assert torch.ops.aten.add.Scalar(x, number, alpha).tolist() == [1, 1]
+    assert x.add_(number, alpha=alpha).tolist() == [1, 1]
+
+
 def test_each_takes_some_ordinary_call(on):
     def is_taken(operator, seed):
         args, kwargs, _ = call_of(operator.name, seed)

@@ -25,13 +25,20 @@ def _subtract(x: Value, y: Value) -> Value:
     return x - y
 
 
-@pointwise
-def _add_scaled(x: Value, y: Value, alpha: Coefficient) -> Value:
+def _scaled_sum(x: Value, y: Value, alpha: Coefficient) -> Value:
     return fma(alpha, y, x)
 
 
+_add_scaled = pointwise(_scaled_sum)
+
+
 @exact("add.Tensor", "add.Scalar")
-@fast_paths(of_int64("+"), *FAST_PATHS[_add], *FAST_PATHS[_add_scaled])
+@fast_paths(
+    of_int64("+"),
+    *FAST_PATHS[_add],
+    # An fma rounds straight to 16 bits, and a sum goes through float32.
+    of_formula(Formula(_scaled_sum), ["x", "y", "alpha"], {}, unless_last_is_one=True),
+)
 def add(x: Operand, y: Operand, alpha: float = 1, *, out: Tensor | None = None) -> Any:
     """x + alpha * y."""
     require(
