@@ -1,11 +1,14 @@
+import contextlib
 import inspect
 
+import numpy as np
 import pytest
 import torch
 from torch.optim import adam as adam_function
+from torch.overrides import TorchFunctionMode
 
 import samebits
-from samebits.dispatch.patches.optim import one_pass
+from samebits.dispatch.patches.optim import one_pass, optimizers
 from support.oracles.oracle import BF16, F32, F64, assert_same_bits, data, scattered
 
 pytestmark = pytest.mark.usefixtures("on")
@@ -125,6 +128,73 @@ def test_a_gradient_with_a_lazy_sign(kind):
     params[0].grad, params[1].grad = torch._neg_view(data(1, 5)), -data(1, 5)
     kind(params).step()
     assert_same_bits(params[0].detach(), params[1].detach())
+
+
+class DoublingUpdates(TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        return result.mul_(2) if function in (torch.Tensor.add_, torch.Tensor.addcdiv_) else result
+
+
+def odd_step(kind, oddity):
+    """The memory after one step, or else the error."""
+    with torch.inference_mode(oddity == "inference"):
+        memory = data(0, 202)
+        param, grad = memory[:200:2], data(1, 100)
+    if oddity == "zero tensor":
+        leaf = data(2, 100).requires_grad_()
+        leaf.sgn().sum().backward()
+        grad = leaf.grad
+    elif oddity == "dense overlap":
+        param, grad = memory[:100], memory[1:101]
+    param.grad = {"overlap": memory[2::2], "alias": memory[:200:2]}.get(oddity, grad)
+    rate = {"huge rate": 1e39, "NumPy's rate": np.float32(0.3)}.get(oddity, 0.3)
+    try:
+        with DoublingUpdates() if oddity == "mode" else contextlib.nullcontext():
+            kind([param], lr=rate, weight_decay=0.1).step()
+    except RuntimeError as error:
+        return str(error)
+    return samebits.fingerprint(memory)
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW", "RMSprop"])
+@pytest.mark.parametrize(
+    "oddity",
+    [
+        "zero tensor",
+        "alias",
+        "overlap",
+        "dense overlap",
+        "inference",
+        "mode",
+        "huge rate",
+        "NumPy's rate",
+    ],
+)
+def test_an_odd_step_is_what_the_ops_make_of_it(name, oddity, monkeypatch):
+    got = odd_step(getattr(torch.optim, name), oddity)
+    for route in "in_one_pass", "_adam_in_one_pass":
+        monkeypatch.setattr(
+            optimizers, route, lambda single, *lists, **options: single(*lists, **options)
+        )
+    assert got == odd_step(getattr(torch.optim, name), oddity)
+
+
+def test_parts_of_one_buffer_keep_the_one_pass():
+    assert one_pass.have_own_memory(*torch.zeros(3, 5))
+
+
+def test_a_default_device_keeps_the_one_pass():
+    with torch.device("cpu"):
+        assert not one_pass.is_intercepted()
+
+
+def test_a_counter_of_its_parameters_shape_counts():
+    param = torch.nn.Parameter(data(0, 1))
+    param.grad, optimizer = data(1, 1), torch.optim.RMSprop([param])
+    optimizer.state[param] = {"step": torch.ones(1), "square_avg": torch.ones(1)}
+    optimizer.step()
+    assert optimizer.state[param]["step"] == 2
 
 
 def test_capturable_is_refused():

@@ -5,12 +5,15 @@ formulas of those ops, in that order, are the step. So the bits are those of the
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
 
 from samebits.dispatch.core import above_autograd
 from samebits.ops.elementwise import arithmetic, functions, selection
@@ -22,6 +25,39 @@ _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 Step = tuple[Callable[..., Value], tuple[int, ...]]
 """A formula and its sources: tensors and then steps count from 0, and numbers from -1 down."""
+
+
+def is_modest(x: Any) -> bool:
+    """Whether this is a number that a formula takes, and that no op would reject."""
+    return isinstance(x, (int, float)) and type(x) is not bool and abs(x) < 2**63
+
+
+def is_intercepted() -> bool:
+    """Whether a mode or a transform waits for the ops. A default device is only for factories."""
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or any(type(mode) is not DeviceContext for mode in _get_current_function_mode_stack())
+    )
+
+
+def have_own_memory(*tensors: Tensor) -> bool:
+    """Whether these, of one dtype and shape, can be read and written as they are, in any order.
+
+    A gradient may be a zero tensor, which has no memory.
+    """
+    storages, size = set(), tensors[0].element_size()
+    for x in tensors:
+        if x.is_neg() or (x.is_inference() and not torch.is_inference_mode_enabled()):
+            return False
+        storages.add(x.data_ptr() - size * int(x.storage_offset()))
+    if 0 in storages:
+        return not tensors[0].numel()
+    if len(storages) == len(tensors):
+        return True
+    starts, length = sorted(x.data_ptr() for x in tensors), tensors[0].nbytes
+    are_apart = all(b - a >= length for a, b in itertools.pairwise(starts))
+    return are_apart and all(x.is_contiguous() for x in tensors)
 
 
 class _Symbol:
@@ -59,8 +95,8 @@ class _Trace:
     def _position(self, x: Any) -> int:
         if type(x) is _Symbol:
             return x.position
-        if not isinstance(x, (int, float)):
-            raise TypeError("expected a number")
+        if not is_modest(x):
+            raise TypeError("expected a number of modest size")
         self.numbers.append(x)
         return -len(self.numbers)
 
@@ -83,21 +119,23 @@ def _define(name: str, op: Any, keyword: str = "", operator: str = "") -> Any:
         x.position = method(x, *others, **options).position
         return x
 
-    for attribute, function in {name: method, f"{name}_": in_place, operator: method}.items():
-        if attribute:
-            setattr(_Symbol, attribute, function)
+    methods = {name: method, f"{name}_": in_place}
+    if operator:
+        methods |= {f"__{operator}__": method, f"__i{operator}__": in_place}
+    for attribute, function in methods.items():
+        setattr(_Symbol, attribute, function)
     return formula
 
 
-_define("add", lambda x, y, alpha: fma(alpha, y, x), "alpha", "__add__")
-_define("mul", arithmetic.mul, operator="__mul__")
-_define("neg", lambda x: -x, operator="__neg__")
+_define("add", lambda x, y, alpha: fma(alpha, y, x), "alpha", "add")
+_define("mul", arithmetic.mul, operator="mul")
+_define("neg", lambda x: -x, operator="neg")
 _define("abs", abs)
 _define("sqrt", functions.sqrt_)
 _define("lerp", arithmetic.lerp_steps)
 _define("addcmul", arithmetic.addcmul, "value")
 _define("addcdiv", arithmetic.addcdiv, "value")
-_DIVIDE = _define("div", arithmetic.div, operator="__truediv__")
+_DIVIDE = _define("div", arithmetic.div, operator="truediv")
 _MAXIMUM = _define("maximum", selection.maximum)
 
 
@@ -149,8 +187,7 @@ def _sees_no_ops() -> bool:
         or torch.is_grad_enabled()
         or forward_ad._current_level >= 0
         or torch._C._is_tracing()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
+        or is_intercepted()
     )
 
 
@@ -160,18 +197,15 @@ def _split(row: Sequence[Any]) -> tuple[list[Tensor], list[Tensor]] | None:
     for x in row:
         if type(x) not in _PLAIN_TYPES or not x.is_cpu or x.layout is not torch.strided:
             return None
-        if x.is_neg():
-            return None
         if x.dtype is dtype and x.shape == shape:
             tensors.append(x)
-        elif x.shape == () and x.is_floating_point():
+        elif x.shape == () and x.is_floating_point() and have_own_memory(x):
             counters.append(x)
         else:
             return None
     if not shape or dtype not in (torch.float32, torch.float64):
         return None
-    is_aliased = len({x.data_ptr() for x in tensors}) < len(tensors)
-    return None if is_aliased else (tensors, counters)
+    return (tensors, counters) if have_own_memory(*tensors) else None
 
 
 def in_one_pass(single: Callable[..., None], *lists: Any, **options: Any) -> None:

@@ -12,7 +12,12 @@ from torch.optim import LBFGS, Optimizer
 
 from samebits.dispatch.core import devices, fenv, refusal
 from samebits.dispatch.core.stock import is_active
-from samebits.dispatch.patches.optim.one_pass import in_one_pass
+from samebits.dispatch.patches.optim.one_pass import (
+    have_own_memory,
+    in_one_pass,
+    is_intercepted,
+    is_modest,
+)
 from samebits.dispatch.patches.table import patch
 from samebits.ops.nn.training import adam_step, count_step
 from samebits.primitives.cpu import modes
@@ -59,9 +64,10 @@ def _is_plain(param: Tensor, *others: Tensor) -> bool:
     for x in (param, *others):
         if not (type(x) in _PLAIN_TYPES and x.device == device and x.layout is torch.strided):
             return False
-        if x.dtype is not dtype or x.shape != shape or x.is_neg():
+        if x.dtype is not dtype or x.shape != shape:
             return False
-    return (dtype is torch.float32 or dtype is torch.float64) and device.type in devices.SUPPORTED
+    is_wide = dtype is torch.float32 or dtype is torch.float64
+    return is_wide and device.type in devices.SUPPORTED and have_own_memory(param, *others)
 
 
 def _counted(counts: list[Tensor]) -> list[float]:
@@ -80,9 +86,8 @@ def _adam_in_one_pass(single: Callable[..., None], *lists: list[Tensor], **optio
     if (
         options["amsgrad"]
         or options["differentiable"]
-        or any(isinstance(x, Tensor) for x in numbers)
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
+        or not all(map(is_modest, numbers))
+        or is_intercepted()
         or not all(map(_is_plain, *lists[:4]))
         or not all(map(_is_plain, lists[5]))
     ):
