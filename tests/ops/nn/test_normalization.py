@@ -219,3 +219,11 @@ def test_group_norm_has_the_same_bits_without_a_graph(dtype, shape, offset):
     for affine in [(weight, bias), (None, bias), (weight, None), (None, None)]:
         want = F.group_norm(x.clone().requires_grad_(), 2, *affine).detach()
         assert_same_bits(F.group_norm(x, 2, *affine), want)
+
+
+def test_a_frozen_group_norms_result_can_be_trained_in_place():
+    with torch.no_grad():
+        y = F.group_norm(data(0, 2, 4, 3), 2, data(1, 4), data(2, 4))
+    shift = torch.zeros(3, requires_grad=True)
+    y.add_(shift).sum().backward()
+    assert shift.grad.tolist() == [8, 8, 8]

@@ -277,7 +277,8 @@ def group_norm_without_graph(
         far, y = kernel(planes, gain, shift, dtype=(working_dtype(x.dtype), x.dtype), dim=(-2, -1))
         if corrected or not far.any():
             break
-    return y.view(x.shape)
+    # Autograd would restrict what may be done to a view.
+    return torch.ops.aten._unsafe_view.default(y, x.shape)
 
 
 @Formula

@@ -39,6 +39,7 @@ _PLANES, _EACH = uniform(3, 6, 4, 5), uniform(6)
 _GROUPS = 3, 6, 20, 2
 case("group_norm", _PLANES, 2, _EACH, _EACH, grad=True)
 case("group_norm/weight", _PLANES, 3, _EACH, grad=True)
+case("group_norm/plain", _PLANES, 2, _EACH, _EACH)
 case("native_group_norm", _PLANES, _EACH, _EACH, *_GROUPS, 1e-5)
 case("native_group_norm/gradient", _PLANES, _EACH, _EACH, *_GROUPS, 1e-5, grad=True)
 case(
