@@ -172,3 +172,14 @@ def test_the_gradient_of_a_loss_of_integers_is_an_error():
     x = torch.ones(3, dtype=torch.int64)
     with pytest.raises(RuntimeError, match="floating-point"):
         torch.ops.aten.smooth_l1_loss_backward(x, x, x, 0, 0.5)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
+def test_cross_entropy_has_the_same_bits_without_a_graph(dtype, reduction):
+    x = data(1, 6, 5, dtype=dtype)
+    for labels in LABELS, SOME_IGNORED:
+        want = F.cross_entropy(x.clone().requires_grad_(), labels, reduction=reduction)
+        assert_same_bits(F.cross_entropy(scattered(x), labels, reduction=reduction), want.detach())
+    with pytest.raises(IndexError, match="out of bounds"):
+        F.cross_entropy(x, LABELS + 1, reduction=reduction)

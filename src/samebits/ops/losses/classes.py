@@ -8,6 +8,7 @@ from torch import Tensor
 from samebits.ops.define.declare import formula, require
 from samebits.ops.define.derivatives import is_autocast
 from samebits.ops.losses.regression import MEAN, NONE, reduce_values, reduced
+from samebits.ops.nn.softmax import log_softmax
 from samebits.primitives import sums
 from samebits.primitives.backend import for_widening
 from samebits.primitives.bypass import bypass
@@ -173,6 +174,24 @@ def cross_entropy(
         return (values.sum(dtype=torch.float64) / counts.sum()).to(x.device, dtype)
     weights = weight.gather(0, (target.long() * counts).flatten()) * counts.flatten()
     return (values.sum() / weights.sum()).to(dtype)
+
+
+@formula("cross_entropy_loss")
+def cross_entropy_without_graph(
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    reduction: int = MEAN,
+    ignored: int = -100,
+    smoothing: float = 0.0,
+) -> Tensor:
+    """With l = log_softmax(x) and s the smoothing: (1 - s) * nll_loss(l) - s / C * sum(l * weight)
+    for class indices, and -sum(l * weight * ((1 - s) * target + s / C)) for probabilities.
+    """
+    is_usual = x.ndim == 2 and target.ndim == 1 and weight is None and smoothing == 0
+    if not (is_usual and x.is_cpu and target.is_cpu and x.dtype in (torch.float32, torch.float64)):
+        raise NotImplementedError
+    return _nll(log_softmax(x, 1, False), target, None, reduction, ignored)[0]
 
 
 def _wide(x: Tensor) -> Tensor:

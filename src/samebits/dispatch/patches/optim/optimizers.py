@@ -74,8 +74,8 @@ def _counted(counts: list[Tensor]) -> list[float]:
     """Adds 1 to each. A fused optimiser keeps them on the GPU, which is waited for only once."""
     for count in counts:
         count_step(count, out=count)
-    kinds = {(count.device, count.dtype, count.shape) for count in counts}
-    if len(kinds) == 1 and counts[0].is_cuda and not counts[0].ndim:
+    is_on_gpu = counts and counts[0].is_cuda and not counts[0].ndim
+    if is_on_gpu and len({(count.device, count.dtype, count.shape) for count in counts}) == 1:
         return torch.stack(counts).tolist()
     return [count.item() for count in counts]
 
@@ -97,11 +97,15 @@ def _adam_in_one_pass(single: Callable[..., None], *lists: list[Tensor], **optio
     decay = 1 - rate * decay if mode == "decoupled" else decay
     kernel = adam_step.given(decay_mode=mode, is_light=bool(abs(1 - beta1) < 0.49))
     steps = _counted(lists[5])
+    fixed = decay, 1 - beta1, beta2, 1 - beta2
+    scalars = {
+        step: (*fixed, (1 - beta2**step) ** 0.5, eps, -(rate / (1 - beta1**step)))
+        for step in set(steps)
+    }
     for param, grad, mean, square, count, step in zip(*lists[:4], lists[5], steps, strict=True):
-        scalars = decay, 1 - beta1, beta2, 1 - beta2, (1 - beta2**step) ** 0.5, eps
         grad = -grad if options["maximize"] else grad
         state = param, mean, square
-        kernel(param, grad, mean, square, *scalars, -(rate / (1 - beta1**step)), out=state)
+        kernel(param, grad, mean, square, *scalars[step], out=state)
         torch.autograd.graph.increment_version((*state, count))
     return None
 
