@@ -35,6 +35,10 @@ def _corrects_blindly(x: Tensor) -> bool:
     return x.numel() < _SMALL or x.is_cuda  # to look would be to wait for the GPU
 
 
+def _any(flags: Tensor) -> bool:
+    return bool(flags.count_nonzero())  # `any` would first copy floats to bools
+
+
 def statistics_dtype(x: Tensor, *parameters: Tensor | None) -> torch.dtype:
     """The dtype of the saved mean and scale: float32 if 16-bit input has a float32 parameter."""
     dtype = x.dtype
@@ -74,7 +78,7 @@ def _normalised(*operands: Any, eps: float, dtype: torch.dtype, statistics: torc
     dtypes = working_dtype(dtype), statistics, statistics, dtype
     blindly = _corrects_blindly(operands[0])
     far, *results = _normalise.given(eps=eps, corrected=blindly)(*operands, dtype=dtypes, dim=-1)
-    if not blindly and far.any():
+    if not blindly and _any(far):
         kernel = _normalise.given(eps=eps, corrected=True)
         kernel(*operands, dtype=dtypes, dim=-1, out=(far, *results))
     return results
@@ -111,7 +115,7 @@ def _gradient_and_standardised(
 ) -> Any:
     """The standardised input is None unless it `keeps` it."""
     working = working_dtype(x.dtype)
-    corrected = _corrects_blindly(x) or bool(is_far(mean, rstd, dtype=working).any())
+    corrected = _corrects_blindly(x) or _any(is_far(mean, rstd, dtype=working))
     kernel, operands = (
         _gradient.given(corrected=corrected, keeps=keeps),
         (grad, x, mean, rstd, *weight),
@@ -275,7 +279,7 @@ def group_norm_without_graph(
     for corrected in (_corrects_blindly(x), True):
         kernel = _normalised_group.given(eps=eps, corrected=corrected, casts=x.dtype in HALVES)
         far, y = kernel(planes, gain, shift, dtype=(working_dtype(x.dtype), x.dtype), dim=(-2, -1))
-        if corrected or not far.any():
+        if corrected or not _any(far):
             break
     # Autograd would restrict what may be done to a view.
     return torch.ops.aten._unsafe_view.default(y, x.shape)
