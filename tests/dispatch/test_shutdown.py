@@ -44,10 +44,17 @@ sys.exit(3)
 """
 
 
-@pytest.mark.parametrize("command", [[], ["-m", "samebits", "run", "--record", "receipt"]])
-def test_exit_handlers_and_destructors(tmp_path, command):
+@pytest.mark.parametrize(
+    ("command", "first"),
+    [
+        ([], ""),
+        ([], "import __main__, json; json.script = __main__"),  # a library holds it, as dill does
+        (["-m", "samebits", "run", "--record", "receipt"], ""),
+    ],
+)
+def test_exit_handlers_and_destructors(tmp_path, command, first):
     (tmp_path / "beside.py").write_text(BESIDE)
-    (tmp_path / "script.py").write_text(SCRIPT)
+    (tmp_path / "script.py").write_text(first + SCRIPT)
     run = subprocess.run(
         [sys.executable, *command, "script.py"], cwd=tmp_path, capture_output=True, text=True
     )

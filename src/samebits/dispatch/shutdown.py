@@ -11,16 +11,20 @@ import gc
 import os
 import signal
 import sys
+import types
+import weakref
 
 last_steps = contextlib.ExitStack()
 """Closed after all exit handlers, and after the destructors of the program's globals."""
+_SCRIPTS = "__main__", "__mp_main__"
+_LASTING = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, str, int, float)
 _FOLDER = sys.path[0] if sys.path else ""  # as the names of its modules' files begin
 
 
 def _is_the_programs(name: str, module: object) -> bool:
     """The script, and what it has imported from its own folder."""
     package = name.partition(".")[0]
-    if package in ("__main__", "__mp_main__"):
+    if package in _SCRIPTS:
         return True
     if not _FOLDER or package in ("torch", "samebits") or type(module) is not type(sys):
         return False
@@ -36,10 +40,32 @@ def _let_go_of_the_program() -> None:
         if callable(signal.getsignal(number)):
             with contextlib.suppress(ValueError):  # an embedded Python may end in another thread
                 signal.signal(number, signal.SIG_DFL)
-    for name in list(sys.modules):
-        if _is_the_programs(name, sys.modules.get(name)):
-            del sys.modules[name]
+    names = [name for name in list(sys.modules) if _is_the_programs(name, sys.modules.get(name))]
+    scripts = [name for name in names if name in _SCRIPTS]
+    if _are_freed(scripts) and _are_freed([name for name in names if name not in scripts]):
+        return
+    # A library holds one, as dill does the script, and so whatever that has imported.
+    for name in names:
+        if module := sys.modules.get(name):
+            _let_go_of_objects(vars(module))
     gc.collect()
+
+
+def _are_freed(names: list[str]) -> bool:
+    """Drops these modules, but for those that something else holds."""
+    modules = {name: weakref.ref(sys.modules.pop(name)) for name in names if sys.modules.get(name)}
+    if modules:
+        gc.collect()
+    held = {name: module for name, reference in modules.items() if (module := reference())}
+    sys.modules.update(held)
+    return not held
+
+
+def _let_go_of_objects(variables: dict[str, object]) -> None:
+    """Python would empty such a module. What destructors are likely to need stays until it does."""
+    for name in reversed(list(variables)):
+        if not (name.startswith("__") or issubclass(type(variables.get(name)), _LASTING)):
+            variables[name] = None
 
 
 class _LastHandler:

@@ -12,6 +12,7 @@ from samebits.evidence.golden.cases import op_cases
 from samebits.ops.losses import regression
 from samebits.ops.nn import softmax
 from samebits.ops.random import layers
+from samebits.primitives import cpu
 from samebits.primitives.elementwise import Formula
 from samebits.primitives.expression import exp, fma, row_max, row_sum
 from support.inputs import golden_skips
@@ -70,6 +71,7 @@ def softmax_by_reciprocal(x):
 )
 def test_an_equivalent_formula_changes_a_fingerprint(monkeypatch, name, module, attribute, variant):
     monkeypatch.setattr(module, attribute, variant)
+    monkeypatch.setattr(cpu.native, "run_fast_path", lambda *call: None)  # it has the old program
     failures = check.check([name]).failures
     assert failures and all("expected" in failure.detail for failure in failures)
 
