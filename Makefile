@@ -124,11 +124,11 @@ clean:
 
 $(VENV)/made:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q torch==2.13.0
+	$(BIN)/pip install -q --no-compile torch==2.13.0
 	$(BIN)/pip install -q "scikit-build-core>=0.11" "nanobind>=2.9" cmake ninja
 	touch $@
 
-INSTALL = PATH="$(abspath $(BIN)):$$PATH" pip install -q --no-build-isolation \
+INSTALL = PATH="$(abspath $(BIN)):$$PATH" pip install -q --no-compile --no-build-isolation \
 	-Cbuild-dir=build/native -Ccmake.define.SAMEBITS_WERROR=$(1) -e
 
 $(VENV)/built: $(VENV)/made pyproject.toml $(NATIVE_SOURCES)

@@ -1,4 +1,4 @@
-"""Prints csrc/cpu/formulas/tables.h: what the tiers that only the CPU has look up.
+"""Prints csrc/cpu/functions/tables.h: what the tiers that only the CPU has look up.
 
 function_tables.py fits the polynomials, and says how their bounds are found.
 """

@@ -1,10 +1,10 @@
-#include "cpu/formulas/functions.h"
+#include "cpu/functions/functions.h"
 
 #include <nanobind/stl/string_view.h>
 
 #include <algorithm>
 
-#include "cpu/formulas/function_table.h"
+#include "cpu/functions/function_table.h"
 #include "python/tensor.h"
 
 namespace samebits {

@@ -24,6 +24,7 @@ void bind_random(nb::module_& module);
 void bind_recurrence(nb::module_& module);
 void bind_residues(nb::module_& module);
 void bind_revision(nb::module_& module);
+void bind_scatters(nb::module_& module);
 void bind_sums(nb::module_& module);
 
 namespace {
@@ -62,5 +63,6 @@ SB_MODULE(SAMEBITS_MODULE, module) {
   bind_recurrence(module);
   bind_residues(module);
   bind_revision(module);
+  bind_scatters(module);
   bind_sums(module);
 }

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "cpu/formulas/functions.h"
 #include "cpu/formulas/program.h"
+#include "cpu/functions/functions.h"
 #include "python/device_plan.h"
 
 namespace samebits {

@@ -7,7 +7,7 @@
 
 #include <unordered_map>
 
-#include "cpu/formulas/functions.h"
+#include "cpu/functions/functions.h"
 #include "python/tensor.h"
 
 namespace samebits {

@@ -21,8 +21,8 @@ from support.oracles.oracle import F32, F64, FORMATS, rounded
 SOURCE = """
 #include <initializer_list>
 #include "arithmetic/finish.h"
-#include "cpu/formulas/table_cores.h"
-#include "cpu/formulas/bessel.h"
+#include "cpu/functions/table_cores.h"
+#include "cpu/functions/bessel.h"
 using namespace samebits;
 using B = Ball<double>;
 using C = Compensated<double>;

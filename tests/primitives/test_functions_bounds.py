@@ -132,7 +132,7 @@ def test_the_last_tier_bounds_composites_from_both_sides(name):
 
 @pytest.mark.parametrize(
     ("tool", "folder"),
-    [("function_tables", "arithmetic/functions"), ("cpu_function_tables", "cpu/formulas")],
+    [("function_tables", "arithmetic/functions"), ("cpu_function_tables", "cpu/functions")],
 )
 def test_the_generator_prints_the_committed_tables(tool, folder):
     command = [sys.executable, ROOT / f"tools/{tool}.py"]

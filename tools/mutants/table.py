@@ -130,7 +130,7 @@ SUMS = [
             "(result = round_to(ends.lower, finish.dtype), result == result)",
         ),
     ),
-    *in_file("csrc/cpu/sums/segments.cpp", ("size * («depth * kUnitRoundoff»)", WORST_SUM)),
+    *in_file("csrc/cpu/scatter/segments.cpp", ("size * («depth * kUnitRoundoff»)", WORST_SUM)),
     *in_file(
         "csrc/cpu/geometry/distances.cpp",
         ("«static_cast<double>(width + 8)»", DROPPED_DISTANCE),
@@ -230,7 +230,7 @@ SWEEP = tests("primitives/test_functions_sweep", "a_few_stretches")
 HALVES = tests("primitives/test_functions", "every_16_bit_input_without_mpfr[*-silu]")
 
 FUNCTIONS = [
-    *in_file("csrc/cpu/formulas/gelu.cpp", ("return «1.5 * estimate::e»;", estimates("gelu"))),
+    *in_file("csrc/cpu/functions/gelu.cpp", ("return «1.5 * estimate::e»;", estimates("gelu"))),
     *in_file(
         "csrc/arithmetic/functions/estimates.h",
         *(
@@ -247,14 +247,14 @@ FUNCTIONS = [
         (">= «0x1p-13» *", estimates("lgamma", "digamma"), VERY_GENEROUS),
     ),
     *in_file(
-        "csrc/cpu/formulas/functions.cpp",
+        "csrc/cpu/functions/functions.cpp",
         ("error = «function.estimate(x, y, estimates, count)»", SWEEP),
         ("return «result != narrow(…error))»;", SWEEP, "result != result"),
         ("decided = «decide(function, function.enclose(…result)»;", hard("exp"), "x == x"),
         ("lanes_of(!«decide(…result)»)", hard("exp"), ACCEPT),
     ),
     *in_file(
-        "csrc/cpu/formulas/table_cores.h",
+        "csrc/cpu/functions/table_cores.h",
         ("Quick(«0x1p-50»)", cores("exp")),
         ("Quick(«0x1p-83»)", cores("exp"), GENEROUS),
         ("«1.5» * x.radius", cores("pow")),
@@ -274,11 +274,11 @@ FUNCTIONS = [
         ("x.hi > «0x1p-1000»", TABLED_DOMAIN, ZERO),
     ),
     *in_file(
-        "csrc/cpu/formulas/float64_tier.cpp",
+        "csrc/cpu/functions/float64_tier.cpp",
         ("two_product(x, x), «kRadiusFloor»}", within_bounds("a_whole_power"), ZERO),
     ),
     *in_file(
-        "csrc/cpu/formulas/rough_ball.h",
+        "csrc/cpu/functions/rough_ball.h",
         ("V(«kUnitRoundoff»)", ROUGH_BALLS),
         ("«a.radius + b.radius»", ROUGH_BALLS),
         ("«mul_add(abs(a.hi) + a.radius, b.radius, abs(b.hi) * a.radius)»", ROUGH_BALLS),
@@ -291,7 +291,7 @@ FUNCTIONS = [
         ("«0x1p-32»", BESSEL),
     ),
     *in_file(
-        "csrc/cpu/formulas/bessel.h",
+        "csrc/cpu/functions/bessel.h",
         ("«2.0» * x.radius", OF_ROUGH_BALLS),
         ("«power.error»", OF_ROUGH_BALLS),
         ("«0x1.1p-44»", OF_ROUGH_BALLS, GENEROUS),

@@ -6,7 +6,7 @@
 #include "arithmetic/steps.h"
 #include "cpu/formulas/columns.h"
 #include "cpu/formulas/complex_product.h"
-#include "cpu/formulas/functions.h"
+#include "cpu/functions/functions.h"
 #include "cpu/map.h"
 #include "cpu/sums/row_sums.h"
 #include "cpu/vector.h"

@@ -1,7 +1,7 @@
 // Gaussian elimination. What earlier panels take from an entry is one sum. Inside a panel the
 // columns are eliminated one at a time, so that equal rows stay equal and cancel exactly.
 #include "arithmetic/functions/names.h"
-#include "cpu/formulas/functions.h"
+#include "cpu/functions/functions.h"
 #include "cpu/linalg/basic/packs.h"
 #include "cpu/linalg/basic/product.h"
 #include "cpu/linalg/elimination.h"

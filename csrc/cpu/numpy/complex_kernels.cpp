@@ -2,7 +2,7 @@
 
 #include "arithmetic/functions/names.h"
 #include "cpu/formulas/complex_product.h"
-#include "cpu/formulas/functions.h"
+#include "cpu/functions/functions.h"
 #include "cpu/numpy/kernels.h"
 #include "cpu/vector.h"
 

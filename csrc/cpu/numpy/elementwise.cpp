@@ -6,7 +6,7 @@
 #include <string>
 
 #include "cpu/elements.h"
-#include "cpu/formulas/functions.h"
+#include "cpu/functions/functions.h"
 #include "cpu/map.h"
 #include "cpu/numpy/exceptions.h"
 #include "cpu/numpy/kernels.h"

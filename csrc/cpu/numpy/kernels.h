@@ -1,7 +1,7 @@
 // The functions of NumPy's ufuncs. Each is a BlockKernel, whose output is none of its inputs.
 #pragma once
 
-#include "cpu/formulas/functions.h"
+#include "cpu/functions/functions.h"
 #include "cpu/numpy/elementwise.h"
 
 namespace samebits::numpy {

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "arithmetic/functions/enclosures.h"
-#include "cpu/formulas/functions.h"
+#include "cpu/functions/functions.h"
 #include "cpu/numpy/kernels.h"
 #include "cpu/vector.h"
 

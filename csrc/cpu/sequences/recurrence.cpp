@@ -4,7 +4,7 @@
 
 #include "arithmetic/functions/names.h"
 #include "arithmetic/steps.h"
-#include "cpu/formulas/functions.h"
+#include "cpu/functions/functions.h"
 #include "cpu/map.h"
 #include "cpu/parallel.h"
 #include "cpu/scratch.h"

@@ -1,5 +1,5 @@
 // Sums of so few terms that keeping a slot for each vector of outputs would be most of the work.
-#include "cpu/sums/lists.h"
+#include "cpu/scatter/lists.h"
 #include "cpu/sums/terms.h"
 
 namespace samebits {

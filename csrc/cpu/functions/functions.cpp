@@ -1,12 +1,12 @@
 // Takes each value through the tiers until one decides its rounding.
-#include "cpu/formulas/functions.h"
+#include "cpu/functions/functions.h"
 
 #include <algorithm>
 #include <numeric>
 #include <type_traits>
 
 #include "arithmetic/steps.h"
-#include "cpu/formulas/function_table.h"
+#include "cpu/functions/function_table.h"
 #include "cpu/parallel.h"
 
 namespace samebits {

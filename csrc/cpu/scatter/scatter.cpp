@@ -1,4 +1,4 @@
-#include "cpu/sums/scatter.h"
+#include "cpu/scatter/scatter.h"
 
 #include <algorithm>
 #include <numeric>

@@ -1,7 +1,7 @@
 // Exact sums of slices, gathered by the index of their destination.
 #pragma once
 
-#include "cpu/sums/lists.h"
+#include "cpu/scatter/lists.h"
 
 namespace samebits {
 

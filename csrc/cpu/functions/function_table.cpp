@@ -1,4 +1,4 @@
-#include "cpu/formulas/function_table.h"
+#include "cpu/functions/function_table.h"
 
 #include <iterator>
 #include <stdexcept>
@@ -7,8 +7,8 @@
 
 #include "arithmetic/functions/catalog.h"
 #include "arithmetic/interleaved.h"
-#include "cpu/formulas/bessel.h"
-#include "cpu/formulas/functions.h"
+#include "cpu/functions/bessel.h"
+#include "cpu/functions/functions.h"
 
 namespace samebits {
 

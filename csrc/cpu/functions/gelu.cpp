@@ -2,9 +2,9 @@
 #include <atomic>
 #include <memory>
 
-#include "cpu/formulas/function_table.h"
-#include "cpu/formulas/functions.h"
-#include "cpu/formulas/table_cores.h"
+#include "cpu/functions/function_table.h"
+#include "cpu/functions/functions.h"
+#include "cpu/functions/table_cores.h"
 
 namespace samebits {
 namespace {

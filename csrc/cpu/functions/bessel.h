@@ -4,8 +4,8 @@
 #pragma once
 
 #include "arithmetic/functions/enclosures.h"
-#include "cpu/formulas/rough_ball.h"
-#include "cpu/formulas/tables.h"
+#include "cpu/functions/rough_ball.h"
+#include "cpu/functions/tables.h"
 
 namespace samebits {
 namespace bessel {

@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "cpu/parallel.h"
+#include "cpu/scatter/scatter.h"
 #include "cpu/scratch.h"
-#include "cpu/sums/scatter.h"
 
 namespace samebits {
 namespace {

@@ -5,13 +5,13 @@
 #pragma push_macro("SB_FUNCTION")
 #undef SB_FUNCTION
 #define SB_FUNCTION SB_INLINE
-#include "cpu/formulas/table_cores.h"
+#include "cpu/functions/table_cores.h"
 // The cores are replaced before any formula uses them.
 #include "arithmetic/functions/catalog.h"
 #pragma pop_macro("SB_FUNCTION")
 
-#include "cpu/formulas/bessel.h"
-#include "cpu/formulas/function_table.h"
+#include "cpu/functions/bessel.h"
+#include "cpu/functions/function_table.h"
 
 namespace samebits {
 

@@ -1,4 +1,4 @@
-#include "cpu/formulas/half_tables.h"
+#include "cpu/functions/half_tables.h"
 
 #include <atomic>
 #include <memory>
@@ -6,7 +6,7 @@
 
 #include "arithmetic/functions/names.h"
 #include "cpu/elements.h"
-#include "cpu/formulas/functions.h"
+#include "cpu/functions/functions.h"
 
 namespace samebits {
 namespace {

@@ -8,7 +8,7 @@
 #include "arithmetic/functions/cores.h"
 #include "arithmetic/functions/estimates.h"
 #include "arithmetic/interleaved.h"
-#include "cpu/formulas/tables.h"
+#include "cpu/functions/tables.h"
 #include "cpu/sums/transpose.h"
 
 namespace samebits {
