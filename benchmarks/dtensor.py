@@ -6,7 +6,6 @@ It starts its own processes, of one thread each, on 127.0.0.1. With `--rounds 0`
 """
 
 import argparse
-import datetime
 import os
 
 import torch
@@ -107,11 +106,7 @@ def measured(mesh, rounds, prepare, *options):
     return 1e3 * best_times([work], rounds)[0] if rounds else float("nan"), sent / 1e3
 
 
-def run(rank, ranks, port, rounds):
-    torch.set_num_threads(1)
-    timeout = datetime.timedelta(minutes=5)
-    store = dist.TCPStore("127.0.0.1", port, timeout=timeout)
-    dist.init_process_group("gloo", store=store, rank=rank, world_size=ranks, timeout=timeout)
+def run(rank, ranks, rounds):
     mesh = init_device_mesh("cpu", (ranks,))
     stock = [measured(mesh, rounds, *case) for case in CASES.values()]  # free of our kernels
     torch.manual_seed(0)
@@ -123,7 +118,6 @@ def run(rank, ranks, port, rounds):
     for (name, case), before in zip(CASES.items(), stock, strict=True):
         pairs = zip(before, measured(mesh, rounds, *case), strict=True)
         say(f"{name:42}" + "".join(f"{a:13.1f}{b:13.1f}{b / a:13.2f}" for a, b in pairs))
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
