@@ -85,11 +85,7 @@ def training_step(exact_ddp):
     return with_ddp(stock_reduction), with_ddp(None) if exact_ddp else invariant
 
 
-def run(rank, ranks, port, rounds):
-    torch.set_num_threads(1)
-    timeout = datetime.timedelta(minutes=2)
-    store = dist.TCPStore("127.0.0.1", port, timeout=timeout)
-    dist.init_process_group("gloo", store=store, rank=rank, world_size=ranks, timeout=timeout)
+def run(rank, ranks, rounds):
     samebits.enable()
     say = print if rank == 0 else lambda line: None
     say(f"{ranks} ranks, {samebits.info()['kernels']}, PyTorch {torch.__version__}")
@@ -102,14 +98,26 @@ def run(rank, ranks, port, rounds):
         stock, ours = best_times(prepare(), rounds)
         ratio = f"{ours / stock:13.2f}{target:8}{' missed' * (ours / stock > target)}"
         say(f"{name:48}{1e3 * stock:10.1f}{1e3 * ours:13.1f}{ratio}")
+
+
+def in_group(rank, work, ranks, port, rounds):
+    torch.set_num_threads(1)
+    timeout = datetime.timedelta(minutes=5)
+    store = dist.TCPStore("127.0.0.1", port, timeout=timeout)
+    dist.init_process_group("gloo", store=store, rank=rank, world_size=ranks, timeout=timeout)
+    work(rank, ranks, rounds)
     dist.destroy_process_group()
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+def launch(work, description):
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     server = dist.TCPStore("127.0.0.1", 0, is_master=True)
-    mp.spawn(run, (options.ranks, server.port, options.rounds), nprocs=options.ranks)
+    mp.spawn(in_group, (work, options.ranks, server.port, options.rounds), nprocs=options.ranks)
+
+
+if __name__ == "__main__":
+    launch(run, __doc__)

@@ -5,12 +5,8 @@
 It starts its own processes, of one thread each, on 127.0.0.1. With `--rounds 0` it only counts.
 """
 
-import argparse
-import os
-
 import torch
 import torch.distributed as dist
-import torch.multiprocessing as mp
 import torch.nn.functional as F
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
@@ -24,7 +20,7 @@ from torch.distributed.tensor.parallel import (
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import samebits
-from distributed import best_times
+from distributed import best_times, launch
 
 TOKENS, WIDTH, HIDDEN, CLASSES = 256, 1024, 4096, 16384
 
@@ -121,10 +117,4 @@ def run(rank, ranks, rounds):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=7)
-    options = parser.parse_args()
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    server = dist.TCPStore("127.0.0.1", 0, is_master=True)
-    mp.spawn(run, (options.ranks, server.port, options.rounds), nprocs=options.ranks)
+    launch(run, __doc__)
