@@ -78,6 +78,9 @@ CASES = {
     "gather": gathering,
     "sort": lambda k: torch.randn(200_000 * k).sort,
     "inv of small matrices": lambda k: torch.randn(40_000 * k, 4, 4).inverse,
+    "svd of small matrices": lambda k: functools.partial(
+        torch.linalg.svd, torch.randn(4000 * k, 8, 8)
+    ),
     "inv of one matrix": on_a_square(torch.linalg.inv),
     "qr of one matrix": on_a_square(torch.linalg.qr),
     "fft2": on_a_square(torch.fft.fft2, 640),

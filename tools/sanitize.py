@@ -18,6 +18,7 @@ TESTS = [
     "",
     "tests/end_to_end/safety/test_native_layouts.py",
     "tests/end_to_end/safety/test_op_layouts.py",
+    "tests/dispatch/core/test_fast_paths.py",
 ]
 COMPILER = os.environ.get("CXX", "c++")
 # Optimised or inlined, the instrumented kernels would take many minutes to compile.

@@ -65,7 +65,8 @@ def _of_floats(name: str, *tensors: Tensor) -> list[float | None]:
     """None where it raises."""
     results: list[float | None] = []
     for args in zip(*(x.tolist() for x in tensors), strict=True):
-        results.append(None)
+        # Python 3.10 raises for this power, which later versions give as IEEE 754 does.
+        results.append(math.inf if (name, *args) == ("pow", 0, -math.inf) else None)
         with contextlib.suppress(ValueError, OverflowError):
             results[-1] = getattr(math, name)(*args)
     return results
