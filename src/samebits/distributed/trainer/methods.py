@@ -62,11 +62,13 @@ class _Prepared:
         The trainer's own answer is wrong for a dataset without a length after its first epoch, and
         leaves out the end of an epoch whose last step was saved.
         """
-        *_, checkpoint, _ = args
+        max_steps, _, epochs, checkpoint, _ = args
         start = init(*args)
         self._run.begin(checkpoint)
         if (position := self._run.resumed) is None:
             return start
+        if self._trainer.state.global_step >= max_steps:  # it would look only after one more step
+            return epochs, 0
         if position.has_ended:
             return position.epoch + 1, 0
         steps = math.ceil(position.taken / position.micro_batches)
